@@ -1,0 +1,107 @@
+//! Attention over a batch of unequal sequences, whose keys may lie in scattered pages.
+
+use std::ops::Range;
+
+use candle_core::{Result, Tensor, bail};
+
+use crate::{Kernels, cpu, expect_width, reference};
+
+/// How the columns of queries, keys and values divide into heads.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    pub query: usize,
+    /// Each serves `query / key_value` consecutive query heads.
+    pub key_value: usize,
+    pub dim: usize,
+    /// Multiplies scores before the softmax.
+    pub scale: f32,
+}
+
+/// One sequence of a batch. Its queries follow those of the sequence before it.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// The runs of key and value rows that hold the sequence, in order.
+    pub key_rows: Vec<Range<usize>>,
+    /// For each query, the key positions that it sees. One range a query expresses causal,
+    /// sliding-window and blockwise bidirectional masks alike.
+    pub visible: Vec<Range<usize>>,
+}
+
+impl Sequence {
+    /// `queries` queries that each see all of `key_rows`.
+    pub fn full(queries: usize, key_rows: Range<usize>) -> Self {
+        Self {
+            visible: vec![0..key_rows.len(); queries],
+            key_rows: vec![key_rows],
+        }
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        self.key_rows.iter().map(Range::len).sum()
+    }
+
+    /// The parts of the runs that hold `positions`, as (first position, rows).
+    pub(crate) fn runs(&self, positions: Range<usize>) -> Vec<(usize, Range<usize>)> {
+        let mut run_start = 0;
+        let clipped = self.key_rows.iter().filter_map(|rows| {
+            let start = run_start;
+            run_start += rows.len();
+            let (first, end) = (positions.start.max(start), positions.end.min(run_start));
+            (first < end).then(|| (first, rows.start + first - start..rows.start + end - start))
+        });
+        clipped.collect()
+    }
+}
+
+/// The positions that at least one of the queries sees, gaps included.
+pub(crate) fn seen_by_any(visible: &[Range<usize>]) -> Range<usize> {
+    let start = visible.iter().map(|range| range.start).min();
+    start.unwrap_or(0)..visible.iter().map(|range| range.end).max().unwrap_or(0)
+}
+
+impl Kernels {
+    /// Softmax attention. `q` is `[queries, heads.query * heads.dim]`, as is the result; `k` and
+    /// `v` are `[rows, heads.key_value * heads.dim]`. Each may be some columns of a wider matrix.
+    pub fn attention(
+        &self,
+        q: &Tensor,
+        k: &Tensor,
+        v: &Tensor,
+        heads: Heads,
+        sequences: &[Sequence],
+    ) -> Result<Tensor> {
+        expect_width("attention queries", q, heads.query * heads.dim)?;
+        expect_width("attention keys", k, heads.key_value * heads.dim)?;
+        let queries: usize = sequences
+            .iter()
+            .map(|sequence| sequence.visible.len())
+            .sum();
+        if !heads.query.is_multiple_of(heads.key_value)
+            || k.dims() != v.dims()
+            || queries != q.dim(0)?
+        {
+            bail!(
+                "attention: {queries} queries of {heads:?} do not fit q {:?}, k {:?} and v {:?}",
+                q.dims(),
+                k.dims(),
+                v.dims()
+            );
+        }
+        let rows = k.dim(0)?;
+        for sequence in sequences {
+            let keys = sequence.key_count();
+            if sequence.key_rows.iter().any(|run| run.end > rows)
+                || sequence
+                    .visible
+                    .iter()
+                    .any(|seen| seen.is_empty() || seen.end > keys)
+            {
+                bail!("attention: a query sees no keys, or keys past its {keys} in {rows} rows");
+            }
+        }
+        match self.isa {
+            Some(isa) => cpu::attention::attend(isa, q, k, v, heads, sequences),
+            None => reference::attention(q, k, v, heads, sequences),
+        }
+    }
+}

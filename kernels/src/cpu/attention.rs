@@ -1,0 +1,255 @@
+//! Attention with an online softmax, so that the score matrix never leaves the first-level cache.
+//!
+//! Queries lie across the lanes. Keys and values are then only ever broadcast, so they are read
+//! where they lie (in a merged projection or a paged cache) at any head size, and the softmax
+//! needs no reduction across lanes. A lone query would waste the lanes and has its own loop.
+
+use std::f32::consts::LOG2_E;
+use std::ops::Range;
+
+use candle_core::{Device, Result, Tensor};
+use pulp::Simd;
+use rayon::prelude::*;
+
+use super::math::{dot, exp2, load, shifted_exp, store, vectors};
+use super::memory::{Aligned, Block, Matrix, with_matrices};
+use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile};
+use super::{Isa, dispatched};
+use crate::attention::seen_by_any;
+use crate::{Heads, Sequence};
+
+/// Queries in a task. They share each block of keys while it is in cache.
+const TASK_QUERIES: usize = 128;
+/// Keys scored between two updates of the softmax.
+const BLOCK_KEYS: usize = 16 * TILE_ROWS;
+
+pub fn attend(
+    isa: Isa,
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    heads: Heads,
+    sequences: &[Sequence],
+) -> Result<Tensor> {
+    let bands: Vec<_> = sequences
+        .iter()
+        .flat_map(|sequence| {
+            sequence
+                .visible
+                .chunks(TASK_QUERIES)
+                .map(move |visible| (sequence, visible))
+        })
+        .collect();
+    with_matrices([q, k, v], |[q, k, v]| {
+        let mut out = vec![0f32; q.rows * q.columns];
+        let heights = bands.iter().map(|(_, visible)| visible.len());
+        let mut blocks: Vec<_> = Block::grid(&mut out, q.columns, heights, heads.dim)
+            .into_iter()
+            .enumerate()
+            .collect();
+        // Neighbouring tasks then read the same keys.
+        blocks.sort_by_key(|(index, _)| index % heads.query);
+        blocks
+            .into_par_iter()
+            .with_max_len(1)
+            .for_each(|(index, block)| {
+                let ((sequence, visible), head) = (bands[index / heads.query], index % heads.query);
+                let shared = head / (heads.query / heads.key_value) * heads.dim;
+                let task = Task {
+                    q: q.columns(head * heads.dim, heads.dim),
+                    k: k.columns(shared, heads.dim),
+                    v: v.columns(shared, heads.dim),
+                    scale: heads.scale,
+                    runs: sequence.runs(seen_by_any(visible)),
+                    visible,
+                };
+                run(isa, &task, block);
+            });
+        Tensor::from_vec(out, (q.rows, q.columns), &Device::Cpu)
+    })
+}
+
+/// One head of some consecutive queries of one sequence.
+struct Task<'a> {
+    q: Matrix<'a>,
+    k: Matrix<'a>,
+    v: Matrix<'a>,
+    scale: f32,
+    runs: Vec<(usize, Range<usize>)>,
+    visible: &'a [Range<usize>],
+}
+
+dispatched!(run = run_task(task: &'a Task<'a>, out: Block<'a>));
+
+#[inline(always)]
+fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
+    let first = out.rows().start;
+    if task.visible.len() == 1 {
+        return attend_alone(s, task, task.q.row(first), out.row(first));
+    }
+    let width = 2 * S::F32_LANES;
+    let mut panels = Vec::new();
+    for (index, visible) in task.visible.chunks(width).enumerate() {
+        panels.push(QueryPanel::new(s, task, first + index * width, visible));
+    }
+    let mut scores = Aligned::zeroed(BLOCK_KEYS * width);
+    for (position, rows) in &task.runs {
+        for offset in (0..rows.len()).step_by(BLOCK_KEYS) {
+            let keys = position + offset..position + rows.len().min(offset + BLOCK_KEYS);
+            for panel in &mut panels {
+                let seen = keys.start.max(panel.seen.start)..keys.end.min(panel.seen.end);
+                if !seen.is_empty() {
+                    let scores = &mut scores[..seen.len() * width];
+                    panel.absorb(s, task, rows.start + seen.start - position, seen, scores);
+                }
+            }
+        }
+    }
+    for (index, panel) in panels.iter().enumerate() {
+        let totals: &[f32] = bytemuck::cast_slice(&panel.total);
+        for (lane, total) in totals[..panel.visible.len()].iter().enumerate() {
+            let share = total.recip();
+            for (value, mixed) in out
+                .row(first + index * width + lane)
+                .iter_mut()
+                .zip(panel.mixed.chunks_exact(width))
+            {
+                *value = mixed[lane] * share;
+            }
+        }
+    }
+}
+
+/// Two vectors' worth of queries, transposed, with their running softmax.
+struct QueryPanel<'a, S: Simd> {
+    visible: &'a [Range<usize>],
+    seen: Range<usize>,
+    /// `[dim][query]`, scaled so that scores are powers of two.
+    queries: Aligned,
+    /// `[dim][query]`: the values mixed so far, not yet divided by `total`.
+    mixed: Aligned,
+    top: Pair<S>,
+    total: Pair<S>,
+}
+
+#[inline(always)]
+fn pairs<S: Simd>(values: &mut [f32]) -> &mut [Pair<S>] {
+    S::as_mut_simd_f32s(values).0.as_chunks_mut().0
+}
+
+impl<'a, S: Simd> QueryPanel<'a, S> {
+    #[inline(always)]
+    fn new(s: S, task: &Task, first: usize, visible: &'a [Range<usize>]) -> Self {
+        let width = 2 * S::F32_LANES;
+        let mut queries = Aligned::zeroed(task.q.columns * width);
+        for lane in 0..visible.len() {
+            for (cells, value) in queries
+                .chunks_exact_mut(width)
+                .zip(task.q.row(first + lane))
+            {
+                cells[lane] = value * (task.scale * LOG2_E);
+            }
+        }
+        Self {
+            visible,
+            seen: seen_by_any(visible),
+            mixed: Aligned::zeroed(queries.len()),
+            queries,
+            // Finite, so that a query that has seen no key yet subtracts without a NaN.
+            top: [s.splat_f32s(f32::MIN); 2],
+            total: [s.splat_f32s(0.0); 2],
+        }
+    }
+
+    /// Takes in the keys at `positions`, which lie in the rows from `first_row` on.
+    #[inline(always)]
+    fn absorb(
+        &mut self,
+        s: S,
+        task: &Task,
+        first_row: usize,
+        positions: Range<usize>,
+        scores: &mut [f32],
+    ) {
+        let queries = S::as_simd_f32s(&self.queries).0;
+        for_each_tile!(0..positions.len(), |key, ROWS| {
+            let data = &task.k.data[(first_row + key) * task.k.stride..];
+            let keys = Scalars {
+                data,
+                row_stride: task.k.stride,
+                step_stride: 1,
+            };
+            let tile =
+                accumulate::<S, ROWS, false>(s, [[s.splat_f32s(0.0); 2]; ROWS], keys, queries);
+            pairs::<S>(scores)[key..key + ROWS].copy_from_slice(&tile);
+        });
+        for (lane, seen) in self.visible.iter().enumerate() {
+            let before = positions.start..seen.start.min(positions.end);
+            for position in before.chain(seen.end.max(positions.start)..positions.end) {
+                scores[(position - positions.start) * 2 * S::F32_LANES + lane] = f32::NEG_INFINITY;
+            }
+        }
+
+        let fade = self.update_softmax(s, pairs::<S>(scores));
+        let (weights, mixed) = (S::as_simd_f32s(scores).0, pairs::<S>(&mut self.mixed));
+        for_each_tile!(0..task.v.columns, |dim, ROWS| {
+            let mut tile = [fade; ROWS];
+            for (row, old) in tile.iter_mut().zip(&mixed[dim..dim + ROWS]) {
+                *row = [s.mul_f32s(old[0], fade[0]), s.mul_f32s(old[1], fade[1])];
+            }
+            let data = &task.v.data[first_row * task.v.stride + dim..];
+            let values = Scalars {
+                data,
+                row_stride: 1,
+                step_stride: task.v.stride,
+            };
+            mixed[dim..dim + ROWS]
+                .copy_from_slice(&accumulate::<S, ROWS, false>(s, tile, values, weights));
+        });
+    }
+
+    /// Turns scores into weights under the new maximum, and returns the factor by which the
+    /// earlier weights shrink.
+    #[inline(always)]
+    fn update_softmax(&mut self, s: S, scores: &mut [Pair<S>]) -> Pair<S> {
+        let mut top = self.top;
+        for pair in scores.iter() {
+            top = [s.max_f32s(top[0], pair[0]), s.max_f32s(top[1], pair[1])];
+        }
+        let fade = [
+            exp2(s, s.sub_f32s(self.top[0], top[0])),
+            exp2(s, s.sub_f32s(self.top[1], top[1])),
+        ];
+        let mut total = [
+            s.mul_f32s(self.total[0], fade[0]),
+            s.mul_f32s(self.total[1], fade[1]),
+        ];
+        for pair in scores {
+            *pair = [
+                exp2(s, s.sub_f32s(pair[0], top[0])),
+                exp2(s, s.sub_f32s(pair[1], top[1])),
+            ];
+            total = [s.add_f32s(total[0], pair[0]), s.add_f32s(total[1], pair[1])];
+        }
+        (self.top, self.total) = (top, total);
+        fade
+    }
+}
+
+#[inline(always)]
+fn attend_alone<S: Simd>(s: S, task: &Task, query: &[f32], out: &mut [f32]) {
+    let rows = task.runs.iter().flat_map(|(_, rows)| rows.clone());
+    let mut scores = Vec::with_capacity(task.visible[0].len());
+    for row in rows.clone() {
+        scores.push(dot(s, query, task.k.row(row)) * task.scale);
+    }
+    let mut weights = vec![0f32; scores.len()];
+    let share = shifted_exp(s, &scores, &mut weights).1.recip();
+    for (row, weight) in rows.zip(weights) {
+        let (value, weight) = (task.v.row(row), s.splat_f32s(weight * share));
+        for at in vectors::<S>(out.len()) {
+            let sum = s.mul_add_e_f32s(weight, load(s, value, at), load(s, out, at));
+            store(s, out, at, sum);
+        }
+    }
+}

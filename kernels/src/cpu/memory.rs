@@ -1,0 +1,159 @@
+//! How the CPU kernels see memory: borrowed matrices, aligned buffers and a shared output.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+
+use candle_core::{Result, Storage, Tensor, bail};
+
+/// An f32 matrix whose rows are contiguous but may lie apart.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub data: &'a [f32],
+    pub rows: usize,
+    pub columns: usize,
+    pub stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &'a [f32] {
+        &self.data[row * self.stride..][..self.columns]
+    }
+
+    pub fn columns(self, first: usize, count: usize) -> Self {
+        Self {
+            data: &self.data[first..],
+            columns: count,
+            ..self
+        }
+    }
+}
+
+/// Lends the tensors' memory to `body`. A vector is a matrix of one row.
+pub fn with_matrices<const N: usize, T>(
+    tensors: [&Tensor; N],
+    body: impl FnOnce([Matrix; N]) -> Result<T>,
+) -> Result<T> {
+    let guards = tensors.map(Tensor::storage_and_layout);
+    let mut matrices = [Matrix {
+        data: &[],
+        rows: 0,
+        columns: 0,
+        stride: 0,
+    }; N];
+    for (matrix, (storage, layout)) in matrices.iter_mut().zip(&guards) {
+        let Storage::Cpu(storage) = &**storage else {
+            bail!("a CPU kernel was given a tensor on another device");
+        };
+        let (rows, columns, stride) = match (layout.dims(), layout.stride()) {
+            (&[columns], &[1]) => (1, columns, columns),
+            (&[rows, columns], &[stride, step]) if step == 1 || columns == 1 => {
+                (rows, columns, stride)
+            }
+            _ => bail!("a CPU kernel needs contiguous rows, got {layout:?}"),
+        };
+        *matrix = Matrix {
+            data: &storage.as_slice::<f32>()?[layout.start_offset()..],
+            rows,
+            columns,
+            stride,
+        };
+    }
+    body(matrices)
+}
+
+/// Zeroed values that start on a cache line, so that no vector load straddles two.
+pub struct Aligned {
+    values: Vec<f32>,
+    used: Range<usize>,
+}
+
+impl Aligned {
+    pub fn zeroed(len: usize) -> Self {
+        const LINE: usize = 64;
+        let values = vec![0f32; len + LINE / 4];
+        let start = values.as_ptr().addr().wrapping_neg() % LINE / 4;
+        Self {
+            values,
+            used: start..start + len,
+        }
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f32];
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        &self.values[self.used.clone()]
+    }
+}
+
+impl DerefMut for Aligned {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.values[self.used.clone()]
+    }
+}
+
+/// A rectangle of a row-major matrix that one task may write, as a `&mut` slice is a run of one.
+pub struct Block<'a> {
+    matrix: *mut f32,
+    stride: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a block is the only way to its cells, exactly like a `&mut [f32]`.
+unsafe impl Send for Block<'_> {}
+
+impl<'a> Block<'a> {
+    /// Cuts a matrix of `stride` columns into bands of the given heights, and each band into
+    /// blocks of at most `width` columns.
+    pub fn grid(
+        matrix: &'a mut [f32],
+        stride: usize,
+        heights: impl IntoIterator<Item = usize>,
+        width: usize,
+    ) -> Vec<Self> {
+        let (len, matrix) = (matrix.len(), matrix.as_mut_ptr());
+        let (mut blocks, mut top) = (Vec::new(), 0);
+        for height in heights {
+            assert!((top + height) * stride <= len, "bands run past the matrix");
+            blocks.extend((0..stride).step_by(width).map(|left| Self {
+                matrix,
+                stride,
+                rows: top..top + height,
+                columns: left..stride.min(left + width),
+                borrow: PhantomData,
+            }));
+            top += height;
+        }
+        blocks
+    }
+
+    #[inline(always)]
+    pub fn rows(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    #[inline(always)]
+    pub fn columns(&self) -> Range<usize> {
+        self.columns.clone()
+    }
+
+    /// The block's part of row `row` of the matrix.
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> &mut [f32] {
+        assert!(self.rows.contains(&row));
+        // SAFETY: `grid` made blocks that are disjoint and inside the matrix that they borrow,
+        // and `&mut self` allows one slice of this block at a time.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.matrix.add(row * self.stride + self.columns.start),
+                self.columns.len(),
+            )
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The CPU kernels: written once over `pulp::Simd`, compiled for each instruction set and chosen
+//! at run time.
+//!
+//! Everything called from a dispatched function must be `#[inline(always)]`, and its vector code
+//! must stay out of closures. Otherwise it is compiled without the instruction set and crawls.
+
+pub mod attention;
+mod math;
+pub mod matmul;
+mod memory;
+pub mod rows;
+mod tile;
+
+use pulp::{Arch, Scalar512b, Simd, WithSimd};
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug)]
+pub enum Isa {
+    Native(Arch),
+    Portable,
+}
+
+impl Isa {
+    pub fn detect() -> Self {
+        Self::Native(Arch::new())
+    }
+
+    pub fn dispatch<Op: WithSimd>(self, op: Op) -> Op::Output {
+        match self {
+            Self::Native(arch) => arch.dispatch(op),
+            Self::Portable => Scalar512b.vectorize(op),
+        }
+    }
+
+    /// How many f32 values a vector holds.
+    fn lanes(self) -> usize {
+        struct Lanes;
+        impl WithSimd for Lanes {
+            type Output = usize;
+            fn with_simd<S: Simd>(self, _: S) -> usize {
+                S::F32_LANES
+            }
+        }
+        self.dispatch(Lanes)
+    }
+}
+
+/// Defines `$name(isa, arguments)`, which calls `$generic(simd, arguments)` compiled for `isa`.
+macro_rules! dispatched {
+    ($name:ident = $generic:ident($($argument:ident: $type:ty),*)) => {
+        fn $name<'a>(isa: $crate::cpu::Isa, $($argument: $type),*) {
+            struct Call<'a> { $($argument: $type),* }
+            impl pulp::WithSimd for Call<'_> {
+                type Output = ();
+                #[inline(always)]
+                fn with_simd<S: pulp::Simd>(self, simd: S) {
+                    $generic(simd, $(self.$argument),*)
+                }
+            }
+            isa.dispatch(Call { $($argument),* })
+        }
+    };
+}
+pub(crate) use dispatched;

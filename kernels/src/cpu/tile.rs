@@ -1,0 +1,104 @@
+//! The register tile at the heart of both matrix products and attention.
+#![allow(unsafe_code)]
+
+use pulp::Simd;
+
+/// Six rows of two vectors fill 12 of AVX2's 16 registers and hide the latency of its FMA units.
+pub const TILE_ROWS: usize = 6;
+
+/// One row of a tile or of a panel.
+pub type Pair<S> = [<S as Simd>::f32s; 2];
+
+/// Values to broadcast: element `(row, step)` is `data[row * row_stride + step * step_stride]`.
+#[derive(Clone, Copy)]
+pub struct Scalars<'a> {
+    pub data: &'a [f32],
+    pub row_stride: usize,
+    pub step_stride: usize,
+}
+
+/// `tile[row] += Σ scalars(row, step) * panel[step]`.
+///
+/// A step of `panel` is two f32 vectors or, with `BF16`, one vector whose lanes hold the first
+/// vector's value in their low half and the second's in their high half. Widening is then one
+/// shift and one mask.
+#[inline(always)]
+pub fn accumulate<S: Simd, const ROWS: usize, const BF16: bool>(
+    s: S,
+    mut tile: [Pair<S>; ROWS],
+    scalars: Scalars,
+    panel: &[S::f32s],
+) -> [Pair<S>; ROWS] {
+    let step_vectors = if BF16 { 1 } else { 2 };
+    let steps = panel.len() / step_vectors;
+    assert!(
+        steps > 0
+            && (ROWS - 1) * scalars.row_stride + (steps - 1) * scalars.step_stride
+                < scalars.data.len()
+    );
+    for (step, vectors) in panel.chunks_exact(step_vectors).enumerate() {
+        let (first, second) = if BF16 {
+            let bits = s.transmute_u32s_f32s(vectors[0]);
+            let low = s.wrapping_dyn_shl_u32s(bits, s.splat_u32s(16));
+            (
+                s.transmute_f32s_u32s(low),
+                s.transmute_f32s_u32s(s.and_u32s(bits, s.splat_u32s(0xffff_0000))),
+            )
+        } else {
+            (vectors[0], vectors[1])
+        };
+        for (row, sums) in tile.iter_mut().enumerate() {
+            // SAFETY: the assertion above covers the last row and step, the largest index.
+            let scalar = unsafe {
+                *scalars
+                    .data
+                    .get_unchecked(row * scalars.row_stride + step * scalars.step_stride)
+            };
+            let scalar = s.splat_f32s(scalar);
+            *sums = [
+                s.mul_add_e_f32s(scalar, first, sums[0]),
+                s.mul_add_e_f32s(scalar, second, sums[1]),
+            ];
+        }
+    }
+    tile
+}
+
+/// Runs `$body` over `$rows` in tiles, with `$first` the tile's first row and the constant
+/// `$count` its height, so that each height gets its own unrolled code.
+macro_rules! for_each_tile {
+    ($rows:expr, |$first:ident, $count:ident| $body:expr) => {{
+        let rows: std::ops::Range<usize> = $rows;
+        let mut $first = rows.start;
+        while $first < rows.end {
+            match rows.end - $first {
+                1 => {
+                    const $count: usize = 1;
+                    $body
+                }
+                2 => {
+                    const $count: usize = 2;
+                    $body
+                }
+                3 => {
+                    const $count: usize = 3;
+                    $body
+                }
+                4 => {
+                    const $count: usize = 4;
+                    $body
+                }
+                5 => {
+                    const $count: usize = 5;
+                    $body
+                }
+                _ => {
+                    const $count: usize = $crate::cpu::tile::TILE_ROWS;
+                    $body
+                }
+            }
+            $first += $crate::cpu::tile::TILE_ROWS;
+        }
+    }};
+}
+pub(crate) use for_each_tile;

@@ -1,0 +1,110 @@
+//! Linear layers, with the bias, activation and residual folded into the product.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use crate::cpu::matmul::PackedMatrix;
+use crate::{Activation, Kernels, expect_width, reference};
+
+/// A row-major `[outputs, inputs]` matrix as a checkpoint stores it, little-endian.
+#[derive(Clone, Copy)]
+pub struct StoredMatrix<'a> {
+    pub dtype: DType,
+    pub outputs: usize,
+    pub inputs: usize,
+    pub bytes: &'a [u8],
+}
+
+impl StoredMatrix<'_> {
+    pub(crate) fn to_tensor(self, device: &candle_core::Device) -> Result<Tensor> {
+        Tensor::from_raw_buffer(self.bytes, self.dtype, &[self.outputs, self.inputs], device)
+    }
+}
+
+/// `x Wᵀ + bias`, with the weights in the form that their kernels want.
+pub struct Linear {
+    inputs: usize,
+    outputs: usize,
+    weights: Weights,
+}
+
+enum Weights {
+    Packed(PackedMatrix),
+    Plain {
+        weight: Tensor,
+        bias: Option<Tensor>,
+    },
+}
+
+impl Kernels {
+    /// One layer whose outputs are those of `parts` side by side, as for merged Q, K and V.
+    pub fn linear(&self, parts: &[StoredMatrix], bias: Option<&Tensor>) -> Result<Linear> {
+        let inputs = parts.first().map_or(0, |part| part.inputs);
+        let outputs = parts.iter().map(|part| part.outputs).sum();
+        let fits = |part: &StoredMatrix| {
+            part.inputs == inputs
+                && part.bytes.len() == part.outputs * inputs * part.dtype.size_in_bytes()
+        };
+        if inputs * outputs == 0
+            || !parts.iter().all(fits)
+            || bias.is_some_and(|bias| bias.dims() != [outputs])
+        {
+            bail!("linear: the weights and bias do not form a {outputs} by {inputs} layer");
+        }
+        let weights = match self.isa {
+            Some(isa) => Weights::Packed(PackedMatrix::new(isa, parts, bias)?),
+            None => {
+                let load =
+                    |part: &StoredMatrix| part.to_tensor(&self.device)?.to_dtype(self.dtype());
+                let parts = parts.iter().map(load).collect::<Result<Vec<_>>>()?;
+                Weights::Plain {
+                    weight: Tensor::cat(&parts, 0)?,
+                    bias: bias.cloned(),
+                }
+            }
+        };
+        Ok(Linear {
+            inputs,
+            outputs,
+            weights,
+        })
+    }
+}
+
+impl Linear {
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.apply(x, None, None)
+    }
+
+    /// `activation(self(x))`.
+    pub fn forward_activated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        self.apply(x, Some(activation), None)
+    }
+
+    /// `residual + self(x)`.
+    pub fn forward_added(&self, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
+        if residual.dims() != [x.dim(0)?, self.outputs] {
+            bail!(
+                "linear: a residual of {:?} does not fit {} outputs for {:?}",
+                residual.dims(),
+                self.outputs,
+                x.dims()
+            );
+        }
+        self.apply(x, None, Some(residual))
+    }
+
+    fn apply(
+        &self,
+        x: &Tensor,
+        activation: Option<Activation>,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        expect_width("linear", x, self.inputs)?;
+        match &self.weights {
+            Weights::Packed(matrix) => matrix.apply(x, activation, residual),
+            Weights::Plain { weight, bias } => {
+                reference::linear(x, weight, bias.as_ref(), activation, residual)
+            }
+        }
+    }
+}

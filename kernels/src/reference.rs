@@ -1,0 +1,139 @@
+//! The operations in plain candle: what the fused kernels are tested against, and the CUDA path.
+
+use std::ops::Range;
+
+use candle_core::{DType, Result, Tensor};
+
+use crate::attention::seen_by_any;
+use crate::{Activation, Heads, Sequence};
+
+/// Bounds the score matrix, which is `heads * QUERY_CHUNK * keys`.
+const QUERY_CHUNK: usize = 1024;
+
+pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
+    match activation {
+        Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
+        Activation::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
+        Activation::Silu => x.silu(),
+    }
+}
+
+pub fn linear(
+    x: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    activation: Option<Activation>,
+    residual: Option<&Tensor>,
+) -> Result<Tensor> {
+    let mut y = x.contiguous()?.matmul(&weight.t()?)?;
+    if let Some(bias) = bias {
+        y = y.broadcast_add(bias)?;
+    }
+    if let Some(activation) = activation {
+        y = activate(&y, activation)?;
+    }
+    match residual {
+        Some(residual) => y + residual,
+        None => Ok(y),
+    }
+}
+
+pub fn rope(x: &Tensor, head_dim: usize, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
+    let ((tokens, width), pairs) = (x.dims2()?, cos.dim(1)?);
+    let heads = x
+        .to_dtype(DType::F32)?
+        .reshape((tokens, width / head_dim, head_dim))?;
+    let (low, high) = (heads.narrow(2, 0, pairs)?, heads.narrow(2, pairs, pairs)?);
+    let (cos, sin) = (cos.unsqueeze(1)?, sin.unsqueeze(1)?);
+    let mut parts = vec![
+        (low.broadcast_mul(&cos)? - high.broadcast_mul(&sin)?)?,
+        (high.broadcast_mul(&cos)? + low.broadcast_mul(&sin)?)?,
+    ];
+    if 2 * pairs < head_dim {
+        parts.push(
+            heads
+                .narrow(2, 2 * pairs, head_dim - 2 * pairs)?
+                .contiguous()?,
+        );
+    }
+    Tensor::cat(&parts, 2)?
+        .reshape((tokens, width))?
+        .to_dtype(x.dtype())
+}
+
+pub fn attention(
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    heads: Heads,
+    sequences: &[Sequence],
+) -> Result<Tensor> {
+    // [rows, count * dim] -> [count, rows, dim]
+    let by_head = |x: Tensor, count| {
+        x.reshape(((), count, heads.dim))?
+            .transpose(0, 1)?
+            .contiguous()
+    };
+    let mut outputs = Vec::new();
+    let mut first_query = 0;
+    for sequence in sequences {
+        for visible in sequence.visible.chunks(QUERY_CHUNK) {
+            let (queries, positions) = (visible.len(), seen_by_any(visible));
+            let runs = sequence.runs(positions.clone());
+            let gather = |x: &Tensor| {
+                let parts = runs
+                    .iter()
+                    .map(|(_, rows)| x.narrow(0, rows.start, rows.len())?.contiguous());
+                by_head(
+                    Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?,
+                    heads.key_value,
+                )
+            };
+            // The query heads of a group stack as rows, so keys need no repeating.
+            let grouped = by_head(q.narrow(0, first_query, queries)?, heads.query)?.reshape((
+                heads.key_value,
+                (),
+                heads.dim,
+            ))?;
+            let scores = grouped.matmul(&gather(k)?.t()?)?.to_dtype(DType::F32)?;
+            let scores = (scores * f64::from(heads.scale))?.reshape((
+                heads.query,
+                queries,
+                positions.len(),
+            ))?;
+            let weights = candle_nn::ops::softmax_last_dim(&masked(scores, visible, &positions)?)?;
+            let weights =
+                weights
+                    .to_dtype(q.dtype())?
+                    .reshape((heads.key_value, (), positions.len()))?;
+            let mixed = weights
+                .matmul(&gather(v)?)?
+                .reshape((heads.query, queries, heads.dim))?;
+            outputs.push(
+                mixed
+                    .transpose(0, 1)?
+                    .reshape((queries, heads.query * heads.dim))?,
+            );
+            first_query += queries;
+        }
+    }
+    Tensor::cat(&outputs, 0)
+}
+
+/// Sets the scores `[heads, queries, positions]` of unseen keys to minus infinity.
+fn masked(scores: Tensor, visible: &[Range<usize>], positions: &Range<usize>) -> Result<Tensor> {
+    if visible.iter().all(|seen| seen == positions) {
+        return Ok(scores);
+    }
+    let device = scores.device();
+    let column = |bound: fn(&Range<usize>) -> usize| {
+        Tensor::from_iter(visible.iter().map(|seen| bound(seen) as u32), device)?.unsqueeze(1)
+    };
+    let keys =
+        Tensor::arange(positions.start as u32, positions.end as u32, device)?.unsqueeze(0)?;
+    let seen = (keys.broadcast_ge(&column(|seen| seen.start)?)?
+        * keys.broadcast_lt(&column(|seen| seen.end)?)?)?;
+    // The logarithm turns 1 into 0 and 0 into minus infinity.
+    scores.broadcast_add(&seen.to_dtype(DType::F32)?.log()?)
+}

@@ -1,0 +1,169 @@
+//! Antialiased resizing of 8-bit RGB that equals torchvision's on the CPU, bit for bit.
+//!
+//! That is what transformers' default image processors run. Equality needs their order of work:
+//! across, round to 8 bits, then down, with weights rounded to 16-bit fixed point.
+
+use std::f64::consts::PI;
+
+use pulp::Simd;
+
+use crate::cpu::{Isa, dispatched};
+
+/// A resampling filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Filter {
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+impl Filter {
+    fn radius(self) -> f64 {
+        match self {
+            Self::Bilinear => 1.0,
+            Self::Bicubic => 2.0,
+            Self::Lanczos => 3.0,
+        }
+    }
+
+    fn weight(self, distance: f64) -> f64 {
+        let x = distance.abs();
+        let sinc = |x: f64| {
+            if x == 0.0 {
+                1.0
+            } else {
+                (PI * x).sin() / (PI * x)
+            }
+        };
+        match self {
+            _ if x >= self.radius() => 0.0,
+            Self::Bilinear => 1.0 - x,
+            Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+            Self::Bicubic => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
+            Self::Lanczos => sinc(x) * sinc(x / 3.0),
+        }
+    }
+}
+
+/// For each output position on one axis, its first input and the weights from there on.
+struct Taps {
+    outputs: Vec<(usize, Vec<i16>)>,
+    fraction_bits: u32,
+}
+
+impl Taps {
+    fn new(from: usize, to: usize, filter: Filter) -> Self {
+        let scale = from as f64 / to as f64;
+        let stretch = scale.max(1.0);
+        let reach = filter.radius() * stretch;
+        let exact = |output: usize| {
+            let centre = scale * (output as f64 + 0.5);
+            let inputs = (centre - reach + 0.5) as usize..from.min((centre + reach + 0.5) as usize);
+            let weight = |input| filter.weight((input as f64 - centre + 0.5) * stretch.recip());
+            let weights: Vec<f64> = inputs.clone().map(weight).collect();
+            let total: f64 = weights.iter().sum();
+            (
+                inputs.start,
+                weights
+                    .iter()
+                    .map(|weight| weight / total)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let exact: Vec<_> = (0..to).map(exact).collect();
+        let largest = exact
+            .iter()
+            .flat_map(|(_, weights)| weights)
+            .copied()
+            .fold(0.0, f64::max);
+        let overflows = |bits: &u32| (largest * f64::from(2 << bits)).round() > f64::from(i16::MAX);
+        let fraction_bits = (0..22).find(overflows).unwrap_or(22);
+        let fixed = |weight: &f64| (weight * f64::from(1 << fraction_bits)).round() as i16;
+        let outputs = exact
+            .iter()
+            .map(|(first, weights)| (*first, weights.iter().map(fixed).collect()))
+            .collect();
+        Self {
+            outputs,
+            fraction_bits,
+        }
+    }
+}
+
+/// Resizes packed RGB `pixels` from one `(width, height)` to another.
+///
+/// # Panics
+/// If a side is zero, or `pixels` does not have the size `from`.
+pub fn resize_rgb(
+    pixels: &[u8],
+    from: (usize, usize),
+    to: (usize, usize),
+    filter: Filter,
+) -> Vec<u8> {
+    assert!(pixels.len() == from.0 * from.1 * 3 && !pixels.is_empty() && to.0 * to.1 > 0);
+    let across = if from.0 == to.0 {
+        pixels.to_vec()
+    } else {
+        resize_across(pixels, from.0, &Taps::new(from.0, to.0, filter))
+    };
+    if from.1 == to.1 {
+        return across;
+    }
+    let mut out = vec![0; to.0 * to.1 * 3];
+    blend(
+        Isa::detect(),
+        &across,
+        &Taps::new(from.1, to.1, filter),
+        &mut out,
+    );
+    out
+}
+
+/// Transposes a strip of rows at a time, so that this pass too blends long runs of bytes.
+fn resize_across(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
+    const STRIP_ROWS: usize = 32;
+    let new_width = taps.outputs.len();
+    let mut out = vec![0; pixels.len() / width * new_width];
+    let (mut turned, mut blended) = (
+        vec![0; width * 3 * STRIP_ROWS],
+        vec![0; new_width * 3 * STRIP_ROWS],
+    );
+    for (strip, out) in pixels
+        .chunks(width * 3 * STRIP_ROWS)
+        .zip(out.chunks_mut(new_width * 3 * STRIP_ROWS))
+    {
+        for (y, row) in strip.chunks_exact(width * 3).enumerate() {
+            for (column, value) in turned.as_chunks_mut::<STRIP_ROWS>().0.iter_mut().zip(row) {
+                column[y] = *value;
+            }
+        }
+        blend(Isa::detect(), &turned, taps, &mut blended);
+        for (y, row) in out.chunks_exact_mut(new_width * 3).enumerate() {
+            for (column, value) in blended.as_chunks::<STRIP_ROWS>().0.iter().zip(row) {
+                *value = column[y];
+            }
+        }
+    }
+    out
+}
+
+dispatched!(blend = blend_rows(rows: &'a [u8], taps: &'a Taps, out: &'a mut [u8]));
+
+/// Each output row is a weighted sum of input rows. The compiler vectorises these loops.
+#[inline(always)]
+fn blend_rows<S: Simd>(_: S, rows: &[u8], taps: &Taps, out: &mut [u8]) {
+    let row_len = out.len() / taps.outputs.len();
+    let mut sums = vec![0i32; row_len];
+    for (out, (first, weights)) in out.chunks_exact_mut(row_len).zip(&taps.outputs) {
+        sums.fill(1 << (taps.fraction_bits - 1));
+        for (row, &weight) in rows[first * row_len..].chunks_exact(row_len).zip(weights) {
+            for (sum, &value) in sums.iter_mut().zip(row) {
+                *sum += i32::from(value) * i32::from(weight);
+            }
+        }
+        for (value, sum) in out.iter_mut().zip(&sums) {
+            *value = (sum >> taps.fraction_bits).clamp(0, 255) as u8;
+        }
+    }
+}

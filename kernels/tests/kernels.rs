@@ -1,0 +1,114 @@
+//! The fused kernels against the reference, and the properties that models rely on.
+
+use candle_core::{DType, Device, Tensor};
+use vlrig_kernels::check::compare_with_reference;
+use vlrig_kernels::{Heads, Kernels, Sequence, StoredMatrix};
+
+fn both() -> [Kernels; 2] {
+    [Kernels::new(Device::Cpu), Kernels::reference(Device::Cpu)]
+}
+
+fn wave(rows: usize, columns: usize) -> Tensor {
+    let values = (0..rows * columns).map(|index| (index as f32 * 0.37).sin());
+    Tensor::from_iter(values, &Device::Cpu)
+        .unwrap()
+        .reshape((rows, columns))
+        .unwrap()
+}
+
+#[test]
+fn every_kernel_matches_the_reference() {
+    for kernels in [Kernels::new(Device::Cpu), Kernels::portable()] {
+        for comparison in compare_with_reference(&kernels).unwrap() {
+            assert!(comparison.passed(), "{kernels:?}: {comparison:?}");
+            // Two implementations round differently; no difference would mean one ran twice.
+            assert!(
+                comparison.error > 0.0 || comparison.operation == "rope",
+                "{comparison:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn attention_reads_the_rows_that_its_pages_name() {
+    // Equal scores make each output the mean of the values in sight, and a value is its row.
+    let zeros = |rows| Tensor::zeros((rows, 1), DType::F32, &Device::Cpu).unwrap();
+    let values = Tensor::arange(0f32, 10.0, &Device::Cpu)
+        .unwrap()
+        .unsqueeze(1)
+        .unwrap();
+    let heads = Heads {
+        query: 1,
+        key_value: 1,
+        dim: 1,
+        scale: 1.0,
+    };
+    let sequences = [
+        Sequence {
+            key_rows: vec![8..10, 1..3],
+            visible: vec![0..1, 1..3, 0..4],
+        },
+        Sequence::full(1, 3..5),
+    ];
+    for kernels in both() {
+        let means = kernels
+            .attention(&zeros(4), &zeros(10), &values, heads, &sequences)
+            .unwrap();
+        assert_eq!(
+            means.to_vec2::<f32>().unwrap(),
+            [[8.0], [5.0], [5.0], [3.5]]
+        );
+    }
+}
+
+#[test]
+fn a_row_gives_the_same_bits_alone_and_in_a_batch() {
+    let weights = wave(50, 900)
+        .flatten_all()
+        .unwrap()
+        .to_vec1::<f32>()
+        .unwrap();
+    let stored = StoredMatrix {
+        dtype: DType::F32,
+        outputs: 50,
+        inputs: 900,
+        bytes: bytemuck::cast_slice(&weights),
+    };
+    let layer = Kernels::new(Device::Cpu).linear(&[stored], None).unwrap();
+    let x = wave(200, 900);
+    let batch = layer.forward(&x).unwrap().to_vec2::<f32>().unwrap();
+    for row in [0, 101, 199] {
+        let alone = layer.forward(&x.narrow(0, row, 1).unwrap()).unwrap();
+        assert_eq!(alone.to_vec2::<f32>().unwrap()[0], batch[row]);
+    }
+}
+
+#[test]
+fn mismatched_shapes_are_errors() {
+    let heads = Heads {
+        query: 2,
+        key_value: 1,
+        dim: 4,
+        scale: 1.0,
+    };
+    let (q, kv) = (wave(3, 8), wave(5, 4));
+    for kernels in both() {
+        let attend = |sequence| kernels.attention(&q, &kv, &kv, heads, &[sequence]);
+        assert!(attend(Sequence::full(3, 0..5)).is_ok());
+        assert!(attend(Sequence::full(2, 0..5)).is_err());
+        assert!(attend(Sequence::full(3, 0..6)).is_err());
+        assert!(attend(Sequence::full(3, 2..2)).is_err());
+        assert!(
+            kernels
+                .rms_norm(&q, &wave(1, 7).squeeze(0).unwrap(), 1e-6)
+                .is_err()
+        );
+        assert!(kernels.rope(&q, 4, &wave(3, 3), &wave(3, 3)).is_err());
+        assert!(
+            kernels
+                .gated(&wave(2, 7), vlrig_kernels::Activation::Silu)
+                .is_err()
+        );
+    }
+}
