@@ -1,0 +1,71 @@
+//! What can go wrong with a file, worded as one line: its name, the cause and a remedy.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS};
+
+/// The result of reading a media file.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A file could not be read. It displays as one line with the file, the cause and a remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", about(.path, .fault))]
+pub struct Error {
+    path: PathBuf,
+    fault: Fault,
+}
+
+/// The cause of an [`Error`], before the public entry point adds the file's name.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("cannot be read: {0}; check the path and its permissions")]
+    Io(#[from] io::Error),
+    #[error("no such file, and URLs are not fetched; download it and give the local path")]
+    Url,
+    #[error("is a directory; name a media file inside it")]
+    Directory,
+    #[error("is a pipe, socket or device, which cannot be searched; save it to a file first")]
+    NotAFile,
+    #[error("is empty; download or copy it again")]
+    Empty,
+    #[error(
+        "is not a video, picture or sound in a known format (playlists are not followed); \
+         name the media file itself, or convert it to MP4, PNG or WAV"
+    )]
+    Unrecognised,
+    #[error("{0} is not supported; convert the file to MP4 (H.264 and AAC), PNG or WAV")]
+    Unsupported(String),
+    #[error("is cut short and nothing in it can be played; download or copy it again")]
+    CutShort,
+    #[error("is damaged: {0}; get a fresh copy or re-encode it")]
+    Damaged(String),
+    #[error("changed after it was opened; let it finish writing and try again")]
+    Changed,
+    #[error("{0}x{1} exceeds the limit of {MAX_PIXELS} pixels; scale it down")]
+    TooManyPixels(u32, u32),
+    #[error("exceeds the limit of {MAX_FRAMES} frames; split it")]
+    TooManyFrames,
+    #[error("its sound exceeds the limit of {MAX_AUDIO_HOURS} hours; split it")]
+    TooMuchSound,
+    #[error("has no frame {index}; ask for one below {count}")]
+    NoSuchFrame { index: usize, count: usize },
+}
+
+impl Fault {
+    pub fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged(cause.to_string())
+    }
+
+    pub fn at(self, path: &Path) -> Error {
+        Error {
+            path: path.to_owned(),
+            fault: self,
+        }
+    }
+}
+
+/// Formats `path: message` on one line, whatever characters either holds.
+pub(crate) fn about(path: &Path, message: impl std::fmt::Display) -> String {
+    format!("{}: {message}", path.display()).replace(char::is_control, " ")
+}

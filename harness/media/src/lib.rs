@@ -1,0 +1,129 @@
+//! Video, picture and audio decoding.
+//!
+//! Everything comes out as a player would present it: upright, with square pixels, in 8-bit
+//! standard-range RGB, and timed in seconds since the first shown frame. `docs/media.md` lists
+//! the conventions and limits.
+//!
+//! ```no_run
+//! use vlrig_media::Media;
+//!
+//! if let Media::Video(video) = Media::open("talk.mp4".as_ref())? {
+//!     let middle = video.index_at(video.duration() / 2.0);
+//!     let frame = video.reader()?.read(middle)?;
+//!     assert_eq!(frame.dimensions(), (video.width(), video.height()));
+//! }
+//! # Ok::<(), vlrig_media::Error>(())
+//! ```
+
+mod audio;
+mod error;
+mod framing;
+mod libav;
+mod limits;
+mod picture;
+mod sound;
+mod source;
+mod video;
+
+use std::path::Path;
+
+pub use error::{Error, Result};
+pub use image::RgbImage;
+pub use picture::Picture;
+pub use sound::Sound;
+pub use video::{FrameReader, Video};
+
+use error::Fault;
+use libav::Demuxer;
+use picture::Still;
+use source::Source;
+
+/// Samples a second in what [`Media::audio`] returns.
+pub const SAMPLE_RATE: u32 = 16_000;
+
+/// Belongs in the key of anything cached from decoded media. Raised whenever the same file would
+/// give different pixels, samples or times.
+pub const DECODER_VERSION: u32 = 1;
+
+/// An opened media file.
+#[derive(Debug)]
+pub enum Media {
+    /// Moving pictures, with or without sound. Animated GIF and PNG count.
+    Video(Video),
+    /// A still picture.
+    Picture(Picture),
+    /// Sound with no moving picture, though perhaps with cover art.
+    Sound(Sound),
+}
+
+impl Media {
+    /// Opens a local file, telling its kind by content alone.
+    ///
+    /// Nothing but that one file is ever opened, whatever its name or content refers to.
+    pub fn open(path: &Path) -> Result<Media> {
+        Source::new(path)
+            .and_then(Self::recognise)
+            .map_err(|fault| fault.at(path))
+    }
+
+    /// One line for each thing that is wrong with the file but did not stop it being read,
+    /// including those met while decoding so far.
+    pub fn warnings(&self) -> Vec<String> {
+        self.source().warnings()
+    }
+
+    /// Decodes the whole sound track to mono at [`SAMPLE_RATE`], or gives `None` without one.
+    ///
+    /// For a video, sample 0 coincides with the first frame and the result lasts at least as long
+    /// as the video: a late start, gaps and an early end are silence.
+    pub fn audio(&self) -> Result<Option<Vec<f32>>> {
+        let track = match self {
+            Media::Video(video) => video.sound_track(),
+            Media::Picture(_) => None,
+            Media::Sound(sound) => Some(sound.track()),
+        };
+        let source = self.source();
+        track
+            .map(|track| track.decode(source))
+            .transpose()
+            .map_err(|fault| fault.at(source.path()))
+    }
+
+    fn source(&self) -> &Source {
+        match self {
+            Media::Video(video) => video.source(),
+            Media::Picture(picture) => picture.source(),
+            Media::Sound(sound) => sound.source(),
+        }
+    }
+
+    fn recognise(source: Source) -> std::result::Result<Media, Fault> {
+        if let Some(still) = Still::recognise(&source)? {
+            return still.decode(source).map(Media::Picture);
+        }
+        let cut_short = framing::is_cut_short(&source)?;
+        Self::demux(source, cut_short).map_err(|fault| match fault {
+            Fault::Damaged(_) if cut_short => Fault::CutShort,
+            other => other,
+        })
+    }
+
+    fn demux(source: Source, cut_short: bool) -> std::result::Result<Media, Fault> {
+        let demuxer = Demuxer::open(&source)?;
+        let sound = demuxer.best_sound();
+        let Some(stream) = demuxer.best_video() else {
+            let stream = sound.ok_or(Fault::damaged("it holds neither video nor sound"))?;
+            return Sound::open(source, demuxer, &stream, cut_short).map(Media::Sound);
+        };
+        let scan = video::Scan::run(&source, demuxer, &stream, cut_short)?;
+        // Some muxers store cover art as an ordinary track, or announce a track and never fill it.
+        let is_cover = scan.packet_count() <= usize::from(stream.has_picture_codec());
+        match sound {
+            Some(sound) if is_cover => {
+                let demuxer = Demuxer::open(&source)?;
+                Sound::open(source, demuxer, &sound, cut_short).map(Media::Sound)
+            }
+            _ => Video::open(source, &stream, scan, sound.as_ref()).map(Media::Video),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A decoder that carries on past bad packets.
+
+use std::io;
+
+use ffmpeg_next::codec::{Context, Id, packet::Mut, packet::side_data};
+use ffmpeg_next::{self as av, Dictionary, Discard, Frame, Packet, decoder, ffi};
+
+use super::StreamInfo;
+use crate::error::Fault;
+use crate::limits::MAX_PIXELS;
+
+/// Each thread decodes one more frame past the wanted one, which sparse reading then throws away.
+const MAX_THREADS: usize = 8;
+/// Each thread may hold one failed packet; any more failures in a row are the decoder repeating.
+const MAX_CONSECUTIVE_ERRORS: usize = 4 * MAX_THREADS;
+
+pub struct Decoder {
+    context: decoder::Opened,
+    has_failed: bool,
+}
+
+impl Decoder {
+    pub fn new(stream: &StreamInfo) -> Result<Self, Fault> {
+        let codec = decoder::find(stream.codec()).ok_or_else(|| match stream.codec() {
+            Id::None => Fault::Unsupported("its codec".into()),
+            known => Fault::Unsupported(format!("the codec {}", known.name())),
+        })?;
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_THREADS);
+        let mut options = Dictionary::new();
+        options.set("threads", &threads.to_string());
+        options.set("max_pixels", &MAX_PIXELS.to_string());
+        let mut context = Context::from_parameters(stream.parameters.clone())?.decoder();
+        context.set_packet_time_base(stream.time_base);
+        Ok(Self {
+            context: context.open_as_with(codec, options)?,
+            has_failed: false,
+        })
+    }
+
+    /// Feeds one packet, or `None` to finish. Take every ready frame first.
+    ///
+    /// `skip` names the kinds of frame to leave undecoded, should this packet hold one.
+    pub fn send(&mut self, packet: Option<&Packet>, skip: Discard) -> Result<(), Fault> {
+        self.context.skip_frame(skip);
+        let sent = match packet {
+            Some(packet) => self.context.send_packet(packet),
+            None => self.context.send_eof(),
+        };
+        sent.or_else(|error| self.tolerate(error))
+    }
+
+    /// Takes the next frame, or says that none is ready.
+    pub fn receive(&mut self, frame: &mut Frame) -> Result<bool, Fault> {
+        for _ in 0..MAX_CONSECUTIVE_ERRORS {
+            match self.context.receive_frame(frame) {
+                Ok(()) => return Ok(true),
+                Err(
+                    av::Error::Eof
+                    | av::Error::Other {
+                        errno: av::error::EAGAIN,
+                    },
+                ) => break,
+                Err(error) => self.tolerate(error)?,
+            }
+        }
+        Ok(false)
+    }
+
+    fn tolerate(&mut self, error: av::Error) -> Result<(), Fault> {
+        if error
+            == (av::Error::Other {
+                errno: av::error::ENOMEM,
+            })
+        {
+            return Err(io::Error::from(io::ErrorKind::OutOfMemory).into());
+        }
+        self.has_failed = true;
+        Ok(())
+    }
+
+    /// Whether any packet has been rejected.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// Forgets the frames in flight, but not what has been learned about the stream.
+    pub fn flush(&mut self) {
+        self.context.flush();
+    }
+}
+
+/// A palette or codec configuration that a container sends once and that stays in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    kind: side_data::Type,
+    bytes: Vec<u8>,
+}
+
+impl Setting {
+    pub fn carried_by(packet: &Packet) -> Option<Self> {
+        packet
+            .side_data()
+            .find(|data| {
+                matches!(
+                    data.kind(),
+                    side_data::Type::Palette | side_data::Type::NewExtraData
+                )
+            })
+            .map(|data| Self {
+                kind: data.kind(),
+                bytes: data.data().to_vec(),
+            })
+    }
+
+    /// Makes the packet carry this setting, in place of any of the same kind.
+    pub fn attach_to(&self, packet: &mut Packet) {
+        let length = self.bytes.len();
+        // SAFETY: the packet is live, and libav returns null or `length` writable bytes.
+        unsafe {
+            let data = ffi::av_packet_new_side_data(packet.as_mut_ptr(), self.kind.into(), length);
+            if !data.is_null() {
+                data.copy_from_nonoverlapping(self.bytes.as_ptr(), length);
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Files that hold sound and no moving picture.
+
+use ffmpeg_next::{Discard, frame};
+
+use crate::audio::{MAX_OVERLAP, Track};
+use crate::error::Fault;
+use crate::libav::{Decoder, Demuxer, StreamInfo};
+use crate::source::Source;
+
+/// A stream that gives no sound in this many packets is not going to.
+const MAX_SILENT_PACKETS: usize = 500;
+/// Headers round their durations and count encoder padding, up to this many seconds.
+const HEADER_SLACK: f64 = 0.5;
+
+/// A file with sound and no moving picture. [`Media::audio`](crate::Media::audio) decodes it.
+#[derive(Debug)]
+pub struct Sound {
+    source: Source,
+    track: Track,
+}
+
+impl Sound {
+    /// Seconds of sound in the file, measured from its packets rather than taken from its header.
+    pub fn duration(&self) -> f64 {
+        self.track.duration
+    }
+
+    pub(crate) fn open(
+        source: Source,
+        mut demuxer: Demuxer,
+        stream: &StreamInfo,
+        cut_short: bool,
+    ) -> Result<Self, Fault> {
+        demuxer.select(stream.index)?;
+        let mut decoder = Decoder::new(stream)?;
+        let mut frame = frame::Audio::empty();
+        let (mut packets, mut has_decoded) = (0, false);
+        // Both in seconds on the container's clock; `start` moves when that clock restarts.
+        let (mut start, mut end) = (0.0, 0.0_f64);
+        while let Some(packet) = demuxer.read()? {
+            let time = packet.pts().map_or(end, |pts| stream.seconds(pts as f64));
+            if !has_decoded {
+                packets += 1;
+                if packets > MAX_SILENT_PACKETS {
+                    break;
+                }
+                decoder.send(Some(&packet), Discard::Default)?;
+                has_decoded = decoder.receive(&mut frame)?;
+                // The decoder drops an encoder's lead-in and moves the timestamp to match.
+                start = frame.pts().map_or(time, |pts| stream.seconds(pts as f64));
+            } else if time < end - MAX_OVERLAP {
+                start -= end - time;
+            }
+            end = time + stream.seconds(packet.duration().max(0) as f64);
+        }
+        if !has_decoded {
+            return Err(Fault::damaged("none of its sound can be decoded"));
+        }
+        let duration = (end - start).max(frame.samples() as f64 / f64::from(frame.rate().max(1)));
+        let promised = demuxer.declared_duration().unwrap_or(0.0);
+        if cut_short || promised > duration.max(end) + HEADER_SLACK {
+            source.warn_cut_short(duration);
+        }
+        let track = Track {
+            stream: stream.index,
+            origin: None,
+            splices: Vec::new(),
+            duration,
+        };
+        Ok(Self { source, track })
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub(crate) fn track(&self) -> &Track {
+        &self.track
+    }
+}
