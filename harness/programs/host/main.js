@@ -1,0 +1,47 @@
+// Runs one job: loads the harness, calls one of its exports and encodes the result.
+
+import { run, serialise } from "vlrig/host/channel";
+import { mismatch } from "vlrig/host/check";
+import { installConsole, seedRandom } from "vlrig/host/globals";
+import { adopt, pack, unpack } from "vlrig/host/handles";
+
+export { flush } from "vlrig/host/channel";
+
+/** @type {Record<string, (harness: any, task: any) => unknown>} */
+const TASKS = {
+  describe({ params = {}, ingest, answer }) {
+    if (typeof answer !== "function") throw mismatch("the export `answer`", "a function", answer);
+    if (ingest !== undefined && typeof ingest !== "function") throw mismatch("the export `ingest`", "a function", ingest);
+    if (typeof params !== "object" || params === null || Array.isArray(params)) {
+      throw mismatch("the export `params`", "an object", params);
+    }
+    return { params, ingests: ingest !== undefined };
+  },
+
+  async ingest(harness, { video }) {
+    return pack(await harness.ingest(adopt(video)));
+  },
+
+  async answer(harness, { question, options, media, memories }) {
+    const item = Object.freeze({ question, options: Object.freeze(options), media: Object.freeze(media.map(adopt)) });
+    const result = await harness.answer(item, ...memories.map(unpack));
+    if (typeof result === "string") return { reply: result, details: null };
+    if (typeof result?.reply === "string") return { reply: result.reply, details: result.details };
+    if (result?.reply !== undefined) throw mismatch("the reply that answer returns", "a string", result.reply);
+    throw mismatch("what answer returns", "a string or { reply: string, details }", result);
+  },
+};
+
+/**
+ * @param {string} json The job.
+ * @returns {Promise<string>} The message that ends it.
+ */
+export async function start(json) {
+  const { entry, limits, settings, seed, task } = JSON.parse(json);
+  Object.assign(run, { limits, settings });
+  installConsole();
+  seedRandom(seed);
+  // Room for the harness's own lines below those of the library and the host.
+  Reflect.set(Error, "stackTraceLimit", 24);
+  return serialise({ done: await TASKS[task.kind](await import(entry), task) });
+}

@@ -1,0 +1,177 @@
+/**
+ * Everything a harness can ask of vlrig.
+ *
+ * A harness is a JavaScript module with these exports:
+ *
+ *     export const params = {};                      // optional: see `Params`
+ *     export async function ingest(video) {}         // optional: see `Ingest`
+ *     export async function answer(item, memory) {}  // see `Answer`
+ *
+ * It may import "vlrig", the script library ("vlrig/video", "vlrig/prompt", "vlrig/math"), a
+ * built-in ("vlrig/harnesses/aks") and files in its own folder ("./steps.js"). The default export
+ * of a .txt or .md file is its text.
+ *
+ * There are no files, network, timers or clock (`Date` is not defined). `Math.random` is seeded.
+ * Pixels and vectors stay in the engine: a script holds read-only handles to them.
+ *
+ * Breaking a limit (images in a request, calls, time, memory, imports) ends the question, and so
+ * does a fault of the device or of a file; neither can be caught. A wrong argument (`TypeError`,
+ * `RangeError`) and a request that the model refuses (`RequestError`) can be caught.
+ */
+declare module "vlrig" {
+  // What a harness exports
+
+  /**
+   * Studies one video, without seeing any question. It runs once for all questions about that
+   * video, in a context of its own, so module variables do not carry over to `answer`. It returns
+   * the video's memory: JSON values and handles, nested freely.
+   */
+  export type Ingest<Memory> = (video: Video) => Memory | Promise<Memory>;
+
+  /**
+   * Answers one question, in a fresh context. After `item` comes one deeply frozen memory for
+   * each video in `item.media`, in order; none if the harness has no `ingest`.
+   */
+  export type Answer<Memory = never> = (item: Item, ...memories: Memory[]) => Reply | Promise<Reply>;
+
+  /** The reply's text; vlrig finds the chosen option in it. `details` go to the trace, as JSON. */
+  export type Reply = string | { reply: string; details?: unknown };
+
+  export interface Item {
+    readonly question: string;
+    /** The options' texts, without letters; the first is A. Empty for an open question. */
+    readonly options: readonly string[];
+    readonly media: readonly Media[];
+  }
+
+  // Settings
+
+  /** Settings that a user (`--param NAME=VALUE`) or a search may change, by name. */
+  export type Params = Readonly<Record<string, Param>>;
+
+  /** `min` and `max` are inclusive. */
+  export type Param = { description?: string } & (
+    | { type: "integer" | "number"; default: number; min?: number; max?: number }
+    | { type: "boolean"; default: boolean }
+    | { type: "string"; default: string; choices?: readonly string[] }
+  );
+
+  export type Settings<P extends Params> = {
+    readonly [Name in keyof P]: { integer: number; number: number; boolean: boolean; string: string }[P[Name]["type"]];
+  };
+
+  /**
+   * The values of `params` in this run. Only names that the running harness exports in its own
+   * `params` can be changed, so a harness that builds on another spreads that one's into its own.
+   */
+  export function settings<P extends Params>(params: P): Settings<P>;
+
+  export const limits: {
+    /** K: the most images that one request may hold. */
+    readonly frames: number;
+    /** How many frames of a video to index, at most. Advice, which `pool` in "vlrig/video" follows. */
+    readonly pool: number;
+    /** The most tokens that one request generates. */
+    readonly maxTokens: number;
+    /** How often one `ingest` or `answer` may call the engine's functions below, together. */
+    readonly maxCalls: number;
+  };
+
+  // Media. These methods return at once: nothing is decoded until a model needs it.
+
+  /** More kinds may be added. */
+  export type Media = Video | Picture | Sound;
+  export type Image = Frame | Picture;
+
+  export interface Video {
+    readonly kind: "video";
+    readonly width: number;
+    readonly height: number;
+    /** In seconds. */
+    readonly duration: number;
+    readonly frameCount: number;
+    /** The mean rate. Frames may be unevenly spaced: read a frame's `time`, do not compute it. */
+    readonly fps: number;
+    readonly hasAudio: boolean;
+    /** The frames at these indices, each an integer from 0 to `frameCount - 1`. */
+    frames(indices: readonly number[]): Frame[];
+    /** The frames on screen at these times. A time outside the video gives its first or last frame. */
+    framesAt(seconds: readonly number[]): Frame[];
+  }
+
+  export interface Frame {
+    readonly kind: "frame";
+    readonly index: number;
+    /** When the frame appears, in seconds from the start of its video. */
+    readonly time: number;
+    readonly width: number;
+    readonly height: number;
+    /** The same frame with neither side longer than `longSide` pixels. It never enlarges. */
+    resize(longSide: number): Frame;
+  }
+
+  export interface Picture {
+    readonly kind: "picture";
+    readonly width: number;
+    readonly height: number;
+    /** The same picture with neither side longer than `longSide` pixels. It never enlarges. */
+    resize(longSide: number): Picture;
+  }
+
+  export interface Sound {
+    readonly kind: "sound";
+  }
+
+  // The engine. Calls started together (`Promise.all`) reach it together, and settle in the order
+  // in which they were made. Waiting for them does not count as the script's time.
+
+  /** A list of unit vectors on the device. */
+  export interface Embeddings {
+    readonly kind: "embeddings";
+    readonly length: number;
+  }
+
+  /** One vector for each image, or for each text. Both kinds share one space. */
+  export function embed(inputs: string | Image | readonly string[] | readonly Image[]): Promise<Embeddings>;
+
+  /** Cosine similarities: a row for each query, a column for each key. */
+  export function similarities(queries: Embeddings, keys: Embeddings): Promise<number[][]>;
+
+  /** For each query, its `k` most similar keys (all, if fewer), best first; ties go to the earlier. */
+  export function nearest(queries: Embeddings, keys: Embeddings, k: number): Promise<Neighbour[][]>;
+
+  export interface Neighbour {
+    /** The position among the keys. */
+    index: number;
+    score: number;
+  }
+
+  export type Part = string | Image;
+
+  /**
+   * The model's greedy reply to one user message. Nothing is put between the parts. More than
+   * `limits.frames` images end the question.
+   */
+  export function generate(parts: Part | readonly Part[], options?: GenerateOptions): Promise<string>;
+
+  export interface GenerateOptions {
+    /** Stops the reply after this many tokens, or after `limits.maxTokens` if that is fewer. */
+    maxTokens?: number;
+  }
+
+  /** The model cannot serve a request as it stands: for instance, it is longer than the context. */
+  export class RequestError extends Error {}
+}
+
+/** Each method adds one line to the question's trace. */
+declare const console: Record<"log" | "info" | "warn" | "error" | "debug", (...values: unknown[]) => void>;
+
+declare module "*.txt" {
+  const text: string;
+  export default text;
+}
+
+declare module "*.md" {
+  const text: string;
+  export default text;
+}
