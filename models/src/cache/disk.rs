@@ -1,0 +1,213 @@
+//! Derived data on disk: one file an entry, at `ROOT/v1/KIND/SHARD/KEY`.
+//!
+//! A file is a checksum, then the value. It appears by rename, so processes can share the cache
+//! and a kill leaves no half entry; one that fails its checksum is a miss. Each of the 256 shards
+//! gets an equal part of the budget, so eviction lists one small folder and needs no index.
+//! A cache that cannot be written costs time, not answers, so it warns once and work goes on.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::time::SystemTime;
+
+use crate::{Digest, Error, Event, Observer, Result};
+
+const FORMAT: &str = "v1";
+const SHARDS: u64 = 256;
+/// Smaller files hash in milliseconds, so their timestamps need not be trusted.
+const REMEMBER_DIGEST_FROM: u64 = 32 << 20;
+
+pub struct DiskCache {
+    /// `None` turns the cache off.
+    root: Option<PathBuf>,
+    /// For each kind of entry.
+    budget: u64,
+    observer: Observer,
+    warning: Once,
+}
+
+impl DiskCache {
+    pub fn new(root: Option<PathBuf>, budget: u64, observer: Observer) -> Self {
+        Self {
+            root,
+            budget,
+            observer,
+            warning: Once::new(),
+        }
+    }
+
+    fn shard(&self, kind: &str, key: Digest) -> Option<PathBuf> {
+        Some(
+            self.root
+                .as_ref()?
+                .join(format!("{FORMAT}/{kind}/{:02x}", key.0[0])),
+        )
+    }
+
+    pub fn get(&self, kind: &str, key: Digest) -> Option<Vec<u8>> {
+        let mut file = File::open(self.shard(kind, key)?.join(key.to_string())).ok()?;
+        let (mut checksum, mut value) = ([0; 32], Vec::new());
+        file.read_exact(&mut checksum)
+            .and_then(|()| file.read_to_end(&mut value))
+            .ok()?;
+        // Eviction goes by this time. A read-only cache still serves without it.
+        let _ = file.set_modified(SystemTime::now());
+        (key.and(&value).0 == checksum).then_some(value)
+    }
+
+    pub fn put(&self, kind: &str, key: Digest, value: &[u8]) {
+        let Some(shard) = self.shard(kind, key) else {
+            return;
+        };
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(&shard)?;
+            // Made as an ordinary file, so that the umask decides who shares the cache.
+            let mut file =
+                tempfile::Builder::new().make_in(&shard, |path| File::create_new(path))?;
+            file.write_all(&[&key.and(value).0, value].concat())?;
+            file.persist(shard.join(key.to_string()))?;
+            trim(&shard, self.budget / SHARDS)
+        };
+        if let Err(error) = write() {
+            self.warning.call_once(|| {
+                let message = format!("cannot write to the cache in {}: {error}; choose another --cache-dir to keep results", shard.display());
+                (self.observer)(Event::Warning(&message));
+            });
+        }
+    }
+
+    /// The digest of a file's bytes. A large file is read once, for as long as it is untouched.
+    pub fn file_digest(&self, path: &Path) -> Result<Digest> {
+        let digest = || -> io::Result<Digest> {
+            let file = File::open(path)?;
+            let stat = file.metadata()?;
+            let stamp = (
+                stat.dev(),
+                stat.ino(),
+                stat.len(),
+                stat.mtime(),
+                stat.mtime_nsec(),
+                stat.ctime(),
+                stat.ctime_nsec(),
+            );
+            let key = Digest::of(fs::canonicalize(path)?.as_os_str().as_encoded_bytes())
+                .and(format!("{stamp:?}"));
+            if let Some(known) = self
+                .get("files", key)
+                .and_then(|bytes| bytes.try_into().ok())
+            {
+                return Ok(Digest(known));
+            }
+            let digest = Digest(blake3::Hasher::new().update_reader(file)?.finalize().into());
+            if stat.len() >= REMEMBER_DIGEST_FROM {
+                self.put("files", key, &digest.0);
+            }
+            Ok(digest)
+        };
+        digest().map_err(|error| Error::file(path, error))
+    }
+}
+
+/// Keeps the most recently used files that fit. Files that vanish meanwhile were another
+/// process's to remove.
+fn trim(shard: &Path, budget: u64) -> io::Result<()> {
+    let describe = |entry: fs::DirEntry| {
+        let stat = entry.metadata().ok()?;
+        Some((stat.modified().ok()?, stat.len(), entry.path()))
+    };
+    let mut files: Vec<_> = fs::read_dir(shard)?
+        .flatten()
+        .filter_map(describe)
+        .collect();
+    files.sort_unstable();
+    let mut kept = 0;
+    for (_, bytes, path) in files.into_iter().rev() {
+        kept += bytes;
+        if kept > budget {
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+
+    fn cache(root: &Path, budget: u64) -> DiskCache {
+        DiskCache::new(
+            Some(root.into()),
+            budget,
+            Arc::new(|event| panic!("{event:?}")),
+        )
+    }
+
+    /// Keys of one shard.
+    fn key(index: u8) -> Digest {
+        let mut bytes = [0; 32];
+        bytes[1] = index;
+        Digest(bytes)
+    }
+
+    fn path(cache: &DiskCache, index: u8) -> PathBuf {
+        cache
+            .shard("kind", key(index))
+            .unwrap()
+            .join(key(index).to_string())
+    }
+
+    #[test]
+    fn a_torn_or_misplaced_entry_is_a_miss() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = cache(root.path(), 1 << 20);
+        cache.put("kind", key(1), b"value");
+        assert_eq!(cache.get("kind", key(1)).unwrap(), b"value");
+        fs::copy(path(&cache, 1), path(&cache, 2)).unwrap();
+        assert_eq!(cache.get("kind", key(2)), None);
+        File::options()
+            .write(true)
+            .open(path(&cache, 1))
+            .unwrap()
+            .set_len(35)
+            .unwrap();
+        assert_eq!(cache.get("kind", key(1)), None);
+    }
+
+    #[test]
+    fn a_full_shard_drops_the_entry_unused_for_longest() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = cache(root.path(), SHARDS * 2 * (32 + 100));
+        for index in [1, 2] {
+            cache.put("kind", key(index), &[index; 100]);
+            let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(index.into());
+            File::open(path(&cache, index))
+                .unwrap()
+                .set_modified(long_ago)
+                .unwrap();
+        }
+        cache.get("kind", key(1));
+        cache.put("kind", key(3), &[3; 100]);
+        assert_eq!(
+            [1, 2, 3].map(|index| cache.get("kind", key(index)).is_some()),
+            [true, false, true]
+        );
+    }
+
+    #[test]
+    fn a_remembered_digest_does_not_outlive_an_edit() {
+        let root = tempfile::tempdir().unwrap();
+        let (cache, path) = (cache(root.path(), 1 << 20), root.path().join("large"));
+        let mut file = File::create(&path).unwrap();
+        file.set_len(REMEMBER_DIGEST_FROM).unwrap();
+        let before = cache.file_digest(&path).unwrap();
+        assert!(root.path().join("v1/files").is_dir());
+        assert_eq!(cache.file_digest(&path).unwrap(), before);
+        file.write_all(b"edit").unwrap();
+        assert_ne!(cache.file_digest(&path).unwrap(), before);
+    }
+}

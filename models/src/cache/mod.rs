@@ -1,0 +1,7 @@
+//! Stores keyed by content and bounded in bytes.
+
+mod disk;
+mod memory;
+
+pub use disk::DiskCache;
+pub use memory::MemoryCache;

@@ -1,0 +1,92 @@
+//! Keys and values in pages. The pool belongs to the engine, not to the weights, and a sequence
+//! is only a list of page numbers.
+
+use std::ops::Range;
+
+use candle_core::Tensor;
+use vlrig_kernels::Kernels;
+
+use crate::Result;
+
+pub const PAGE_TOKENS: usize = 32;
+
+pub struct KvPool {
+    pub(super) layers: Vec<LayerKv>,
+}
+
+/// `[pages * PAGE_TOKENS, key_value heads * head_dim]` each.
+pub(super) struct LayerKv {
+    pub keys: Tensor,
+    pub values: Tensor,
+}
+
+impl KvPool {
+    pub(super) fn new(
+        kernels: &Kernels,
+        layers: usize,
+        width: usize,
+        pages: usize,
+    ) -> Result<Self> {
+        let zeros = || {
+            Tensor::zeros(
+                (pages * PAGE_TOKENS, width),
+                kernels.dtype(),
+                kernels.device(),
+            )
+        };
+        let layer = |_| {
+            Ok(LayerKv {
+                keys: zeros()?,
+                values: zeros()?,
+            })
+        };
+        Ok(Self {
+            layers: (0..layers).map(layer).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl LayerKv {
+    /// Stores consecutive rows of `keys` and `values` in the pool's rows `runs`.
+    pub fn write(&self, keys: &Tensor, values: &Tensor, runs: &[Range<usize>]) -> Result<()> {
+        let mut first = 0;
+        for run in runs {
+            for (pool, new) in [(&self.keys, keys), (&self.values, values)] {
+                pool.slice_set(
+                    &new.narrow(0, first, run.len())?.contiguous()?,
+                    0,
+                    run.start,
+                )?;
+            }
+            first += run.len();
+        }
+        Ok(())
+    }
+}
+
+/// The pool's rows for a sequence's `positions`, with neighbouring pages joined into one run.
+pub fn rows(pages: &[usize], positions: Range<usize>) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    let mut position = positions.start;
+    while position < positions.end {
+        let start = pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+        let len = (PAGE_TOKENS - position % PAGE_TOKENS).min(positions.end - position);
+        match runs.last_mut() {
+            Some(last) if last.end == start => last.end += len,
+            _ => runs.push(start..start + len),
+        }
+        position += len;
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn rows_follow_the_pages_and_join_neighbours() {
+        assert_eq!(
+            super::rows(&[5, 2, 3, 0], 30..97),
+            [190..192, 64..128, 0..1]
+        );
+    }
+}

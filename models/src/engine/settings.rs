@@ -1,0 +1,122 @@
+//! What an engine runs, and where.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use candle_core::Device;
+use vlrig_kernels::Kernels;
+
+use crate::{Error, Observer, Result};
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The vision-language model: a Hub id (`OWNER/NAME[@REVISION]`) or a folder.
+    pub model: String,
+    /// The image and text embedder, named likewise.
+    pub embedder: String,
+    pub device: DeviceChoice,
+    /// Threads for CPU kernels; 0 is one for each core.
+    pub threads: usize,
+    /// Runs plain candle operations on the CPU too, as a check on the fused kernels.
+    pub reference_kernels: bool,
+    /// Never opens a connection.
+    pub offline: bool,
+    /// Where derived data is kept; `None` keeps nothing on disk.
+    pub cache_dir: Option<PathBuf>,
+    /// The budget for each kind of entry on disk.
+    pub disk_cache_bytes: u64,
+    /// The budget for visual tokens on the device.
+    pub visual_cache_bytes: u64,
+    /// Whether video frames are cut into tiles as pictures are, in families that tile.
+    pub tile_frames: bool,
+    pub observer: Observer,
+}
+
+impl Settings {
+    /// On the CPU, with no disk cache.
+    pub fn new(model: impl Into<String>, embedder: impl Into<String>) -> Self {
+        Self {
+            model: model.into(),
+            embedder: embedder.into(),
+            device: DeviceChoice::Cpu,
+            threads: 0,
+            reference_kernels: false,
+            offline: false,
+            cache_dir: None,
+            disk_cache_bytes: 4 << 30,
+            visual_cache_bytes: 256 << 20,
+            tile_frames: false,
+            observer: Arc::new(|_| {}),
+        }
+    }
+
+    pub(super) fn kernels(&self) -> Result<Kernels> {
+        let device = self.device.open()?;
+        Ok(if self.reference_kernels {
+            Kernels::reference(device)
+        } else {
+            Kernels::new(device)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    Cpu,
+    /// By CUDA's ordinal.
+    Cuda(usize),
+}
+
+impl DeviceChoice {
+    /// The first GPU if this build can use one, or else the CPU.
+    pub fn best() -> Self {
+        #[cfg(feature = "cuda")]
+        if cudarc::driver::CudaContext::device_count().is_ok_and(|count| count > 0) {
+            return Self::Cuda(0);
+        }
+        Self::Cpu
+    }
+
+    fn open(self) -> Result<Device> {
+        match self {
+            Self::Cpu => Ok(Device::Cpu),
+            Self::Cuda(_) if !cfg!(feature = "cuda") => {
+                Err(Error::Device(format!("--device {self}: this build has no CUDA support; build with `make cuda`, or use --device cpu")))
+            }
+            Self::Cuda(ordinal) => Device::new_cuda(ordinal).map_err(|error| {
+                let cause = error.to_string();
+                Error::Device(format!("--device {self}: {}; check that nvidia-smi lists this GPU, or use --device cpu", cause.lines().next().unwrap_or_default()))
+            }),
+        }
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let choice = match text.to_ascii_lowercase().as_str() {
+            "auto" => Some(Self::best()),
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            other => other
+                .strip_prefix("cuda:")
+                .and_then(|ordinal| ordinal.parse::<u16>().ok())
+                .map(|ordinal| Self::Cuda(ordinal.into())),
+        };
+        choice.ok_or_else(|| format!("{text:?} is not a device; use auto, cpu, cuda or cuda:N"))
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}

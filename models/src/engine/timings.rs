@@ -1,0 +1,41 @@
+//! Where the time went.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use serde::Serialize;
+
+/// Seconds spent in each stage since the engine started. Decoding and preparing images run beside
+/// the model stages, so the sum can exceed the time that passed.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Indexing and hashing media files.
+    pub open_media: f64,
+    /// Downloading, reading and packing models.
+    pub load_models: f64,
+    /// Decoding, resizing and normalising images.
+    pub prepare_images: f64,
+    pub embed: f64,
+    /// The vision tower of the vision-language model.
+    pub vision: f64,
+    pub prefill: f64,
+    pub decode: f64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Stopwatch(Arc<Mutex<Timings>>);
+
+impl Stopwatch {
+    pub fn time<T>(&self, stage: fn(&mut Timings) -> &mut f64, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let result = work();
+        *stage(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)) +=
+            started.elapsed().as_secs_f64();
+        result
+    }
+
+    pub fn read(&self) -> Timings {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,51 @@
+use std::fmt::Display;
+use std::path::Path;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each message is one line that names the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request cannot be served as it stands, and would fail again.
+    #[error("{0}")]
+    Request(String),
+    /// A model is missing, unsupported or damaged.
+    #[error("{0}")]
+    Checkpoint(String),
+    #[error("{0}")]
+    Device(String),
+    #[error("{0}")]
+    File(String),
+    #[error(transparent)]
+    Media(#[from] vlrig_media::Error),
+}
+
+impl Error {
+    /// Whether the caller is at fault, as opposed to a file, a device or a service.
+    pub fn is_request_fault(&self) -> bool {
+        matches!(self, Self::Request(_))
+    }
+
+    pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
+        Self::File(format!("{}: {cause}", path.display()))
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl Display) -> Self {
+        Self::Checkpoint(format!(
+            "{}: {cause}; download or copy the file again",
+            path.display()
+        ))
+    }
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        // candle appends a backtrace when RUST_BACKTRACE is set.
+        let message = error.to_string();
+        Self::Device(format!(
+            "a tensor operation failed: {}",
+            message.lines().next().unwrap_or_default()
+        ))
+    }
+}

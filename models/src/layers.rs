@@ -1,0 +1,119 @@
+//! Small layers that every architecture uses.
+
+use candle_core::{Device, Tensor};
+use serde::{Deserialize, Deserializer};
+use vlrig_kernels::{Activation, Kernels};
+
+use crate::checkpoint::{Stored, Weights};
+use crate::{Error, Result};
+
+/// Reads an activation by its name in transformers.
+pub fn activation_by_name<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Activation, D::Error> {
+    match String::deserialize(deserializer)?.as_str() {
+        "gelu" => Ok(Activation::Gelu),
+        "gelu_pytorch_tanh" | "gelu_new" => Ok(Activation::GeluTanh),
+        "quick_gelu" => Ok(Activation::QuickGelu),
+        "silu" | "swish" => Ok(Activation::Silu),
+        other => Err(serde::de::Error::custom(format!(
+            "the activation {other:?} is not supported"
+        ))),
+    }
+}
+
+pub struct Norm {
+    kernels: Kernels,
+    weight: Tensor,
+    /// Layer norm has one; RMS norm has none.
+    bias: Option<Tensor>,
+    eps: f32,
+}
+
+impl Norm {
+    pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            weight: weights.tensor("weight", &[width])?,
+            bias: None,
+            eps,
+        })
+    }
+
+    pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Ok(Self {
+            bias: Some(weights.tensor("bias", &[width])?),
+            ..Self::rms(weights, width, eps)?
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(match &self.bias {
+            Some(bias) => self.kernels.layer_norm(x, &self.weight, bias, self.eps)?,
+            None => self.kernels.rms_norm(x, &self.weight, self.eps)?,
+        })
+    }
+}
+
+/// A vector for each token id.
+pub struct EmbeddingTable {
+    kernels: Kernels,
+    vocabulary: usize,
+    width: usize,
+    rows: Rows,
+}
+
+enum Rows {
+    /// A prompt touches few rows, so on the CPU the rest need never be read.
+    Mapped(Stored),
+    Resident(Tensor),
+}
+
+impl EmbeddingTable {
+    pub fn load(weights: &Weights, vocabulary: usize, width: usize) -> Result<Self> {
+        let rows = match weights.kernels.device() {
+            Device::Cpu => Rows::Mapped(weights.stored("weight", &[vocabulary, width])?),
+            _ => Rows::Resident(weights.tensor("weight", &[vocabulary, width])?),
+        };
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            vocabulary,
+            width,
+            rows,
+        })
+    }
+
+    pub fn forward(&self, ids: &[u32]) -> Result<Tensor> {
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= self.vocabulary) {
+            return Err(Error::Checkpoint(format!(
+                "the tokenizer gave id {id} but the model has {} tokens; check that tokenizer.json belongs to these weights",
+                self.vocabulary
+            )));
+        }
+        Ok(match &self.rows {
+            Rows::Mapped(Stored { dtype, bytes }) => {
+                let row_bytes = self.width * dtype.size_in_bytes();
+                let rows: Vec<_> = ids
+                    .iter()
+                    .map(|&id| &bytes[id as usize * row_bytes..][..row_bytes])
+                    .collect();
+                Tensor::from_raw_buffer(
+                    &rows.concat(),
+                    *dtype,
+                    &[ids.len(), self.width],
+                    &Device::Cpu,
+                )?
+                .to_dtype(self.kernels.dtype())?
+            }
+            Rows::Resident(table) => table.index_select(&Tensor::new(ids, table.device())?, 0)?,
+        })
+    }
+}
+
+/// Adds `positions: [len, width]` to each of the sequences of `len` rows stacked in `x`.
+pub fn add_positions(x: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    let (len, width) = positions.dims2()?;
+    Ok(x.reshape(((), len, width))?
+        .broadcast_add(positions)?
+        .reshape(x.shape())?)
+}

@@ -1,0 +1,135 @@
+//! A checkpoint's tokenizer, with the settings that transformers lays over `tokenizer.json`.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+use crate::checkpoint::{Checkpoint, TOKENIZER};
+use crate::{Error, Result};
+
+/// A Unicode noncharacter. It passes through a template untouched, and no token spans it.
+const SEAM: char = '\u{FDD0}';
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    settings: BTreeMap<String, Value>,
+    control_tokens: Vec<String>,
+}
+
+impl Tokenizer {
+    pub fn open(checkpoint: &Checkpoint) -> Result<Self> {
+        let path = checkpoint.path(TOKENIZER)?;
+        let mut inner = tokenizers::Tokenizer::from_file(&path)
+            .map_err(|error| Error::damaged(&path, error))?;
+        inner
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(failure)?;
+        let added = inner.get_added_tokens_decoder().into_values();
+        let control_tokens = added
+            .filter(|token| token.special)
+            .map(|token| token.content)
+            .collect();
+        let mut tokenizer = Self {
+            inner,
+            settings: checkpoint.json_or_default("tokenizer_config.json")?,
+            control_tokens,
+        };
+        // transformers 5 rebuilds this class's pre-tokenizer, which drops the digit splitting in
+        // SmolVLM's file. That changes the ids of blank space before a digit.
+        if tokenizer.is_class("GPT2Tokenizer") {
+            let prefix_space = tokenizer.setting("add_prefix_space") == Some(&Value::Bool(true));
+            tokenizer
+                .inner
+                .with_pre_tokenizer(Some(ByteLevel::new(prefix_space, true, true)));
+        }
+        Ok(tokenizer)
+    }
+
+    /// A value from `tokenizer_config.json`.
+    pub fn setting(&self, key: &str) -> Option<&Value> {
+        self.settings.get(key)
+    }
+
+    pub fn is_class(&self, class: &str) -> bool {
+        self.setting("tokenizer_class")
+            .and_then(Value::as_str)
+            .is_some_and(|name| name.starts_with(class))
+    }
+
+    /// Tokens by role, such as `("bos_token", "<s>")`.
+    pub fn named_tokens(&self) -> impl Iterator<Item = (&str, &str)> {
+        let named = self
+            .settings
+            .iter()
+            .filter(|(key, _)| key.ends_with("_token"));
+        named.filter_map(|(key, value)| {
+            Some((
+                key.as_str(),
+                value.get("content").unwrap_or(value).as_str()?,
+            ))
+        })
+    }
+
+    pub fn named_id(&self, role: &str) -> Option<u32> {
+        self.inner
+            .token_to_id(self.named_tokens().find(|(key, _)| *key == role)?.1)
+    }
+
+    /// Marks control tokens in untrusted text so that [`Self::encode_prompt`] reads them as
+    /// ordinary characters. A question can then mention `<image>`, and cannot end its own turn.
+    pub fn defuse(&self, text: &str) -> String {
+        let mut text = text.to_string();
+        for token in &self.control_tokens {
+            if let Some((second, _)) = token.char_indices().nth(1)
+                && text.contains(token.as_str())
+            {
+                text = text.replace(
+                    token.as_str(),
+                    &format!("{}{SEAM}{}", &token[..second], &token[second..]),
+                );
+            }
+        }
+        text
+    }
+
+    /// Adds no tokens: a chat template writes those that it wants.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        for piece in text.split(SEAM) {
+            ids.extend_from_slice(
+                self.inner
+                    .encode_fast(piece, false)
+                    .map_err(failure)?
+                    .get_ids(),
+            );
+        }
+        Ok(ids)
+    }
+
+    /// With the tokenizer's own opening and closing tokens, cut to at most `limit` ids in all.
+    pub fn encode_sentence(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
+        let finish = |encoding| {
+            self.inner
+                .post_process(encoding, None, true)
+                .map_err(failure)
+        };
+        let mut encoding = self.inner.encode_fast(text, false).map_err(failure)?;
+        let added = finish(tokenizers::Encoding::default())?.len();
+        encoding.truncate(
+            limit.saturating_sub(added),
+            0,
+            tokenizers::TruncationDirection::Right,
+        );
+        Ok(finish(encoding)?.get_ids().to_vec())
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, true).map_err(failure)
+    }
+}
+
+fn failure(error: tokenizers::Error) -> Error {
+    Error::Checkpoint(format!("the tokenizer failed: {error}"))
+}

@@ -1,0 +1,1 @@
+use vlrig_models as _;
