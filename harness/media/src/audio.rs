@@ -14,6 +14,8 @@ const JITTER: f64 = 0.08;
 pub const MAX_OVERLAP: f64 = 1.0;
 /// Sound that would resume this many seconds after the end has a broken clock, not a gap.
 const MAX_OVERSHOOT: f64 = 10.0;
+/// A packet torn at either end of a recording is usual, and not worth a warning.
+const TORN_PACKETS: usize = 2;
 const MAX_SAMPLES: usize = MAX_AUDIO_HOURS * 3600 * SAMPLE_RATE as usize;
 
 /// From byte `position` on, the container's clock needs `seconds` added to stay continuous.
@@ -40,13 +42,15 @@ impl Track {
             return Err(Fault::TooMuchSound);
         }
         let mut demuxer = Demuxer::open(source)?;
-        let stream = demuxer.select(self.stream)?;
+        demuxer.select(self.stream);
+        // A track that starts late is described only once its first packet has been read.
+        let mut packet = demuxer.read()?;
+        let stream = demuxer.selected_stream()?;
         let mut decoder = Decoder::new(&stream)?;
-        let mut tape = Tape::new(self.duration);
+        let mut tape = Tape::new(self.duration)?;
         let mut frame = frame::Audio::empty();
         let (mut origin, mut shift) = (self.origin, 0.0);
         loop {
-            let packet = demuxer.read()?;
             // Where several packets share a container's packet, only the first has a position.
             if let Some(position) = packet.as_ref().map(|packet| packet.position() as i64)
                 && position >= 0
@@ -66,11 +70,12 @@ impl Track {
             if packet.is_none() {
                 break;
             }
+            packet = demuxer.read()?;
         }
-        if decoder.has_failed() {
-            if tape.clock.is_none() {
-                return Err(Fault::damaged("none of its sound can be decoded"));
-            }
+        if decoder.failures() > 0 && tape.clock.is_none() {
+            return Err(Fault::damaged("none of its sound can be decoded"));
+        }
+        if decoder.failures() > TORN_PACKETS {
             source.warn(
                 Warning::DamagedSound,
                 "some of its sound is damaged and left silent; get a fresh copy",
@@ -100,16 +105,19 @@ struct Tape {
 }
 
 impl Tape {
-    fn new(duration: f64) -> Self {
+    fn new(duration: f64) -> Result<Self, Fault> {
         // Growing by doubling would waste hundreds of megabytes on a long film.
-        let samples = Vec::with_capacity(sample_at(duration + 1.0) as usize);
-        Self {
+        let mut samples = Vec::new();
+        samples
+            .try_reserve_exact(sample_at(duration + 1.0) as usize)
+            .map_err(|_| Fault::OutOfMemory)?;
+        Ok(Self {
             samples,
             duration,
             resampler: None,
             head: 0,
             clock: None,
-        }
+        })
     }
 
     fn record(&mut self, frame: &frame::Audio, time: Option<f64>) -> Result<(), Fault> {

@@ -48,6 +48,8 @@ pub(crate) enum Fault {
     TooManyFrames,
     #[error("its sound exceeds the limit of {MAX_AUDIO_HOURS} hours; split it")]
     TooMuchSound,
+    #[error("needs more memory than is free; split it or scale it down")]
+    OutOfMemory,
     #[error("has no frame {index}; ask for one below {count}")]
     NoSuchFrame { index: usize, count: usize },
 }

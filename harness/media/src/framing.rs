@@ -17,7 +17,9 @@ pub fn is_cut_short(source: &Source) -> Result<bool, Fault> {
         [0x1a, 0x45, 0xdf, 0xa3, ..] => matroska_is_cut(&mut file)?,
         [b'R', b'I', b'F', b'F', ..] => riff_is_cut(&mut file)?,
         [b'F', b'L', b'V', 1, ..] => flv_is_cut(&mut file)?,
-        [b'G', b'I', b'F', b'8', ..] => !file.tail(16)?.contains(&b';'),
+        [b'G', b'I', b'F', b'8', ..] => !file.tail(64)?.windows(2).any(|end| end == b"\0;"),
+        [b'O', b'g', b'g', b'S', ..] => ogg_is_cut(&file.tail(1 << 16)?),
+        [0x30, 0x26, 0xb2, 0x75, ..] => asf_length(&file.at(0, 1 << 16)?) > Some(file.length),
         [0, 0, 1, 0xba, ..] => program_stream_is_cut(&file.tail(1 << 16)?),
         _ => transport_stream_is_cut(&head, &file.tail(1024)?),
     })
@@ -150,6 +152,26 @@ fn flv_is_cut(file: &mut Bytes) -> io::Result<bool> {
         return Ok(true);
     };
     Ok(big_endian(&file.at(start + 1, 3)?) + TAG_HEADER != size)
+}
+
+/// The file length that an ASF header states.
+fn asf_length(header: &[u8]) -> Option<u64> {
+    const FILE_PROPERTIES: [u8; 8] = [0xa1, 0xdc, 0xab, 0x8c, 0x47, 0xa9, 0xcf, 0x11];
+    let object = header
+        .windows(48)
+        .find(|bytes| bytes.starts_with(&FILE_PROPERTIES))?;
+    object.last_chunk().copied().map(u64::from_le_bytes)
+}
+
+fn ogg_is_cut(tail: &[u8]) -> bool {
+    const HEADER: usize = 27;
+    let Some(start) = tail.windows(5).rposition(|mark| mark == b"OggS\0") else {
+        return false;
+    };
+    let page = &tail[start..];
+    let segments = page.get(HEADER - 1).map_or(0, |&count| usize::from(count));
+    let sizes = page.iter().skip(HEADER).take(segments);
+    HEADER + segments + sizes.map(|&size| usize::from(size)).sum::<usize>() > page.len()
 }
 
 fn program_stream_is_cut(tail: &[u8]) -> bool {

@@ -31,7 +31,7 @@ impl Sound {
         stream: &StreamInfo,
         cut_short: bool,
     ) -> Result<Self, Fault> {
-        demuxer.select(stream.index)?;
+        demuxer.select(stream.index);
         let mut decoder = Decoder::new(stream)?;
         let mut frame = frame::Audio::empty();
         let (mut packets, mut has_decoded) = (0, false);

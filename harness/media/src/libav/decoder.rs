@@ -1,7 +1,5 @@
 //! A decoder that carries on past bad packets.
 
-use std::io;
-
 use ffmpeg_next::codec::{Context, Id, packet::Mut, packet::side_data};
 use ffmpeg_next::{self as av, Dictionary, Discard, Frame, Packet, decoder, ffi};
 
@@ -16,7 +14,7 @@ const MAX_CONSECUTIVE_ERRORS: usize = 4 * MAX_THREADS;
 
 pub struct Decoder {
     context: decoder::Opened,
-    has_failed: bool,
+    failures: usize,
 }
 
 impl Decoder {
@@ -35,7 +33,7 @@ impl Decoder {
         context.set_packet_time_base(stream.time_base);
         Ok(Self {
             context: context.open_as_with(codec, options)?,
-            has_failed: false,
+            failures: 0,
         })
     }
 
@@ -74,15 +72,15 @@ impl Decoder {
                 errno: av::error::ENOMEM,
             })
         {
-            return Err(io::Error::from(io::ErrorKind::OutOfMemory).into());
+            return Err(Fault::OutOfMemory);
         }
-        self.has_failed = true;
+        self.failures += 1;
         Ok(())
     }
 
-    /// Whether any packet has been rejected.
-    pub fn has_failed(&self) -> bool {
-        self.has_failed
+    /// How many packets have been rejected.
+    pub fn failures(&self) -> usize {
+        self.failures
     }
 
     /// Forgets the frames in flight, but not what has been learned about the stream.

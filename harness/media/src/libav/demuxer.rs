@@ -70,6 +70,7 @@ pub struct Demuxer {
     input: Input,
     container: Container,
     selected: usize,
+    sound_met: Option<usize>,
     gave_up: bool,
 }
 
@@ -98,7 +99,7 @@ impl Demuxer {
         let input = unsafe {
             let mut context = ffi::avformat_alloc_context();
             if context.is_null() {
-                return Err(io::Error::from(io::ErrorKind::OutOfMemory).into());
+                return Err(Fault::OutOfMemory);
             }
             (*context).pb = io.as_mut_ptr();
             (*context).flags |= ffi::AVFMT_FLAG_CUSTOM_IO | flags;
@@ -116,6 +117,7 @@ impl Demuxer {
             input,
             container,
             selected: 0,
+            sound_met: None,
             gave_up: false,
         })
     }
@@ -184,19 +186,30 @@ impl Demuxer {
             .max_by_key(|stream| (stream.is_decodable(), stream.is_default))
     }
 
-    /// Restricts reading to one stream, so that the others are stepped over where possible.
-    pub fn select(&mut self, index: usize) -> Result<StreamInfo, Fault> {
-        for mut stream in self.input.streams_mut() {
-            if stream.index() != index {
-                // SAFETY: the stream belongs to the context, which is borrowed exclusively.
-                unsafe { (*stream.as_mut_ptr()).discard = ffi::AVDiscard::AVDISCARD_ALL };
-            }
-        }
+    /// Restricts reading to one stream. Each other is stepped over once it has been met.
+    pub fn select(&mut self, index: usize) {
         self.selected = index;
-        self.input
-            .stream(index)
-            .map(|stream| StreamInfo::new(&stream))
-            .ok_or(Fault::Changed)
+    }
+
+    pub fn selected_stream(&self) -> Result<StreamInfo, Fault> {
+        let stream = self.input.stream(self.selected).ok_or(Fault::Changed)?;
+        Ok(StreamInfo::new(&stream))
+    }
+
+    /// The first unselected sound track met in reading, even one too late to notice on opening.
+    pub fn sound_met(&self) -> Option<usize> {
+        self.sound_met
+    }
+
+    /// Stops reading a stream that was not selected, now that it has shown itself.
+    fn dismiss(&mut self, index: usize) {
+        if let Some(mut stream) = self.input.stream_mut(index) {
+            if stream.parameters().medium() == media::Type::Audio {
+                self.sound_met.get_or_insert(index);
+            }
+            // SAFETY: the stream belongs to the context, which is borrowed exclusively.
+            unsafe { (*stream.as_mut_ptr()).discard = ffi::AVDiscard::AVDISCARD_ALL };
+        }
     }
 
     /// The seconds that the header promises for the selected stream, if it makes a promise.
@@ -221,8 +234,9 @@ impl Demuxer {
         while errors < MAX_CONSECUTIVE_ERRORS {
             let mut packet = Packet::empty();
             match packet.read(&mut self.input) {
+                Ok(()) if packet.stream() != self.selected => self.dismiss(packet.stream()),
                 // An empty packet repeats the frame before it, but would tell a decoder to finish.
-                Ok(()) if packet.stream() != self.selected || packet.size() == 0 => {}
+                Ok(()) if packet.size() == 0 => {}
                 Ok(()) => return Ok(Some(packet)),
                 Err(error) => {
                     self.check_device()?;
@@ -262,8 +276,9 @@ impl Demuxer {
 
     fn seek(&mut self, target: i64, flags: c_int) -> bool {
         let stream = self.selected as c_int;
-        // SAFETY: the context is live, and `select` checked that it has this stream.
-        unsafe { ffi::av_seek_frame(self.input.as_mut_ptr(), stream, target, flags) >= 0 }
+        let exists = self.selected < self.input.nb_streams() as usize;
+        // SAFETY: the context is live and has this stream.
+        exists && unsafe { ffi::av_seek_frame(self.input.as_mut_ptr(), stream, target, flags) >= 0 }
     }
 }
 

@@ -25,6 +25,8 @@ pub struct StreamInfo {
     pub reorders: bool,
     pub is_interlaced: bool,
     pub sample_rate: i32,
+    /// The number of frames and their length in ticks, where the header lists them.
+    pub listed: Option<(u64, f64)>,
 }
 
 impl StreamInfo {
@@ -60,6 +62,8 @@ impl StreamInfo {
                 AVFieldOrder::AV_FIELD_UNKNOWN | AVFieldOrder::AV_FIELD_PROGRESSIVE
             ),
             sample_rate: codec.sample_rate,
+            listed: (stream.frames() > 0)
+                .then(|| (stream.frames() as u64, stream.duration() as f64)),
             parameters,
         }
     }

@@ -50,6 +50,15 @@ impl Index {
 
         let mut times = put_in_showing_order(&mut scan);
         let first = times[0];
+        // libav gives no durations for an MP4's reordered frames, and the last may be held for long.
+        if let (Container::Mp4, Some((count, length))) = (scan.container, stream.listed)
+            && count >= u64::from(scan.packet_count)
+            && !scan.cut_short
+            && let [.., last, end] = &mut times[..]
+            && first + length > *last
+        {
+            *end = first + length;
+        }
         let mut earliest = 0.0;
         for time in &mut times {
             *time = stream.seconds(*time - first).max(earliest);
@@ -154,6 +163,7 @@ fn put_in_showing_order(scan: &mut Scan) -> Vec<f64> {
     } else if scan.container == Container::Broadcast && !has_all_times {
         // Only some frames have a time, but it is their own.
         sort_by_headers(frames);
+        forget_stray_times(frames);
         timeline(frames, |frame| frame.pts)
     } else {
         // The times are slots, which the frames fill in the order that their headers give.
@@ -163,6 +173,26 @@ fn put_in_showing_order(scan: &mut Scan) -> Vec<f64> {
         );
         sort_by_headers(frames);
         times
+    }
+}
+
+/// Removes each time that runs ahead of or behind both of its neighbours.
+///
+/// A program stream stamps its own packets, not frames, and a frame that straddles two of them can
+/// get the next one's time. A real gap or change of rate persists, and so is kept.
+fn forget_stray_times(frames: &mut [Shown]) {
+    let mut counted = 0.0;
+    let mut leads = Vec::new();
+    for (at, frame) in frames.iter().enumerate() {
+        if !frame.pts.is_nan() {
+            leads.push((at, frame.pts - counted));
+        }
+        counted += f64::from(frame.duration);
+    }
+    for &[(_, before), (at, lead), (_, after)] in leads.array_windows() {
+        if lead < before.min(after) || lead > before.max(after) {
+            frames[at].pts = f64::NAN;
+        }
     }
 }
 

@@ -92,6 +92,7 @@ impl Video {
         mut scan: Scan,
         sound: Option<&StreamInfo>,
     ) -> std::result::Result<Self, Fault> {
+        let sound = sound.map(|sound| sound.index).or(scan.sound_met);
         let splices = std::mem::take(&mut scan.splices);
         let (cut_short, promised) = (scan.cut_short, scan.declared_duration);
         let mut index = Index::build(scan, stream)?;
@@ -112,8 +113,8 @@ impl Video {
                 "its timestamps jump, as when recordings are joined; the parts are played back to back",
             );
         }
-        let sound = sound.map(|sound| Track {
-            stream: sound.index,
+        let sound = sound.map(|stream| Track {
+            stream,
             origin: Some(index.origin()),
             splices,
             duration: index.duration(),

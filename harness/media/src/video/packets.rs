@@ -66,7 +66,8 @@ pub struct Packets<'a> {
 impl<'a> Packets<'a> {
     pub fn open(source: &'a Source, index: &'a Index) -> Result<Self, Fault> {
         let mut demuxer = Demuxer::open(source)?;
-        let stream = demuxer.select(index.stream)?;
+        demuxer.select(index.stream);
+        let stream = demuxer.selected_stream()?;
         Ok(Self {
             source,
             index,

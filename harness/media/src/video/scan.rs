@@ -34,6 +34,7 @@ pub struct Scan {
     pub(super) has_b_frames: bool,
     pub(super) cut_short: bool,
     pub(super) declared_duration: Option<f64>,
+    pub(super) sound_met: Option<usize>,
 }
 
 impl Scan {
@@ -73,7 +74,7 @@ impl Scan {
         mut inspector: Option<Inspector>,
         cut_short: bool,
     ) -> Result<Self, Fault> {
-        demuxer.select(stream.index)?;
+        demuxer.select(stream.index);
         let container = demuxer.container();
         // These two have framing that tells for certain, and durations that mean other things.
         let has_framing = matches!(container, Container::Mp4 | Container::Matroska);
@@ -85,6 +86,7 @@ impl Scan {
             settings: Vec::new(),
             splices: Vec::new(),
             has_b_frames: false,
+            sound_met: None,
             cut_short,
             declared_duration: demuxer.declared_duration().filter(|_| !has_framing),
         };
@@ -113,6 +115,7 @@ impl Scan {
             scan.packet_count += 1;
         }
         scan.splices = clock.splices;
+        scan.sound_met = demuxer.sound_met();
         scan.cut_short |= ends_torn || demuxer.gave_up();
         // A broadcast's packets have no stated length, so a torn one looks like any other.
         if ends_torn || (cut_short && container == Container::Broadcast) {
@@ -122,14 +125,16 @@ impl Scan {
     }
 
     fn times_of(&self, packet: &Packet, stream: &StreamInfo) -> Times {
-        // In these, presentation times are libav's guesses.
-        let has_pts = !matches!(self.container, Container::Avi | Container::Elementary);
+        // Where the container stores no time, libav guesses one, and not always well.
+        let (has_pts, has_dts) = match self.container {
+            Container::Avi => (false, true),
+            Container::Elementary => (false, false),
+            Container::Broadcast if packet.position() < 0 => (false, false),
+            _ => (true, true),
+        };
         Times {
             pts: packet.pts().filter(|_| has_pts).map(|pts| pts as f64),
-            dts: packet
-                .dts()
-                .filter(|_| self.container != Container::Elementary)
-                .map(|dts| dts as f64),
+            dts: packet.dts().filter(|_| has_dts).map(|dts| dts as f64),
             duration: match packet.duration() {
                 ..=0 => stream.ticks(stream.frame_rate.recip()),
                 stated => stated as f64,
