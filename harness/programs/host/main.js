@@ -11,7 +11,9 @@ export { flush } from "vlrig/host/channel";
 const TASKS = {
   describe({ params = {}, ingest, answer }) {
     if (typeof answer !== "function") throw mismatch("the export `answer`", "a function", answer);
-    if (ingest !== undefined && typeof ingest !== "function") throw mismatch("the export `ingest`", "a function", ingest);
+    if (ingest !== undefined && typeof ingest !== "function") {
+      throw mismatch("the export `ingest`", "a function", ingest);
+    }
     if (typeof params !== "object" || params === null || Array.isArray(params)) {
       throw mismatch("the export `params`", "an object", params);
     }

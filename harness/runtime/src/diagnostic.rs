@@ -1,0 +1,148 @@
+//! Error messages that point at the script: file, line, cause, the line's text and its callers.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::embedded;
+use crate::modules::Modules;
+
+const LONGEST_CAUSE: usize = 2000;
+const LONGEST_QUOTE: usize = 160;
+const MOST_PLACES: usize = 4;
+
+/// `at name (file:line:column)`, or `at file:line:column` for a syntax error.
+static STACK_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?m)^\s*at (?:[^(\n]*\((.+):(\d+):\d+\)|(.+):(\d+):\d+)$")
+        .expect("the pattern is valid")
+});
+
+static LOOP: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[^/*]*\b(?:(?:for|for await|while)\s*\(|do\s*\{)").expect("the pattern is valid")
+});
+
+#[derive(PartialEq)]
+struct Place<'a> {
+    file: &'a str,
+    source: &'a str,
+    /// Counted from 1.
+    line: usize,
+}
+
+impl Place<'_> {
+    fn text(&self) -> &str {
+        self.source.lines().nth(self.line - 1).unwrap_or_default()
+    }
+
+    /// Whether this line, or one that encloses it, begins a loop.
+    fn is_in_loop(&self) -> bool {
+        let so_far: Vec<_> = self.source.lines().take(self.line).collect();
+        let mut depth = usize::MAX;
+        so_far
+            .into_iter()
+            .rev()
+            .filter(|line| !line.trim().is_empty())
+            .any(|line| {
+                let encloses = indentation(line) < depth;
+                depth = depth.min(indentation(line));
+                encloses && LOOP.is_match(line)
+            })
+    }
+
+    /// The next line that begins a loop, in the same function or likewise outside any.
+    fn next_loop(&self) -> Option<usize> {
+        let in_function = indentation(self.text()) > 0 || self.text().trim_end().ends_with('{');
+        let later = self.source.lines().zip(1..).skip(self.line);
+        later
+            .take_while(|(text, _)| !(in_function && text.starts_with('}')))
+            .find(|(text, _)| LOOP.is_match(text) && (in_function || indentation(text) == 0))
+            .map(|(_, line)| line)
+    }
+}
+
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}
+
+/// Places `cause` with a QuickJS stack trace.
+pub fn at_stack(modules: &Modules, cause: &str, stack: &str) -> String {
+    render(modules, cause, &places(modules, stack))
+}
+
+/// Places `cause` in the loop that was running when `stack` was taken.
+///
+/// QuickJS notes positions only at some statements, and a loop's head is not among them, so a
+/// script stopped there seems to be at an earlier line. Indentation shows when that has happened.
+pub fn at_loop(modules: &Modules, cause: &str, stack: &str) -> String {
+    let mut places = places(modules, stack);
+    if !places.iter().any(Place::is_in_loop)
+        && let Some(innermost) = places.first_mut()
+        && let Some(line) = innermost.next_loop()
+    {
+        innermost.line = line;
+    }
+    render(modules, cause, &places)
+}
+
+fn places<'a>(modules: &'a Modules, stack: &'a str) -> Vec<Place<'a>> {
+    let mut places = Vec::new();
+    for found in STACK_LINE.captures_iter(stack) {
+        let (_, [file, line]) = found.extract();
+        // Recursion repeats itself, and the host API's insides help nobody.
+        if let Some(place) = line
+            .parse()
+            .ok()
+            .and_then(|line| place(modules, file, line))
+            && !embedded::is_host(file)
+            && !places.contains(&place)
+        {
+            places.push(place);
+        }
+    }
+    places
+}
+
+/// Places `cause` at the line of `importer` that names `specifier`.
+pub fn at_import(modules: &Modules, cause: &str, importer: &str, specifier: &str) -> String {
+    let quoted = ['"', '\'', '`'].map(|quote| format!("{quote}{specifier}{quote}"));
+    let found = modules.own(importer).and_then(|source| {
+        let index = source
+            .lines()
+            .position(|line| quoted.iter().any(|q| line.contains(q)))?;
+        place(modules, importer, index + 1)
+    });
+    render(modules, cause, found.as_slice())
+}
+
+fn place<'a>(modules: &'a Modules, file: &'a str, line: usize) -> Option<Place<'a>> {
+    let source = modules.own(file).or_else(|| embedded::source(file))?;
+    // An error at the very end of a file is reported one line past it.
+    let line = line.min(source.lines().count());
+    (line > 0).then_some(Place { file, source, line })
+}
+
+fn render(modules: &Modules, cause: &str, places: &[Place]) -> String {
+    let cause = shorten(cause, LONGEST_CAUSE);
+    // Lead with the line that the reader can change, even if the library is where it went wrong.
+    let own = places
+        .iter()
+        .position(|place| modules.own(place.file).is_some());
+    let lead = own.unwrap_or(0);
+    let mut message = match places.get(lead) {
+        Some(Place { file, line, .. }) => format!("{file}:{line}: {cause}"),
+        None => format!("{}: {cause}", modules.entry()),
+    };
+    let first_shown = (lead + 1).saturating_sub(MOST_PLACES);
+    for place in places.iter().skip(first_shown).take(MOST_PLACES) {
+        let quote = shorten(place.text().trim(), LONGEST_QUOTE);
+        message += &format!("\n  {}:{} | {quote}", place.file, place.line);
+    }
+    message
+}
+
+pub fn shorten(text: &str, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}

@@ -1,0 +1,112 @@
+//! The table of things that a script refers to by number, and what it is told about each.
+
+use serde_json::{Value, json};
+use vlrig_media::{Media, Video};
+use vlrig_models::{Embeddings, Image, Source};
+
+use crate::protocol::HandleId;
+
+/// Bounds the host's memory, which the script's own limit does not.
+const MOST_HANDLES: usize = 200_000;
+
+#[derive(Clone)]
+enum Held {
+    Source(Source),
+    Image(Image),
+    Embeddings(Embeddings),
+}
+
+/// Each `add` gives the description from which the script builds its handle. Errors are causes
+/// for which the script is ended.
+#[derive(Clone, Default)]
+pub struct Handles(Vec<Held>);
+
+impl Handles {
+    /// Takes in another table's handles. Their ids grow by the number returned.
+    pub fn append(&mut self, other: &Self) -> HandleId {
+        let first = self.0.len();
+        self.0.extend_from_slice(&other.0);
+        first
+    }
+
+    /// Describes a medium without naming its file.
+    pub fn add_medium(&mut self, source: &Source) -> Result<Value, String> {
+        let description = match source.media() {
+            Media::Picture(_) => {
+                return self.add_image(source.image(0).ok_or("a picture has no image")?);
+            }
+            Media::Sound(_) => json!({ "kind": "sound" }),
+            Media::Video(video) => {
+                let (frames, duration) = (video.frame_count(), video.duration());
+                json!({
+                    "kind": "video",
+                    "width": video.width(),
+                    "height": video.height(),
+                    "duration": duration,
+                    "frameCount": frames,
+                    "fps": if duration > 0.0 { frames as f64 / duration } else { 0.0 },
+                    "hasAudio": video.has_audio(),
+                })
+            }
+        };
+        self.add(Held::Source(source.clone()), description)
+    }
+
+    pub fn add_image(&mut self, image: Image) -> Result<Value, String> {
+        let (width, height) = image.size();
+        let description = match image.time() {
+            Some(time) => json!({
+                "kind": "frame",
+                "index": image.index(),
+                "time": time,
+                "width": width,
+                "height": height,
+            }),
+            None => json!({ "kind": "picture", "width": width, "height": height }),
+        };
+        self.add(Held::Image(image), description)
+    }
+
+    pub fn add_embeddings(&mut self, embeddings: Embeddings) -> Result<Value, String> {
+        let description = json!({ "kind": "embeddings", "length": embeddings.len() });
+        self.add(Held::Embeddings(embeddings), description)
+    }
+
+    fn add(&mut self, held: Held, mut description: Value) -> Result<Value, String> {
+        if self.0.len() >= MOST_HANDLES {
+            return Err(format!(
+                "the script asked for more than {MOST_HANDLES} frames and images"
+            ));
+        }
+        description["$handle"] = self.0.len().into();
+        self.0.push(held);
+        Ok(description)
+    }
+
+    pub fn video(&self, id: HandleId) -> Result<(&Source, &Video), String> {
+        if let Some(Held::Source(source)) = self.0.get(id)
+            && let Media::Video(video) = source.media()
+        {
+            return Ok((source, video));
+        }
+        Err(not_a("a video"))
+    }
+
+    pub fn image(&self, id: HandleId) -> Result<&Image, String> {
+        match self.0.get(id) {
+            Some(Held::Image(image)) => Ok(image),
+            _ => Err(not_a("an image")),
+        }
+    }
+
+    pub fn embeddings(&self, id: HandleId) -> Result<&Embeddings, String> {
+        match self.0.get(id) {
+            Some(Held::Embeddings(embeddings)) => Ok(embeddings),
+            _ => Err(not_a("embeddings")),
+        }
+    }
+}
+
+fn not_a(wanted: &str) -> String {
+    format!("the script used as {wanted} something that vlrig did not give it as such")
+}

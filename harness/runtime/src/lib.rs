@@ -1,0 +1,47 @@
+//! Runs harnesses: JavaScript programs that decide what a model sees and is asked.
+//!
+//! A [`Runner`] answers [`Item`]s with one [`Harness`]. Scripts run on QuickJS in child processes,
+//! which hold only handles and can be killed. Every request they make comes back to this process,
+//! which checks it against the [`Limits`], passes it to the engine and records it in the
+//! [`Outcome`].
+//!
+//! The children are the running executable, so its `main` must begin like this:
+//!
+//! ```no_run
+//! use std::process::ExitCode;
+//!
+//! fn main() -> ExitCode {
+//!     if std::env::args_os().nth(1).is_some_and(|first| first == vlrig_runtime::SANDBOX_ARGUMENT) {
+//!         return vlrig_runtime::sandbox_main();
+//!     }
+//!     ExitCode::SUCCESS
+//! }
+//! ```
+
+mod choice;
+mod diagnostic;
+mod embedded;
+mod error;
+mod handles;
+mod harness;
+mod host;
+mod limits;
+mod modules;
+mod outcome;
+mod params;
+mod protocol;
+mod runner;
+mod sandbox;
+mod supervisor;
+mod worker;
+
+pub use choice::parse_choice;
+pub use error::Error;
+pub use harness::Harness;
+pub use limits::Limits;
+pub use outcome::{Call, EmbedCount, Outcome, Phase, Status};
+pub use runner::{Item, Runner};
+pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
+
+/// The documented TypeScript declarations of the module `"vlrig"`.
+pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

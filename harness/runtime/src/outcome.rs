@@ -1,0 +1,131 @@
+//! What came of a question: its status, its reply and the trace of how it was reached.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use vlrig_models::Finish;
+
+use crate::error::Fault;
+
+/// The result and trace of one question.
+///
+/// A video is ingested for the first question about it, and only that question's trace shows it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub status: Status,
+    /// Present exactly when the status is `Ok`.
+    pub reply: Option<String>,
+    /// Present otherwise. The first line stands alone; any others quote the script.
+    pub error: Option<String>,
+    /// What the harness returned beside its reply, or null.
+    pub details: Value,
+    /// Every `generate` that the model served, in order.
+    pub calls: Vec<Call>,
+    /// The script's `console` output, and a line for each request that the model refused.
+    pub logs: Vec<String>,
+    pub embedded: EmbedCount,
+    /// The script's own time, without its waits for the engine.
+    pub script_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// The script threw or broke a limit. It scores as wrong.
+    HarnessError,
+    /// A device or a file failed. It is not scored, and is worth retrying.
+    Failed,
+}
+
+/// One request to the model, and its reply.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Call {
+    pub phase: Phase,
+    /// The text, with `<frame 12.30s>` or `<picture>` in place of each image.
+    pub prompt: String,
+    pub reply: String,
+    /// Includes the visual tokens.
+    pub prompt_tokens: usize,
+    pub visual_tokens: usize,
+    /// The time of each video frame shown, in seconds.
+    pub frame_times: Vec<f64>,
+    pub token_ids: Vec<u32>,
+    pub logprobs: Vec<f32>,
+    /// Whether the reply came from the cache.
+    pub cached: bool,
+    pub finish_reason: Finish,
+    pub seconds: f64,
+}
+
+/// Which of the harness's exports made a call. Ingesting is a cost of the video, not the question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Ingest,
+    Answer,
+}
+
+/// How many images the harness had embedded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EmbedCount {
+    pub images_computed: usize,
+    pub images_cached: usize,
+}
+
+/// What `answer` returned.
+#[derive(Deserialize)]
+pub(crate) struct Reply {
+    reply: String,
+    #[serde(default)]
+    details: Value,
+}
+
+/// The record of a question while it runs. It is kept however the question ends.
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub calls: Vec<Call>,
+    pub embedded: EmbedCount,
+    pub script_seconds: f64,
+    logs: Vec<String>,
+    log_bytes: usize,
+    dropped_logs: usize,
+}
+
+impl Trace {
+    const MOST_LOG_LINES: usize = 1000;
+    const MOST_LOG_BYTES: usize = 256 << 10;
+
+    pub fn log(&mut self, line: String) {
+        self.log_bytes = self.log_bytes.saturating_add(line.len());
+        if self.logs.len() < Self::MOST_LOG_LINES && self.log_bytes <= Self::MOST_LOG_BYTES {
+            self.logs.push(line);
+        } else {
+            self.dropped_logs += 1;
+        }
+    }
+
+    pub fn conclude(mut self, result: Result<Reply, Fault>) -> Outcome {
+        if self.dropped_logs > 0 {
+            self.logs
+                .push(format!("({} more lines were dropped)", self.dropped_logs));
+        }
+        let (status, reply, details, error) = match result {
+            Ok(Reply { reply, details }) => (Status::Ok, Some(reply), details, None),
+            Err(Fault::Script(error)) => (Status::HarnessError, None, Value::Null, Some(error)),
+            Err(Fault::System(error)) => (Status::Failed, None, Value::Null, Some(error)),
+        };
+        Outcome {
+            status,
+            reply,
+            error,
+            details,
+            calls: self.calls,
+            logs: self.logs,
+            embedded: self.embedded,
+            script_seconds: self.script_seconds,
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Runs each job on a fresh QuickJS runtime, and drives its promises to an end.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::mpsc::Receiver;
+
+use rquickjs::context::intrinsic;
+use rquickjs::loader::{ImportAttributes, Loader, Resolver};
+use rquickjs::promise::PromiseState;
+use rquickjs::{
+    Coerced, Context, Ctx, Error, Exception, Function, Module, Persistent, Promise, Result,
+    Runtime, Value,
+};
+
+use super::heap::Heap;
+use super::link::Link;
+use crate::diagnostic::shorten;
+use crate::embedded;
+use crate::modules::Modules;
+use crate::protocol::{Cause, GREETING, Job, LONGEST_MESSAGE};
+
+/// QuickJS throws a `RangeError` at this depth, some thousands of calls down.
+const SCRIPT_STACK: usize = 2 << 20;
+/// Ample room above that for the native code that does not check its depth.
+pub const THREAD_STACK: usize = 16 << 20;
+
+const LONGEST_REPORT: usize = 8000;
+
+/// All but the clocks (`Date`, `performance`) and `WeakRef`, which shows when garbage is collected.
+type Intrinsics = (
+    intrinsic::Eval,
+    intrinsic::RegExpCompiler,
+    intrinsic::RegExp,
+    intrinsic::Json,
+    intrinsic::Proxy,
+    intrinsic::MapSet,
+    intrinsic::TypedArrays,
+    intrinsic::Promise,
+);
+
+pub fn run_jobs(lines: Receiver<String>, heap_bytes: usize) {
+    let link = Rc::new(Link::new(lines));
+    link.send(GREETING);
+    loop {
+        let Job { modules, input } =
+            serde_json::from_str(&link.receive()).expect("the host sends valid jobs");
+        let script = Rc::new(Script {
+            link: Rc::clone(&link),
+            modules,
+            heap_exhausted: Rc::default(),
+            unhandled: RefCell::default(),
+        });
+        if script.run(&input.to_string(), heap_bytes).is_err() {
+            // Setting up a runtime fails for no other reason.
+            link.stop(Cause::OutOfMemory, String::new());
+        }
+    }
+}
+
+/// The state of one job, shared with QuickJS's callbacks.
+struct Script {
+    link: Rc<Link>,
+    modules: Modules,
+    heap_exhausted: Rc<Cell<bool>>,
+    /// Rejected promises that have no handler yet.
+    unhandled: RefCell<Vec<Rejection>>,
+}
+
+struct Rejection {
+    promise: Persistent<Value<'static>>,
+    reason: Persistent<Value<'static>>,
+}
+
+impl Script {
+    fn run(self: &Rc<Self>, input: &str, heap_bytes: usize) -> Result<()> {
+        let runtime = Runtime::new_with_alloc(Heap::new(heap_bytes, self.heap_exhausted.clone()))?;
+        runtime.set_max_stack_size(SCRIPT_STACK);
+        runtime.set_loader(Imports(self.clone()), Imports(self.clone()));
+        let script = self.clone();
+        runtime.set_interrupt_handler(Some(Box::new(move || script.broken_limit().is_some())));
+        let script = self.clone();
+        runtime.set_host_promise_rejection_tracker(Some(Box::new(
+            move |ctx, promise, reason, handled| script.track(&ctx, promise, reason, handled),
+        )));
+
+        Context::custom::<Intrinsics>(&runtime)?.with(|ctx| match self.drive(&ctx, input) {
+            Ok(done) => self.send(&ctx, &done),
+            Err(Error::Exception) => self.fail(Cause::Threw, &ctx.catch()),
+            Err(error) => self.stop(Cause::Threw(error.to_string()), String::new()),
+        });
+        Ok(())
+    }
+
+    /// Alternates between running the script as far as it can go and fetching what it waits for.
+    fn drive<'js>(self: &Rc<Self>, ctx: &Ctx<'js>, input: &str) -> Result<String> {
+        let script = self.clone();
+        let exchange = move |ctx: Ctx<'js>, message: String| {
+            script.send(&ctx, &message);
+            script.link.receive()
+        };
+        ctx.globals()
+            .set("exchange", Function::new(ctx.clone(), exchange)?)?;
+
+        let (main, loaded) = Imports(self.clone())
+            .load(ctx, embedded::MAIN, None)?
+            .eval()?;
+        loaded.finish::<()>()?;
+        let flush: Function = main.get("flush")?;
+        let job: Promise = main.get::<_, Function>("start")?.call((input,))?;
+        loop {
+            if let Err(error) = ctx.drain_jobs() {
+                self.fail(Cause::Threw, &error.into_value(ctx)?);
+            }
+            if job.state() != PromiseState::Pending || !flush.call::<_, bool>(())? {
+                break;
+            }
+        }
+
+        let done = job.result().transpose()?;
+        // Checked only now, since a script may start a call and await it much later.
+        if let Some(Rejection { reason, .. }) = self.unhandled.take().into_iter().next() {
+            self.fail(Cause::UnhandledRejection, &reason.restore(ctx)?);
+        }
+        Ok(done.unwrap_or_else(|| self.stop(Cause::NeverSettles, String::new())))
+    }
+
+    /// Nothing more leaves a script that has broken a limit, even if it caught the error.
+    fn send(&self, ctx: &Ctx, message: &str) {
+        let too_long = (message.len() > LONGEST_MESSAGE).then_some(Cause::MessageTooLong);
+        if let Some(cause) = self.broken_limit().or(too_long) {
+            let here = Exception::from_message(ctx.clone(), "").ok();
+            self.stop(
+                cause,
+                here.and_then(|error| error.stack()).unwrap_or_default(),
+            );
+        }
+        self.link.send(message);
+    }
+
+    fn track<'js>(&self, ctx: &Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
+        // `new Promise` turns even an interrupt into a rejection, and would carry on.
+        if self.broken_limit().is_some() {
+            self.fail(Cause::Threw, &reason);
+        }
+        let promise = Persistent::save(ctx, promise);
+        let mut unhandled = self.unhandled.borrow_mut();
+        if !handled {
+            unhandled.push(Rejection {
+                promise,
+                reason: Persistent::save(ctx, reason),
+            });
+        } else if let Some(index) = unhandled.iter().rposition(|known| known.promise == promise) {
+            unhandled.remove(index);
+        }
+    }
+
+    fn broken_limit(&self) -> Option<Cause> {
+        if self.heap_exhausted.get() {
+            Some(Cause::OutOfMemory)
+        } else {
+            self.link.is_overdue().then_some(Cause::OutOfTime)
+        }
+    }
+
+    fn fail(&self, cause: fn(String) -> Cause, thrown: &Value) -> ! {
+        let stack = thrown
+            .as_exception()
+            .and_then(Exception::stack)
+            .unwrap_or_default();
+        self.stop(cause(describe(thrown)), stack)
+    }
+
+    /// A broken limit comes first, as whatever else went wrong followed from it.
+    fn stop(&self, cause: Cause, stack: String) -> ! {
+        self.link.stop(
+            self.broken_limit().unwrap_or(cause),
+            shorten(&stack, LONGEST_REPORT),
+        )
+    }
+}
+
+fn describe(thrown: &Value) -> String {
+    let as_text = || thrown.get::<Coerced<String>>().ok().map(|text| text.0);
+    let as_json = || thrown.ctx().json_stringify(thrown).ok()??.to_string().ok();
+    let text = if thrown.is_error() {
+        as_text()
+    } else {
+        as_json()
+            .or_else(as_text)
+            .map(|value| format!("the script threw {value}"))
+    };
+    match text.as_deref() {
+        Some("RangeError: Maximum call stack size exceeded") => {
+            "RangeError: stack overflow; look for endless recursion".into()
+        }
+        Some("InternalError: string too long") => {
+            "InternalError: a string grew too long for the script's memory".into()
+        }
+        Some(text) => shorten(text, LONGEST_REPORT),
+        None => "the script threw a value that cannot be shown".into(),
+    }
+}
+
+struct Imports(Rc<Script>);
+
+impl Resolver for Imports {
+    fn resolve<'js>(
+        &mut self,
+        _: &Ctx<'js>,
+        importer: &str,
+        specifier: &str,
+        _: Option<ImportAttributes<'js>>,
+    ) -> Result<String> {
+        self.0
+            .modules
+            .resolve(importer, specifier)
+            .map_err(|reason| {
+                let (importer, specifier) =
+                    (importer.to_owned(), shorten(specifier, LONGEST_REPORT));
+                self.0.stop(
+                    Cause::ImportRefused {
+                        importer,
+                        specifier,
+                        reason,
+                    },
+                    String::new(),
+                )
+            })
+    }
+}
+
+impl Loader for Imports {
+    fn load<'js>(
+        &mut self,
+        ctx: &Ctx<'js>,
+        name: &str,
+        _: Option<ImportAttributes<'js>>,
+    ) -> Result<Module<'js>> {
+        let source = self
+            .0
+            .modules
+            .javascript(name)
+            .ok_or_else(|| Error::new_loading(name))?;
+        Module::declare(ctx.clone(), name, source)
+    }
+}
