@@ -1,1 +1,0 @@
-use vlrig_models as _;
