@@ -1,1 +1,64 @@
-fn main(){}
+//! The command line: parse, call a crate, print.
+
+mod ask;
+mod config;
+mod frames;
+mod harness;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use terminal::Terminal;
+
+/// Runs frozen vision-language models, and the harnesses that decide what they see.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: config::Flags,
+    /// Print the result as one JSON object
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer a question about videos or pictures
+    Ask(ask::Arguments),
+    /// Save a video's frames, or a picture, as the models receive them
+    Frames(frames::Arguments),
+    /// List and read harnesses
+    #[command(subcommand)]
+    Harness(harness::Command),
+}
+
+/// A mistake in the arguments or the configuration, which exits with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+fn main() -> ExitCode {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == vlrig_runtime::SANDBOX_ARGUMENT)
+    {
+        return vlrig_runtime::sandbox_main();
+    }
+    let cli = Cli::parse();
+    let terminal = Terminal::new(cli.json);
+    let result = cli.options.resolve().and_then(|config| match cli.command {
+        Command::Ask(arguments) => ask::run(arguments, &config, &terminal),
+        Command::Frames(arguments) => frames::run(arguments, &config, &terminal),
+        Command::Harness(command) => harness::run(command, &terminal),
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal.error(&format!("{error:#}"));
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}

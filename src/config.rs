@@ -1,0 +1,298 @@
+//! Settings in three layers: flags beat the config file, which beats the device's preset.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::Result;
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use vlrig_models::{DeviceChoice, Settings};
+use vlrig_runtime::Limits;
+
+use crate::UsageError;
+
+const FORMAT_VERSION: u32 = 1;
+const CPU_PRESET: &str = include_str!("../configs/cpu.toml");
+const CUDA_PRESET: &str = include_str!("../configs/cuda.toml");
+const LONGEST_SCRIPT_SECONDS: f64 = 86_400.0;
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Flags {
+    /// A TOML file of settings, which flags override
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layer: Layer,
+    /// Set one of the harness's parameters
+    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    params: Vec<(String, String)>,
+}
+
+/// One layer of settings. A field is both a flag and a key of the config file.
+#[derive(Args, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+struct Layer {
+    #[arg(skip)]
+    version: Option<u32>,
+    /// A built-in harness, a .js file, or a folder that holds harness.js
+    #[arg(long, global = true)]
+    harness: Option<String>,
+    /// The vision-language model: a Hub id or a folder
+    #[arg(long, global = true)]
+    model: Option<String>,
+    /// The image and text embedder: a Hub id or a folder
+    #[arg(long, global = true, value_name = "MODEL")]
+    embedder: Option<String>,
+    /// The speech recogniser: a Hub id or a folder (no command uses one yet)
+    #[arg(long, global = true, value_name = "MODEL")]
+    speech_model: Option<String>,
+    /// The most images in one request to the model
+    #[arg(long, global = true, value_name = "K")]
+    frames: Option<NonZeroU16>,
+    /// The most frames of a video that retrieval chooses from
+    #[arg(long, global = true, value_name = "N")]
+    pool: Option<NonZeroU32>,
+    /// Shrink video frames to this long side
+    #[arg(long, global = true, value_name = "PIXELS")]
+    frame_side: Option<NonZeroU32>,
+    /// The most tokens in one reply
+    #[arg(long, global = true, value_name = "N")]
+    max_tokens: Option<NonZeroU32>,
+    /// The time a harness may run for, not counting its waits for a model
+    #[arg(long, global = true, value_name = "SECONDS")]
+    script_timeout: Option<f64>,
+    /// Seeds a harness's random numbers
+    #[arg(long, global = true, value_name = "N")]
+    seed: Option<u64>,
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, global = true)]
+    device: Option<String>,
+    /// Threads for model work on the CPU [default: one for each core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// Never download; HF_HUB_OFFLINE=1 does the same
+    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    offline: Option<bool>,
+    /// Where derived data is kept [default: ~/.cache/vlrig]
+    #[arg(long, global = true, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// Neither read nor write the cache on disk
+    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    no_cache: Option<bool>,
+    #[arg(skip)]
+    tile_frames: Option<bool>,
+    #[arg(skip)]
+    max_calls: Option<NonZeroU32>,
+    #[arg(skip)]
+    script_memory_mib: Option<NonZeroU16>,
+    #[arg(skip)]
+    disk_cache_mib: Option<u32>,
+    #[arg(skip)]
+    visual_cache_mib: Option<u32>,
+    #[arg(skip)]
+    reference_kernels: Option<bool>,
+    #[arg(skip)]
+    params: BTreeMap<String, Value>,
+}
+
+/// Validated settings, as the crates take them.
+pub struct Config {
+    pub engine: Settings,
+    pub limits: Limits,
+    pub harness: String,
+    pub params: BTreeMap<String, Value>,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().into(), value.into()))
+}
+
+impl Flags {
+    pub fn resolve(mut self) -> Result<Config> {
+        self.layer.params.extend(
+            self.params
+                .into_iter()
+                .map(|(name, value)| (name, value.into())),
+        );
+        self.layer.check().map_err(UsageError)?;
+        let file = self
+            .config
+            .as_deref()
+            .map(Layer::read)
+            .transpose()
+            .map_err(UsageError)?;
+        let chosen = self.layer.over(file.unwrap_or_default())?;
+        let device = chosen
+            .device
+            .as_deref()
+            .unwrap_or("auto")
+            .parse()
+            .map_err(UsageError)?;
+        let preset = toml::from_str(if device == DeviceChoice::Cpu {
+            CPU_PRESET
+        } else {
+            CUDA_PRESET
+        })?;
+        Ok(chosen.over(preset)?.into_config(device))
+    }
+}
+
+impl Layer {
+    /// Relative paths in a file are taken from its own folder.
+    fn read(path: &Path) -> Result<Self, String> {
+        let name = path.display();
+        let text = fs::read_to_string(path)
+            .map_err(|error| format!("{name}: {error}; give --config a TOML file in UTF-8"))?;
+        let mut layer: Self = toml::from_str(&text).map_err(|error: toml::de::Error| {
+            let start = error.span().map_or(0, |span| span.start);
+            let line = text.as_bytes()[..start.min(text.len())]
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count();
+            format!(
+                "{name}:{}: `{}`: {}",
+                line + 1,
+                text.lines().nth(line).unwrap_or_default().trim(),
+                error.message()
+            )
+        })?;
+        layer
+            .check()
+            .map_err(|message| format!("{name}: {message}"))?;
+
+        let folder = path.parent().unwrap_or(Path::new(""));
+        layer.cache_dir = layer.cache_dir.map(|dir| folder.join(dir));
+        for name in [
+            &mut layer.harness,
+            &mut layer.model,
+            &mut layer.embedder,
+            &mut layer.speech_model,
+        ]
+        .into_iter()
+        .flatten()
+        {
+            if folder.join(&name).exists() {
+                *name = folder.join(&name).to_string_lossy().into_owned();
+            }
+        }
+        Ok(layer)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if let Some(version) = self.version.filter(|&version| version != FORMAT_VERSION) {
+            return Err(format!(
+                "version = {version} is not known to this vlrig, which reads version {FORMAT_VERSION}; upgrade vlrig"
+            ));
+        }
+        if let Some(seconds) = self
+            .script_timeout
+            .filter(|&seconds| !(seconds > 0.0 && seconds <= LONGEST_SCRIPT_SECONDS))
+        {
+            return Err(format!(
+                "a script timeout of {seconds} is out of range; give seconds above 0 and up to {LONGEST_SCRIPT_SECONDS}"
+            ));
+        }
+        self.device
+            .as_deref()
+            .map(str::parse::<DeviceChoice>)
+            .transpose()
+            .map(drop)
+    }
+
+    /// This layer, with `base` showing through wherever it is silent.
+    fn over(mut self, mut base: Self) -> Result<Self> {
+        base.params.append(&mut self.params);
+        self.params = base.params.clone();
+        let mut merged = serde_json::to_value(base)?;
+        for (key, value) in serde_json::to_value(self)?
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            if !value.is_null() {
+                merged[key] = value.clone();
+            }
+        }
+        Ok(serde_json::from_value(merged)?)
+    }
+
+    fn into_config(self, device: DeviceChoice) -> Config {
+        fn set<T, U>(setting: &mut T, value: Option<U>, convert: impl FnOnce(U) -> T) {
+            if let Some(value) = value {
+                *setting = convert(value);
+            }
+        }
+        let count = |number: NonZeroU32| number.get() as usize;
+        let mebibytes = |number: u32| u64::from(number) << 20;
+
+        let mut engine = Settings::new(
+            self.model.unwrap_or_default(),
+            self.embedder.unwrap_or_default(),
+        );
+        engine.device = device;
+        engine.offline = self.offline == Some(true) || hub_is_offline();
+        engine.cache_dir = self
+            .cache_dir
+            .or_else(default_cache_dir)
+            .filter(|_| self.no_cache != Some(true));
+        engine.tile_frames = self.tile_frames == Some(true);
+        engine.reference_kernels = self.reference_kernels == Some(true);
+        set(&mut engine.threads, self.threads, |threads| {
+            threads.get().into()
+        });
+        set(&mut engine.disk_cache_bytes, self.disk_cache_mib, mebibytes);
+        set(
+            &mut engine.visual_cache_bytes,
+            self.visual_cache_mib,
+            mebibytes,
+        );
+
+        let mut limits = Limits::default();
+        set(&mut limits.frames, self.frames, |frames| {
+            frames.get().into()
+        });
+        set(&mut limits.pool, self.pool, count);
+        set(&mut limits.frame_side, self.frame_side, NonZeroU32::get);
+        set(&mut limits.max_tokens, self.max_tokens, count);
+        set(&mut limits.max_calls, self.max_calls, count);
+        set(
+            &mut limits.script_timeout,
+            self.script_timeout,
+            Duration::from_secs_f64,
+        );
+        set(&mut limits.script_memory, self.script_memory_mib, |size| {
+            usize::from(size.get()) << 20
+        });
+        set(&mut limits.seed, self.seed, |seed| seed);
+        Config {
+            engine,
+            limits,
+            harness: self.harness.unwrap_or_default(),
+            params: self.params,
+        }
+    }
+}
+
+/// By huggingface_hub's own rule for boolean variables. The hf-hub crate ignores this one.
+fn hub_is_offline() -> bool {
+    env::var("HF_HUB_OFFLINE").is_ok_and(|value| {
+        ["1", "on", "yes", "true"].contains(&value.to_ascii_lowercase().as_str())
+    })
+}
+
+fn default_cache_dir() -> Option<PathBuf> {
+    let configured = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute());
+    Some(
+        configured
+            .or_else(|| Some(env::home_dir()?.join(".cache")))?
+            .join("vlrig"),
+    )
+}

@@ -1,0 +1,66 @@
+//! `vlrig harness`: the built-in harnesses and the API that they are written against.
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+use vlrig_runtime::{HOST_API_TYPES, Harness};
+
+use crate::ask::harness_error;
+use crate::terminal::Terminal;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the built-in harnesses
+    List,
+    /// Print a harness's source
+    Show {
+        /// A built-in harness, a .js file, or a folder that holds harness.js
+        name: String,
+    },
+    /// Print the host API as TypeScript declarations
+    Api,
+}
+
+pub fn run(command: Command, terminal: &Terminal) -> Result<()> {
+    match command {
+        Command::List => {
+            let built_ins = Harness::built_ins();
+            let width = built_ins
+                .iter()
+                .map(|(name, _)| name.len())
+                .max()
+                .unwrap_or(0);
+            let lines: Vec<_> = built_ins
+                .iter()
+                .map(|(name, about)| format!("{name:width$}  {about}"))
+                .collect();
+            let entries: Vec<_> = built_ins
+                .iter()
+                .map(|(name, about)| json!({"name": name, "description": about}))
+                .collect();
+            terminal.result(&json!({"harnesses": entries}), &lines.join("\n"))
+        }
+        Command::Show { name } => {
+            let harness = Harness::load(&name).map_err(harness_error)?;
+            let files: Vec<_> = harness.files().collect();
+            let text = match files[..] {
+                [(_, source)] => source.to_string(),
+                _ => files
+                    .iter()
+                    .map(|(file, source)| format!("// {file}\n{source}\n"))
+                    .collect(),
+            };
+            let files: serde_json::Map<_, _> = files
+                .iter()
+                .map(|(file, source)| (file.to_string(), json!(source)))
+                .collect();
+            terminal.result(
+                &json!({"name": harness.name(), "files": files}),
+                text.trim_end(),
+            )
+        }
+        Command::Api => {
+            terminal.result(&json!({"types": HOST_API_TYPES}), HOST_API_TYPES.trim_end())
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Results to standard output; progress, warnings and errors to standard error.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use serde_json::Value;
+use vlrig_models::{Event, Observer, Unit};
+
+#[derive(Clone)]
+pub struct Terminal {
+    json: bool,
+    display: MultiProgress,
+    bars: Arc<Mutex<HashMap<String, ProgressBar>>>,
+}
+
+impl Terminal {
+    pub fn new(json: bool) -> Self {
+        Self {
+            json,
+            display: MultiProgress::new(),
+            bars: Arc::default(),
+        }
+    }
+
+    /// Prints `object` under `--json`, and `text` otherwise.
+    pub fn result(&self, object: &Value, text: &str) -> Result<()> {
+        let output = if self.json {
+            object.to_string()
+        } else {
+            inert(text)
+        };
+        if output.is_empty() {
+            return Ok(());
+        }
+        match self.display.suspend(|| writeln!(io::stdout(), "{output}")) {
+            // A reader such as `head` has had all that it wants.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write the result"),
+        }
+    }
+
+    pub fn note(&self, text: &str) {
+        let _ = self
+            .display
+            .suspend(|| writeln!(io::stderr(), "{}", inert(text)));
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.note(&format!("warning: {message}"));
+    }
+
+    pub fn error(&self, message: &str) {
+        self.bars
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .drain()
+            .for_each(|(_, bar)| bar.finish_and_clear());
+        self.note(&format!("error: {message}"));
+    }
+
+    pub fn observer(&self) -> Observer {
+        let terminal = self.clone();
+        Arc::new(move |event| match event {
+            Event::Progress {
+                task,
+                done,
+                total,
+                unit,
+            } => terminal.progress(task, done, total, unit),
+            Event::Warning(message) => terminal.warn(message),
+            _ => {}
+        })
+    }
+
+    fn progress(&self, task: &str, done: u64, total: u64, unit: Unit) {
+        let mut bars = self.bars.lock().unwrap_or_else(PoisonError::into_inner);
+        if done >= total {
+            bars.remove(task).inspect(|bar| bar.finish_and_clear());
+            return;
+        }
+        let begin = || {
+            // A log has no bars, but should still say why a download keeps it waiting.
+            if unit == Unit::Bytes && !io::stderr().is_terminal() {
+                self.note(&format!("{task} ({})", HumanBytes(total)));
+            }
+            let counts = if unit == Unit::Bytes {
+                "{bytes}/{total_bytes}"
+            } else {
+                "{pos}/{len}"
+            };
+            let style = ProgressStyle::with_template(&format!(
+                "{{msg}} {{wide_bar}} {counts}, {{eta}} left"
+            ));
+            let bar = ProgressBar::new(total).with_message(task.to_string());
+            self.display
+                .add(bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+        };
+        bars.entry(task.into())
+            .or_insert_with(begin)
+            .set_position(done);
+    }
+}
+
+/// Text from a model, a script or a file name must not drive the terminal.
+fn inert(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(
+        |c: char| c.is_control() && c != '\n' && c != '\t',
+        "\u{FFFD}",
+    )
+}
+
+/// `m:ss.s`, or `h:mm:ss.s` from an hour on.
+pub fn clock(seconds: f64) -> String {
+    let tenths = (seconds * 10.0).round() as u64;
+    let (hours, minutes, seconds) = (
+        tenths / 36_000,
+        tenths / 600 % 60,
+        (tenths % 600) as f64 / 10.0,
+    );
+    if hours > 0 {
+        format!("{hours}:{minutes:02}:{seconds:04.1}")
+    } else {
+        format!("{minutes}:{seconds:04.1}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn clocks_carry_when_they_round() {
+        assert_eq!(
+            [4.26, 59.97, 6185.0].map(super::clock),
+            ["0:04.3", "1:00.0", "1:43:05.0"]
+        );
+    }
+
+    #[test]
+    fn escape_sequences_lose_their_effect() {
+        assert_eq!(super::inert("a\u{1b}[2J\r\n\tb"), "a\u{FFFD}[2J\n\tb");
+    }
+}

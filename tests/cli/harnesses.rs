@@ -1,0 +1,406 @@
+//! The built-in harnesses, the script library and the host API.
+//!
+//! Expected frames are worked out from the published algorithms. The clip has 100 frames in 10 s,
+//! so its pool is every fifth frame.
+
+use serde_json::{Value, json};
+
+use crate::script::{Rig, answering};
+
+const OPTIONS: [&str; 4] = ["--option", "red", "--option", "blue"];
+
+fn frame_times(outcome: &Value) -> Vec<f64> {
+    let times = outcome["calls"][0]["frame_times"].as_array().unwrap();
+    times
+        .iter()
+        .map(|time| (time.as_f64().unwrap() * 1000.0).round() / 1000.0)
+        .collect()
+}
+
+fn prompt(outcome: &Value) -> &str {
+    outcome["calls"][0]["prompt"].as_str().unwrap()
+}
+
+/// The value of a JavaScript expression within `answer`.
+fn evaluate(expression: &str, flags: &[&str]) -> Value {
+    let body = format!("return {{ reply: '', details: {expression} }};");
+    Rig::with_harness(&answering(&body)).ok(flags)["details"].take()
+}
+
+#[test]
+fn direct_sends_the_media_and_then_the_question_verbatim() {
+    let outcome = Rig::built_in("direct").ok(&["--frames", "3"]);
+    assert_eq!(
+        prompt(&outcome),
+        format!("<frame 0.00s><frame 3.30s><frame 6.60s>{}", Rig::QUESTION)
+    );
+    assert_eq!(outcome["reply"], outcome["calls"][0]["reply"]);
+}
+
+#[test]
+fn every_built_in_puts_the_bare_choices_after_frames_in_time_order() {
+    for name in ["direct", "uniform", "clip-knn", "aks"] {
+        let outcome = Rig::built_in(name).ok(&[&["--frames", "3"], &OPTIONS[..]].concat());
+        let times = frame_times(&outcome);
+        assert!(
+            times.len() == 3 && times.is_sorted_by(|a, b| a < b),
+            "{name}: {times:?}"
+        );
+        let frames: String = times
+            .iter()
+            .map(|time| format!("<frame {time:.2}s>"))
+            .collect();
+        let text = format!(
+            "Question: {}\nChoices:\nA. red\nB. blue\nAnswer with the letter.",
+            Rig::QUESTION
+        );
+        assert_eq!(prompt(&outcome), frames + &text, "{name}");
+    }
+}
+
+#[test]
+fn every_built_in_takes_no_media_pictures_or_several_videos() {
+    for name in ["direct", "uniform", "clip-knn", "aks"] {
+        let shown = |media: &[&str]| {
+            let outcome = Rig::built_in(name).about(media).ok(&["--frames", "4"]);
+            let markers = prompt(&outcome)
+                .strip_suffix(Rig::QUESTION)
+                .unwrap()
+                .split_terminator('>');
+            markers.map(|marker| &marker[1..2]).collect::<String>()
+        };
+        assert_eq!(shown(&[]), "", "{name}");
+        assert_eq!(shown(&[Rig::PICTURE, Rig::PICTURE]), "pp", "{name}");
+        assert_eq!(
+            shown(&[Rig::CLIP, Rig::PICTURE, Rig::UNEVEN]),
+            "ffpf",
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn media_that_cannot_be_shown_are_not_dropped_in_silence() {
+    let crowded = Rig::built_in("uniform").about(&[Rig::PICTURE, Rig::CLIP]);
+    assert!(
+        crowded
+            .harness_error(&["--frames", "1"])
+            .contains("raise --frames")
+    );
+    let error = Rig::built_in("direct")
+        .about(&[Rig::SOUND])
+        .harness_error(&[]);
+    assert!(error.contains("not a sound"), "{error}");
+}
+
+#[test]
+fn uniform_shows_at_most_two_frames_a_second() {
+    assert_eq!(
+        frame_times(&Rig::built_in("uniform").ok(&["--frames", "4"])),
+        [0.0, 2.5, 5.0, 7.5]
+    );
+    let halves: Vec<_> = (0..20).map(|i| f64::from(i) / 2.0).collect();
+    assert_eq!(
+        frame_times(&Rig::built_in("uniform").ok(&["--frames", "24"])),
+        halves
+    );
+}
+
+#[test]
+fn the_paper_layouts_and_timestamps_are_params() {
+    let flags = [
+        &["--frames", "2", "--pool", "2", "--param", "layout=paper"],
+        &OPTIONS[..],
+    ]
+    .concat();
+    let order = |outcome: &Value, parts: [&str; 3]| {
+        let positions = parts.map(|part| prompt(outcome).find(part).unwrap());
+        assert!(positions.is_sorted(), "{}", prompt(outcome));
+    };
+    for name in ["uniform", "clip-knn"] {
+        order(
+            &Rig::built_in(name).ok(&flags),
+            ["B. blue", "<frame", "Reply with"],
+        );
+    }
+    order(
+        &Rig::built_in("aks").ok(&flags),
+        ["<frame", "Reply with", "B. blue"],
+    );
+
+    let outcome = Rig::built_in("uniform").ok(&["--frames", "2", "--param", "timestamps=true"]);
+    assert!(prompt(&outcome).starts_with("[0.0s]<frame 0.00s>[5.0s]<frame 5.00s>"));
+}
+
+#[test]
+fn retrieval_follows_the_similarities() {
+    let scores = evaluate(
+        "(await similarities(await embed(item.question), await embed(pool(video))))[0]",
+        &[],
+    );
+    let scores: Vec<f64> = serde_json::from_value(scores).unwrap();
+    let best = |within: std::ops::Range<usize>, k| {
+        let mut positions: Vec<_> = within.collect();
+        positions.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        positions[..k].sort();
+        positions[..k]
+            .iter()
+            .map(|&position| position as f64 / 2.0)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        frame_times(&Rig::built_in("clip-knn").ok(&["--frames", "4"])),
+        best(0..20, 4)
+    );
+
+    let quarters = [
+        "--frames",
+        "4",
+        "--param",
+        "depth=2",
+        "--param",
+        "threshold=1",
+    ];
+    let expected = [
+        best(0..5, 1),
+        best(5..10, 1),
+        best(10..15, 1),
+        best(15..20, 1),
+    ]
+    .concat();
+    assert_eq!(frame_times(&Rig::built_in("aks").ok(&quarters)), expected);
+}
+
+#[test]
+fn a_second_run_embeds_no_frame_again() {
+    let rig = Rig::built_in("clip-knn");
+    let embedded = || rig.ok(&["--frames", "2", "--pool", "6"])["embedded"].take();
+    assert_eq!(
+        embedded(),
+        json!({ "images_computed": 6, "images_cached": 0 })
+    );
+    assert_eq!(
+        embedded(),
+        json!({ "images_computed": 0, "images_cached": 6 })
+    );
+}
+
+#[test]
+fn aks_selects_as_specified() {
+    let select = |length: usize, score: &str, k: usize| -> Vec<usize> {
+        let call = format!("keyframes(Array.from({{ length: {length} }}, (_, i) => {score}), {k})");
+        serde_json::from_value(evaluate(&call, &[])).unwrap()
+    };
+    let sorted = |mut positions: Vec<usize>| {
+        positions.sort();
+        positions
+    };
+
+    // A ramp has no peak: the best of each of 32 bins of ten, then the eight best that are left.
+    assert_eq!(
+        select(320, "i", 40),
+        sorted((9..320).step_by(10).chain(311..319).collect())
+    );
+    // Below 32, each bin's share rounds down to nothing, which leaves plain top-k.
+    assert_eq!(select(320, "i", 31), Vec::from_iter(289..320));
+    // Equal scores become zeros, and ties go to the earlier frame.
+    assert_eq!(
+        select(320, "0.3", 40),
+        sorted((0..320).step_by(10).chain(1..9).collect())
+    );
+    // The top 40 beat the mean by 1 - 40/320 > 0.8 once normalised, so the pool is never halved.
+    assert_eq!(
+        select(320, "i >= 100 && i < 140 ? 0.3 : 0.2", 40),
+        Vec::from_iter(100..140)
+    );
+    // The whole has no peak (1 - 200/640). Its first half has (1 - 40/320), and gives its best 20;
+    // the second gives one from each of 16 bins; the four left go to the earliest of the best.
+    let expected = (100..124).chain((320..640).step_by(20)).collect();
+    assert_eq!(
+        select(
+            640,
+            "(i >= 100 && i < 140) || (i >= 320 && i % 2 == 0) ? 1 : 0",
+            40
+        ),
+        sorted(expected)
+    );
+    // 33 splits as 16 + 17, so the last bin is the one with two frames, and gives only its better.
+    assert_eq!(select(33, "i", 32), Vec::from_iter((0..31).chain([32])));
+}
+
+#[test]
+fn the_samplers_select_as_specified() {
+    let indices = |call: &str| {
+        evaluate(
+            &format!("{call}.map((frame) => frame.index)"),
+            &["--pool", "7"],
+        )
+    };
+    assert_eq!(indices("uniform(video, 6)"), json!([0, 16, 33, 50, 66, 83]));
+    assert_eq!(
+        indices("uniform(video, 250)"),
+        json!(Vec::from_iter(0..100))
+    );
+    assert_eq!(indices("pool(video)"), json!([0, 14, 28, 42, 57, 71, 85]));
+
+    // Twice the duration, with halves going to the even number, from 1 to the pool's limit.
+    let sizes = "[0.1, 1.25, 1.75, 2.25, 2.3, 9000].map((duration) =>
+        pool({ duration, frameCount: 1000, frames: (indices) => indices }).length)";
+    assert_eq!(
+        evaluate(sizes, &["--pool", "320"]),
+        json!([1, 2, 4, 4, 5, 320])
+    );
+}
+
+#[test]
+fn frames_carry_exact_times_at_a_variable_rate() {
+    let body = "const describe = (frames) => frames.map((frame) => [frame.index, Math.round(frame.time * 1000)]);
+return { reply: '', details: [describe(video.frames([3, 9])), describe(video.framesAt([-1, 0.89, 0.9, 99]))] };";
+    let outcome = Rig::with_harness(&answering(body))
+        .about(&[Rig::UNEVEN])
+        .ok(&[]);
+    assert_eq!(
+        outcome["details"],
+        json!([
+            [[3, 900], [9, 8100]],
+            [[0, 0], [2, 400], [3, 900], [9, 8100]]
+        ])
+    );
+}
+
+#[test]
+fn resize_only_shrinks() {
+    let sizes = "[32, 1000].map((side) => video.frames([7])[0].resize(side)).map((f) => [f.index, f.width, f.height])";
+    assert_eq!(evaluate(sizes, &[]), json!([[7, 32, 24], [7, 64, 48]]));
+}
+
+#[test]
+fn each_video_gets_its_own_memory_with_working_handles() {
+    let rig = Rig::with_harness(
+        r#"import { embed, generate, nearest } from "vlrig";
+export async function ingest(video) {
+  const frames = video.frames([1, 5]);
+  return { video, index: [{ frames, embeddings: await embed(frames) }], caption: await generate([frames[0], "Say"]) };
+}
+export async function answer(item, first, second) {
+  const [{ frames, embeddings }] = second.index;
+  const [[match]] = await nearest(await embed(frames[1]), embeddings, 1);
+  const reply = await generate([...first.video.frames([2]), frames[1], ...second.video.frames([2]), "Say"]);
+  return { reply, details: match.index };
+}"#,
+    );
+    let outcome = rig
+        .about(&[Rig::CLIP, Rig::PICTURE, Rig::UNEVEN])
+        .ok(&["--frames", "3"]);
+    assert_eq!(outcome["details"], 1);
+    let calls = outcome["calls"].as_array().unwrap().iter();
+    let calls: Value = calls
+        .map(|call| json!([call["phase"], call["prompt"]]))
+        .collect();
+    let expected = json!([
+        ["ingest", "<frame 0.10s>Say"],
+        ["ingest", "<frame 0.10s>Say"],
+        ["answer", "<frame 0.20s><frame 2.50s><frame 0.40s>Say"],
+    ]);
+    assert_eq!(calls, expected);
+}
+
+#[test]
+fn concurrent_calls_get_their_own_results_in_order() {
+    let lengths = "await Promise.all([3, 1, 0, 2].map(async (n) => (await embed(Array(n).fill('cat'))).length))";
+    assert_eq!(evaluate(lengths, &[]), json!([3, 1, 0, 2]));
+}
+
+#[test]
+fn a_folder_imports_its_modules_its_prompts_and_a_built_in() {
+    let rig = Rig::with_harness(
+        r#"import * as aks from "vlrig/harnesses/aks";
+import { reword } from "./steps/reword.js";
+export const { ingest, params } = aks;
+export const answer = (item, memory) => aks.answer({ ...item, question: reword(item.question) }, memory);"#,
+    );
+    rig.write(
+        "steps/reword.js",
+        "import hint from '../hint.txt';\nexport const reword = (text) => hint + text;",
+    );
+    rig.write("hint.txt", "Look \"closely\".\n");
+    let outcome = rig.ok(&["--frames", "1", "--pool", "1", "--param", "timestamps=true"]);
+    assert_eq!(
+        prompt(&outcome),
+        format!("[0.0s]<frame 0.00s>Look \"closely\".\n{}", Rig::QUESTION)
+    );
+}
+
+const WITH_PARAMS: &str = r#"import { settings } from "vlrig";
+export const params = {
+  count: { type: "integer", default: 2, min: 1, max: 8 },
+  weight: { type: "number", default: 0.5, min: 0 },
+  twice: { type: "boolean", default: false },
+  tone: { type: "string", default: "dry", choices: ["dry", "warm"] },
+  hint: { type: "string", default: "" },
+};
+const atLoad = settings(params);
+export const answer = () => ({ reply: "", details: atLoad });"#;
+
+#[test]
+fn params_are_read_as_their_declared_types() {
+    let flags = ["count=8", "twice=true", "tone=warm", "hint=12"].map(|param| ["--param", param]);
+    let expected =
+        json!({ "count": 8, "weight": 0.5, "twice": true, "tone": "warm", "hint": "12" });
+    assert_eq!(
+        Rig::with_harness(WITH_PARAMS).ok(flags.as_flattened())["details"],
+        expected
+    );
+}
+
+#[test]
+fn a_wrong_param_is_wrong_usage() {
+    let rig = Rig::with_harness(WITH_PARAMS);
+    for (param, message) in [
+        ("count=9", "an integer from 1 to 8"),
+        ("count=1.5", "an integer from 1 to 8"),
+        ("weight=inf", "a number of at least 0"),
+        ("twice=yes", "true or false"),
+        ("tone=cold", "one of dry, warm"),
+        ("cuont=1", "no param \"cuont\"; it has count, weight"),
+    ] {
+        let error = rig.refusal(&["--param", param], 2);
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_wrong_declaration_is_the_harnesss_fault() {
+    for (declaration, message) in [
+        ("4", "expected an object such as"),
+        (
+            "{ type: 'integer', default: 9, max: 8 }",
+            "default must be an integer of at most 8",
+        ),
+        (
+            "{ type: 'integer', default: 1, minimum: 0 }",
+            "unknown field `minimum`",
+        ),
+    ] {
+        let source = format!(
+            "export const params = {{ n: {declaration} }};\nexport const answer = () => '';"
+        );
+        let error = Rig::with_harness(&source).refusal(&[], 1);
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn the_example_in_the_manual_runs() {
+    let manual = include_str!("../../docs/harnesses.md");
+    let example = manual
+        .split("```js\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let outcome = Rig::with_harness(example).ok(&["--frames", "3"]);
+    let moment = outcome["details"]["moment"].as_f64().unwrap();
+    assert!(frame_times(&outcome).contains(&moment));
+}

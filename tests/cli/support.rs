@@ -1,0 +1,138 @@
+//! Runs the binary in a scratch folder with caches of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub fn fixture(name: &str) -> String {
+    format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A user's working folder. Commands run in it, offline, with empty caches inside it.
+pub struct Scratch {
+    folder: TempDir,
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Copies a tiny checkpoint here, to be edited or damaged.
+    pub fn copy_model(&self, tiny: &str, name: &str) {
+        for file in fs::read_dir(fixture(&format!("tiny/{tiny}")))
+            .unwrap()
+            .flatten()
+        {
+            self.write(
+                &format!("{name}/{}", file.file_name().display()),
+                fs::read(file.path()).unwrap(),
+            );
+        }
+    }
+
+    pub fn edit_json(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        let mut value = serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap();
+        edit(&mut value);
+        self.write(name, value.to_string());
+    }
+
+    /// The binary with exactly these arguments.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_vlrig")));
+        command.args(arguments).current_dir(self.folder.path());
+        command
+            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env("HF_HOME", self.path("hf"))
+            .env("HF_HUB_OFFLINE", "1");
+        command.env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
+        command
+    }
+
+    /// `vlrig ask --json` with the tiny models and short replies, unless `arguments` choose others.
+    pub fn ask_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(&["ask", "--json"]);
+        let defaults = [
+            ("--model", fixture("tiny/smolvlm")),
+            ("--embedder", fixture("tiny/siglip")),
+            ("--max-tokens", "4".into()),
+        ];
+        for (flag, value) in defaults
+            .iter()
+            .filter(|(flag, _)| !arguments.contains(flag))
+        {
+            command.args([flag, value.as_str()]);
+        }
+        command.args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Run {
+        Run::of(&mut self.command(arguments))
+    }
+
+    pub fn ask(&self, arguments: &[&str]) -> Run {
+        Run::of(&mut self.ask_command(arguments))
+    }
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = command.output().unwrap();
+        Self {
+            code: status.code(),
+            stdout: String::from_utf8(stdout).unwrap(),
+            stderr: String::from_utf8(stderr).unwrap(),
+        }
+    }
+
+    /// The JSON object of a run that must have succeeded.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// Asserts the exit status, and an error of one line that holds all of `words`.
+    #[track_caller]
+    pub fn fails_with(&self, code: i32, words: &[&str]) {
+        assert_eq!(
+            (self.code, self.stderr.lines().count()),
+            (Some(code), 1),
+            "{self:?}"
+        );
+        for word in words {
+            assert!(
+                self.stderr.contains(word),
+                "{word:?} is not in {:?}",
+                self.stderr
+            );
+        }
+    }
+}
