@@ -50,9 +50,11 @@ pub fn run_jobs(lines: Receiver<String>, heap_bytes: usize) {
             heap_exhausted: Rc::default(),
             unhandled: RefCell::default(),
         });
-        if script.run(&input.to_string(), heap_bytes).is_err() {
+        // Sent once the runtime is gone, so that tearing it down is never charged to the next job.
+        match script.run(&input.to_string(), heap_bytes) {
+            Ok(done) => link.send(&done),
             // Setting up a runtime fails for no other reason.
-            link.stop(Cause::OutOfMemory, String::new());
+            Err(_) => link.stop(Cause::OutOfMemory, String::new()),
         }
     }
 }
@@ -72,7 +74,8 @@ struct Rejection {
 }
 
 impl Script {
-    fn run(self: &Rc<Self>, input: &str, heap_bytes: usize) -> Result<()> {
+    /// Gives the message that ends a job which went well, and otherwise stops the process.
+    fn run(self: &Rc<Self>, input: &str, heap_bytes: usize) -> Result<String> {
         let runtime = Runtime::new_with_alloc(Heap::new(heap_bytes, self.heap_exhausted.clone()))?;
         runtime.set_max_stack_size(SCRIPT_STACK);
         runtime.set_loader(Imports(self.clone()), Imports(self.clone()));
@@ -83,19 +86,19 @@ impl Script {
             move |ctx, promise, reason, handled| script.track(&ctx, promise, reason, handled),
         )));
 
-        Context::custom::<Intrinsics>(&runtime)?.with(|ctx| match self.drive(&ctx, input) {
-            Ok(done) => self.send(&ctx, &done),
+        let context = Context::custom::<Intrinsics>(&runtime)?;
+        Ok(context.with(|ctx| match self.drive(&ctx, input) {
+            Ok(done) => self.cleared(&ctx, done),
             Err(Error::Exception) => self.fail(Cause::Threw, &ctx.catch()),
             Err(error) => self.stop(Cause::Threw(error.to_string()), String::new()),
-        });
-        Ok(())
+        }))
     }
 
     /// Alternates between running the script as far as it can go and fetching what it waits for.
     fn drive<'js>(self: &Rc<Self>, ctx: &Ctx<'js>, input: &str) -> Result<String> {
         let script = self.clone();
         let exchange = move |ctx: Ctx<'js>, message: String| {
-            script.send(&ctx, &message);
+            script.link.send(&script.cleared(&ctx, message));
             script.link.receive()
         };
         ctx.globals()
@@ -125,7 +128,7 @@ impl Script {
     }
 
     /// Nothing more leaves a script that has broken a limit, even if it caught the error.
-    fn send(&self, ctx: &Ctx, message: &str) {
+    fn cleared(&self, ctx: &Ctx, message: String) -> String {
         let too_long = (message.len() > LONGEST_MESSAGE).then_some(Cause::MessageTooLong);
         if let Some(cause) = self.broken_limit().or(too_long) {
             let here = Exception::from_message(ctx.clone(), "").ok();
@@ -134,7 +137,7 @@ impl Script {
                 here.and_then(|error| error.stack()).unwrap_or_default(),
             );
         }
-        self.link.send(message);
+        message
     }
 
     fn track<'js>(&self, ctx: &Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
