@@ -3,5 +3,8 @@
 mod ask;
 mod config;
 mod frames;
+mod harnesses;
 mod hub;
+mod sandbox;
+mod script;
 mod support;

@@ -1,11 +1,11 @@
 //! Runs `vlrig ask` on the tiny checkpoints with a harness that a test writes.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
-use tempfile::TempDir;
+
+use crate::support::{Run, Scratch};
 
 /// A harness whose `answer` has this body, with the host API and the library in scope.
 pub fn answering(body: &str) -> String {
@@ -23,11 +23,11 @@ export async function answer(item, memory) {{
     )
 }
 
-/// A harness, the media that it is asked about and a cache of its own.
+/// A harness, and the media that it is asked about.
 pub struct Rig {
-    scratch: TempDir,
-    harness: PathBuf,
-    media: Vec<PathBuf>,
+    scratch: Scratch,
+    harness: String,
+    media: Vec<String>,
 }
 
 impl Rig {
@@ -42,7 +42,7 @@ impl Rig {
 
     pub fn built_in(name: &str) -> Self {
         let rig = Self {
-            scratch: TempDir::new().unwrap(),
+            scratch: Scratch::new(),
             harness: name.into(),
             media: Vec::new(),
         };
@@ -51,80 +51,63 @@ impl Rig {
 
     /// A folder whose `harness.js` is `source`.
     pub fn with_harness(source: &str) -> Self {
-        let mut rig = Self::built_in("");
-        rig.harness = rig.scratch.path().join("mine");
+        let rig = Self::built_in("mine");
         rig.write("harness.js", source);
         rig
     }
 
     pub fn about(mut self, media: &[&str]) -> Self {
-        self.media = media
-            .iter()
-            .map(|name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name))
-            .collect();
+        let in_checkout = |name| format!("{}/{name}", env!("CARGO_MANIFEST_DIR"));
+        self.media = media.iter().map(in_checkout).collect();
         self
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.harness
+    pub fn folder(&self) -> PathBuf {
+        self.scratch.path(&self.harness)
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        let path = self.folder().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        self.scratch
+            .write(&format!("{}/{name}", self.harness), text);
     }
 
     pub fn command(&self, flags: &[&str]) -> Command {
-        let tiny = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/tiny");
-        let mut command = Command::new(env!("CARGO_BIN_EXE_vlrig"));
-        command
-            .arg("ask")
-            .args(&self.media)
-            .arg(Self::QUESTION)
-            .args(flags);
-        command.arg("--harness").arg(&self.harness);
-        command.arg("--model").arg(tiny.join("smolvlm"));
-        command.arg("--embedder").arg(tiny.join("siglip"));
-        command
-            .arg("--cache-dir")
-            .arg(self.scratch.path().join("cache"));
-        command.args(["--json", "--offline", "--device", "cpu"]);
-        command.args(["--max-tokens", &Self::MAX_TOKENS.to_string()]);
+        let max_tokens = Self::MAX_TOKENS.to_string();
+        let mut command =
+            self.scratch
+                .ask_command(&["--harness", &self.harness, "--max-tokens", &max_tokens]);
+        command.args(flags).args(&self.media).arg(Self::QUESTION);
         command
     }
 
     /// The outcome of a question that must be answered.
     #[track_caller]
     pub fn ok(&self, flags: &[&str]) -> Value {
-        let outcome: Value = serde_json::from_slice(&self.run(flags, 0).0).unwrap();
-        assert_eq!(outcome["status"], "ok");
-        outcome
+        Run::of(&mut self.command(flags)).json()
     }
 
     /// The message of a question that must end as the harness's error.
     #[track_caller]
     pub fn harness_error(&self, flags: &[&str]) -> String {
-        let (stdout, stderr) = self.run(flags, 1);
-        let outcome: Value = serde_json::from_slice(&stdout).expect(&stderr);
-        assert_eq!(outcome["status"], "harness_error", "{stderr}");
+        let run = self.failing(flags, 1);
+        let outcome: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
+        assert_eq!(outcome["status"], "harness_error", "{run:?}");
         assert!(outcome["reply"].is_null());
         let error = outcome["error"].as_str().unwrap();
-        assert!(stderr.contains(error), "{stderr}");
+        assert!(run.stderr.contains(error), "{run:?}");
         error.to_owned()
     }
 
-    /// The standard error of a run that must exit with `status`.
+    /// The standard error of a run that must exit with `code`.
     #[track_caller]
-    pub fn refusal(&self, flags: &[&str], status: i32) -> String {
-        self.run(flags, status).1
+    pub fn refusal(&self, flags: &[&str], code: i32) -> String {
+        self.failing(flags, code).stderr
     }
 
     #[track_caller]
-    fn run(&self, flags: &[&str], status: i32) -> (Vec<u8>, String) {
-        let output = self.command(flags).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(output.status.code(), Some(status), "{stderr}");
-        (output.stdout, stderr)
+    fn failing(&self, flags: &[&str], code: i32) -> Run {
+        let run = Run::of(&mut self.command(flags));
+        assert_eq!(run.code, Some(code), "{run:?}");
+        run
     }
 }
