@@ -80,7 +80,19 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         .iter()
         .flat_map(|source| source.media().warnings())
         .collect();
-    outcome.logs.iter().for_each(|line| terminal.note(line));
+    // A refused request is logged, and is also the error if the script did not catch it.
+    let repeats_error = |line: &str| {
+        line.starts_with("RequestError")
+            && outcome
+                .error
+                .as_ref()
+                .is_some_and(|error| error.contains(line))
+    };
+    outcome
+        .logs
+        .iter()
+        .filter(|line| !repeats_error(line))
+        .for_each(|line| terminal.note(line));
     warnings.iter().for_each(|warning| terminal.warn(warning));
 
     let letter = outcome
@@ -121,9 +133,10 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
 }
 
 pub fn harness_error(error: vlrig_runtime::Error) -> anyhow::Error {
-    match error {
-        vlrig_runtime::Error::Param(message) => UsageError(message).into(),
-        other => other.into(),
+    if error.is_usage() {
+        UsageError(error.to_string()).into()
+    } else {
+        error.into()
     }
 }
 

@@ -128,12 +128,18 @@ fn render(modules: &Modules, cause: &str, places: &[Place]) -> String {
         .iter()
         .position(|place| modules.own(place.file).is_some());
     let lead = own.unwrap_or(0);
+    // What the model refuses is the request, not the code that sent it.
+    let quoted = if cause.starts_with("RequestError") {
+        0
+    } else {
+        MOST_PLACES
+    };
     let mut message = match places.get(lead) {
         Some(Place { file, line, .. }) => format!("{file}:{line}: {cause}"),
         None => format!("{}: {cause}", modules.entry()),
     };
     let first_shown = (lead + 1).saturating_sub(MOST_PLACES);
-    for place in places.iter().skip(first_shown).take(MOST_PLACES) {
+    for place in places.iter().skip(first_shown).take(quoted) {
         let quote = shorten(place.text().trim(), LONGEST_QUOTE);
         message += &format!("\n  {}:{} | {quote}", place.file, place.line);
     }
