@@ -15,7 +15,7 @@ use vlrig_runtime::Limits;
 
 use crate::UsageError;
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 const CPU_PRESET: &str = include_str!("../configs/cpu.toml");
 const CUDA_PRESET: &str = include_str!("../configs/cuda.toml");
 const LONGEST_SCRIPT_SECONDS: f64 = 86_400.0;
@@ -94,6 +94,14 @@ struct Layer {
     disk_cache_mib: Option<u32>,
     #[arg(skip)]
     visual_cache_mib: Option<u32>,
+    #[arg(skip)]
+    kv_cache_mib: Option<NonZeroU32>,
+    #[arg(skip)]
+    max_batch: Option<NonZeroU32>,
+    #[arg(skip)]
+    step_tokens: Option<NonZeroU32>,
+    #[arg(skip)]
+    thinking: Option<bool>,
     #[arg(skip)]
     reference_kernels: Option<bool>,
     #[arg(skip)]
@@ -247,11 +255,11 @@ impl Layer {
             threads.get().into()
         });
         set(&mut engine.disk_cache_bytes, self.disk_cache_mib, mebibytes);
-        set(
-            &mut engine.visual_cache_bytes,
-            self.visual_cache_mib,
-            mebibytes,
-        );
+        engine.visual_cache_bytes = self.visual_cache_mib.map(mebibytes);
+        engine.kv_cache_bytes = self.kv_cache_mib.map(|size| mebibytes(size.get()));
+        engine.max_batch = self.max_batch.map(count);
+        engine.step_tokens = self.step_tokens.map(count);
+        engine.thinking = self.thinking;
 
         let mut limits = Limits::default();
         set(&mut limits.frames, self.frames, |frames| {

@@ -1,9 +1,12 @@
 //! The command line: parse, call a crate, print.
 
 mod ask;
+mod cache;
 mod config;
+mod doctor;
 mod frames;
 mod harness;
+mod pull;
 mod terminal;
 
 use std::process::ExitCode;
@@ -33,6 +36,12 @@ enum Command {
     /// List and read harnesses
     #[command(subcommand)]
     Harness(harness::Command),
+    /// Download models ahead of time, for use without a network
+    Pull(pull::Arguments),
+    /// Try the device, the models and the harness on a small input
+    Doctor,
+    /// Show or trim the derived data on disk
+    Cache(cache::Arguments),
 }
 
 /// A mistake in the arguments or the configuration, which exits with status 2.
@@ -53,6 +62,9 @@ fn main() -> ExitCode {
         Command::Ask(arguments) => ask::run(arguments, &config, &terminal),
         Command::Frames(arguments) => frames::run(arguments, &config, &terminal),
         Command::Harness(command) => harness::run(command, &terminal),
+        Command::Pull(arguments) => pull::run(arguments, &config, &terminal),
+        Command::Doctor => doctor::run(&config, &terminal),
+        Command::Cache(arguments) => cache::run(arguments, &config, &terminal),
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -122,7 +122,7 @@ declare module "vlrig" {
     readonly kind: "sound";
   }
 
-  // The engine. Calls started together (`Promise.all`) reach it together, and settle in the order
+  // The engine. Calls started together (`Promise.all`) run as one batch, and settle in the order
   // in which they were made. Waiting for them does not count as the script's time.
 
   /** A list of unit vectors on the device. */
@@ -146,17 +146,50 @@ declare module "vlrig" {
     score: number;
   }
 
-  export type Part = string | Image;
+  /**
+   * A whole video goes through the model's own video input, with the frames and times that its own
+   * processor would choose, but no more frames than the images leave of K. A model without video
+   * input is shown that many evenly spaced frames.
+   */
+  export type Part = string | Image | Video;
 
   /**
-   * The model's greedy reply to one user message. Nothing is put between the parts. More than
-   * `limits.frames` images end the question.
+   * The model's reply to one user message; greedy unless `temperature` is set. Nothing is put
+   * between the parts. More than `limits.frames` images end the question.
    */
   export function generate(parts: Part | readonly Part[], options?: GenerateOptions): Promise<string>;
 
   export interface GenerateOptions {
     /** Stops the reply after this many tokens, or after `limits.maxTokens` if that is fewer. */
     maxTokens?: number;
+    /** The reply ends before the first of these. */
+    stop?: string | readonly string[];
+    /** A JSON schema. The reply is JSON that follows it, unless `maxTokens` cuts it short. */
+    schema?: object;
+    /** From 0, which is greedy. */
+    temperature?: number;
+    /** Samples among this many of the likeliest tokens; 0 is all. */
+    topK?: number;
+    /** Samples among the likeliest tokens that together have this probability. */
+    topP?: number;
+    /** Subtracted from the logits of tokens that the reply already has. */
+    presencePenalty?: number;
+    /** Above 1, shrinks the logits of tokens in the prompt or the reply. */
+    repetitionPenalty?: number;
+    /** By default each call draws one from `Math.random`. */
+    seed?: number;
+  }
+
+  /**
+   * For each choice, how likely the reply is to start with it. The message is read once for all.
+   * A choice is taken exactly as given, so include a leading space if the model would write one.
+   */
+  export function score(parts: Part | readonly Part[], choices: readonly string[]): Promise<Score[]>;
+
+  export interface Score {
+    /** Summed over the choice's tokens. */
+    logprob: number;
+    tokens: number;
   }
 
   /** The model cannot serve a request as it stands: for instance, it is longer than the context. */

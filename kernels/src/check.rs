@@ -7,9 +7,10 @@ use std::ops::Range;
 use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 
-use crate::{Activation, Heads, Kernels, Sequence, StoredMatrix};
+use crate::{Activation, DeltaInputs, Heads, Kernels, Sequence, StoredMatrix};
 
-const ACTIVATIONS: [Activation; 4] = [
+const ACTIVATIONS: [Activation; 5] = [
+    Activation::Sigmoid,
     Activation::Gelu,
     Activation::GeluTanh,
     Activation::QuickGelu,
@@ -36,13 +37,16 @@ type Cases = fn(&mut Inputs) -> Result<Vec<Tensor>>;
 
 /// Runs every operation on `kernels` and on the f32 reference, from the same inputs.
 pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
-    let operations: [(&str, Cases); 7] = [
+    let operations: [(&str, Cases); 10] = [
         ("linear", linear),
         ("rms_norm", |inputs| norms(inputs, false)),
         ("layer_norm", |inputs| norms(inputs, true)),
         ("gated", gated),
         ("softmax", softmax),
         ("rope", rope),
+        ("clamp", clamp),
+        ("convolve_silu", convolve_silu),
+        ("delta_rule", delta_rule),
         ("attention", attention),
     ];
     // bf16 keeps 8 bits, and the plain operations round several times on the way.
@@ -174,14 +178,11 @@ fn gated(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
         for activation in ACTIVATIONS {
             // The large bound overflows a careless exponential.
             for bound in [4.0, 200.0] {
-                let x = Tensor::cat(
-                    &[
-                        inputs.matrix(rows, width, bound)?,
-                        inputs.matrix(rows, width, 1.0)?,
-                    ],
-                    1,
-                )?;
-                results.push(inputs.kernels.gated(&x.contiguous()?, activation)?);
+                let (gate, x) = (
+                    inputs.matrix(rows, width, bound)?,
+                    inputs.matrix(rows, width, 1.0)?,
+                );
+                results.push(inputs.kernels.gated(&gate, &x, activation)?);
             }
         }
     }
@@ -266,6 +267,50 @@ fn attention(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
             inputs.matrix(400, key_value * dim, 2.0)?,
         );
         results.push(inputs.kernels.attention(&q, &k, &v, heads, &sequences)?);
+    }
+    Ok(results)
+}
+
+fn clamp(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    let x = inputs.matrix(70, 37, 3.0)?;
+    [(-0.5, 2.0), (f32::NEG_INFINITY, f32::INFINITY)]
+        .into_iter()
+        .map(|(low, high)| inputs.kernels.clamp(&x, low, high))
+        .collect()
+}
+
+fn convolve_silu(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    let case = |(rows, width)| {
+        let (x, taps) = (
+            inputs.matrix(rows + 3, width, 2.0)?,
+            inputs.matrix(4, width, 1.0)?,
+        );
+        inputs.kernels.convolve_silu(&x, &taps)
+    };
+    ROW_SHAPES.into_iter().map(case).collect()
+}
+
+fn delta_rule(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    let mut results = Vec::new();
+    for (tokens, key_heads, heads, key_dim, value_dim) in
+        [(1, 1, 1, 3, 5), (40, 2, 6, 12, 70), (9, 2, 2, 128, 128)]
+    {
+        // Keys of about unit length, as the models give.
+        let bound = (2.0 / key_dim as f32).sqrt();
+        let step = DeltaInputs {
+            q: inputs.matrix(tokens, key_heads * key_dim, bound)?,
+            k: inputs.matrix(tokens, key_heads * key_dim, bound)?,
+            v: inputs.matrix(tokens, heads * value_dim, 2.0)?,
+            decay: inputs.matrix(tokens, heads, 1.0)?.abs()?,
+            beta: inputs.matrix(tokens, heads, 1.0)?.abs()?,
+        };
+        let state = inputs
+            .vector(heads * key_dim * value_dim, 1.0)?
+            .to_dtype(DType::F32)?;
+        let (out, state) = inputs
+            .kernels
+            .delta_rule(&step, &state.reshape((heads, key_dim, value_dim))?)?;
+        results.extend([out, state]);
     }
     Ok(results)
 }

@@ -7,6 +7,7 @@
 mod attention;
 pub mod check;
 mod cpu;
+mod delta;
 mod linear;
 mod reference;
 mod resize;
@@ -14,6 +15,7 @@ mod resize;
 pub use attention::{Heads, Sequence};
 use candle_core::{DType, Device, Result, Tensor, bail};
 use cpu::Isa;
+pub use delta::DeltaInputs;
 pub use linear::{Linear, StoredMatrix};
 pub use resize::{Filter, resize_rgb};
 
@@ -29,6 +31,7 @@ pub enum Activation {
     QuickGelu,
     /// `x * sigmoid(x)`.
     Silu,
+    Sigmoid,
 }
 
 /// The operations, bound to a device and an implementation.
@@ -97,16 +100,40 @@ impl Kernels {
         }
     }
 
-    /// `activation(left half) * right half`, for a merged gate and up projection.
-    pub fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let half = x.dims2()?.1 / 2;
-        expect_width("gated", x, 2 * half)?;
+    /// `activation(gate) * x`.
+    pub fn gated(&self, gate: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        if gate.dims2()? != x.dims2()? {
+            bail!(
+                "gated: the gate {:?} does not fit {:?}",
+                gate.dims(),
+                x.dims()
+            );
+        }
         match self.isa {
-            Some(isa) => cpu::rows::gated(isa, x, activation),
-            None => {
-                reference::activate(&x.narrow(1, 0, half)?, activation)?
-                    * x.narrow(1, half, half)?
-            }
+            Some(isa) => cpu::rows::gated(isa, gate, x, activation),
+            None => reference::activate(gate, activation)? * x,
+        }
+    }
+
+    /// Limits every value to `low..=high`.
+    pub fn clamp(&self, x: &Tensor, low: f32, high: f32) -> Result<Tensor> {
+        match self.isa {
+            Some(_) => cpu::rows::clamp(x, low, high),
+            None => x.clamp(low, high),
+        }
+    }
+
+    /// SiLU of a convolution of each column along the rows, without padding: `taps` is
+    /// `[width, columns]`, and the result has `width - 1` rows fewer than `x`.
+    pub fn convolve_silu(&self, x: &Tensor, taps: &Tensor) -> Result<Tensor> {
+        let (width, columns) = taps.dims2()?;
+        expect_width("convolve_silu", x, columns)?;
+        if width == 0 || x.dim(0)? < width {
+            bail!("convolve_silu: {width} taps do not fit {:?}", x.dims());
+        }
+        match self.isa {
+            Some(isa) => cpu::rows::convolve_silu(isa, x, taps),
+            None => reference::convolve_silu(x, taps),
         }
     }
 

@@ -71,6 +71,19 @@ impl Kernels {
 }
 
 impl Linear {
+    /// A layer over `weight: [outputs, inputs]` where it already lies, as for a tied output matrix.
+    pub fn sharing(weight: &Tensor) -> Result<Self> {
+        let (outputs, inputs) = weight.dims2()?;
+        Ok(Self {
+            inputs,
+            outputs,
+            weights: Weights::Plain {
+                weight: weight.clone(),
+                bias: None,
+            },
+        })
+    }
+
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.apply(x, None, None)
     }

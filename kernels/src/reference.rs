@@ -5,10 +5,10 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor};
 
 use crate::attention::seen_by_any;
-use crate::{Activation, Heads, Sequence};
+use crate::{Activation, DeltaInputs, Heads, Sequence};
 
-/// Bounds the score matrix, which is `heads * QUERY_CHUNK * keys`.
-const QUERY_CHUNK: usize = 1024;
+/// Queries are taken in chunks whose score matrix holds at most this many values.
+const MOST_SCORES: usize = 1 << 26;
 
 pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
     match activation {
@@ -16,6 +16,7 @@ pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
         Activation::GeluTanh => x.gelu(),
         Activation::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
         Activation::Silu => x.silu(),
+        Activation::Sigmoid => candle_nn::ops::sigmoid(&x.contiguous()?),
     }
 }
 
@@ -78,7 +79,8 @@ pub fn attention(
     let mut outputs = Vec::new();
     let mut first_query = 0;
     for sequence in sequences {
-        for visible in sequence.visible.chunks(QUERY_CHUNK) {
+        let chunk = MOST_SCORES / (heads.query * sequence.key_count()).max(1);
+        for visible in sequence.visible.chunks(chunk.max(1)) {
             let (queries, positions) = (visible.len(), seen_by_any(visible));
             let runs = sequence.runs(positions.clone());
             let gather = |x: &Tensor| {
@@ -136,4 +138,48 @@ fn masked(scores: Tensor, visible: &[Range<usize>], positions: &Range<usize>) ->
         * keys.broadcast_lt(&column(|seen| seen.end)?)?)?;
     // The logarithm turns 1 into 0 and 0 into minus infinity.
     scores.broadcast_add(&seen.to_dtype(DType::F32)?.log()?)
+}
+
+pub fn convolve_silu(x: &Tensor, taps: &Tensor) -> Result<Tensor> {
+    let (x32, taps) = (x.to_dtype(DType::F32)?, taps.to_dtype(DType::F32)?);
+    let rows = x.dim(0)? + 1 - taps.dim(0)?;
+    let term = |tap| x32.narrow(0, tap, rows)?.broadcast_mul(&taps.get(tap)?);
+    (1..taps.dim(0)?)
+        .try_fold(term(0)?, |sum, tap| sum + term(tap)?)?
+        .silu()?
+        .to_dtype(x.dtype())
+}
+
+pub fn delta_rule(inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tensor)> {
+    let ((heads, key_dim, _), (tokens, key_width)) = (state.dims3()?, inputs.k.dims2()?);
+    // Each to [tokens, heads, 1, n].
+    let by_head = |x: &Tensor| x.reshape((tokens, heads, 1, ()));
+    let repeated = |x: &Tensor| {
+        let shape = (
+            tokens,
+            key_width / key_dim,
+            heads * key_dim / key_width,
+            key_dim,
+        );
+        by_head(
+            &x.reshape((tokens, (), 1, key_dim))?
+                .broadcast_as(shape)?
+                .contiguous()?,
+        )
+    };
+    let (q, k, v) = (
+        repeated(&inputs.q)?,
+        repeated(&inputs.k)?,
+        by_head(&inputs.v)?,
+    );
+    let (decay, beta) = (by_head(&inputs.decay)?, by_head(&inputs.beta)?);
+    let (mut state, mut outputs) = (state.clone(), Vec::new());
+    for token in 0..tokens {
+        let key = k.get(token)?;
+        state = state.broadcast_mul(&decay.get(token)?)?;
+        let change = (v.get(token)? - key.matmul(&state)?)?.broadcast_mul(&beta.get(token)?)?;
+        state = (state + key.transpose(1, 2)?.broadcast_mul(&change)?)?;
+        outputs.push(q.get(token)?.matmul(&state)?.flatten_all()?);
+    }
+    Ok((Tensor::stack(&outputs, 0)?, state))
 }

@@ -23,7 +23,7 @@ fn every_kernel_matches_the_reference() {
             assert!(comparison.passed(), "{kernels:?}: {comparison:?}");
             // Two implementations round differently; no difference would mean one ran twice.
             assert!(
-                comparison.error > 0.0 || comparison.operation == "rope",
+                comparison.error > 0.0 || ["rope", "clamp"].contains(&comparison.operation),
                 "{comparison:?}"
             );
         }
@@ -107,7 +107,7 @@ fn mismatched_shapes_are_errors() {
         assert!(kernels.rope(&q, 4, &wave(3, 3), &wave(3, 3)).is_err());
         assert!(
             kernels
-                .gated(&wave(2, 7), vlrig_kernels::Activation::Silu)
+                .gated(&wave(2, 7), &wave(2, 6), vlrig_kernels::Activation::Silu)
                 .is_err()
         );
     }

@@ -1,40 +1,38 @@
-//! The pre-norm transformer encoder of SigLIP's two towers and of the vision towers built on it.
+//! The pre-norm transformer encoder of SigLIP, CLIP and the vision towers built like them.
+
+use std::num::{NonZeroU16, NonZeroUsize};
 
 use candle_core::Tensor;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use vlrig_kernels::{Activation, Heads, Kernels, Linear, Sequence};
 
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::decoder::Angles;
 use crate::layers::{Norm, activation_by_name, add_positions};
 
-/// Published configs leave out fields that have their default value, which here is SigLIP's.
-#[derive(Clone, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct EncoderConfig {
     pub hidden_size: usize,
     pub intermediate_size: usize,
     pub num_hidden_layers: usize,
-    pub num_attention_heads: std::num::NonZeroUsize,
+    pub num_attention_heads: NonZeroUsize,
     #[serde(deserialize_with = "activation_by_name")]
     pub hidden_act: Activation,
     pub layer_norm_eps: f32,
 }
 
-impl Default for EncoderConfig {
-    fn default() -> Self {
-        Self {
-            hidden_size: 768,
-            intermediate_size: 3072,
-            num_hidden_layers: 12,
-            num_attention_heads: const { std::num::NonZeroUsize::new(12).unwrap() },
-            hidden_act: Activation::GeluTanh,
-            layer_norm_eps: 1e-6,
-        }
-    }
-}
-
 impl EncoderConfig {
+    /// SigLIP's values, for the fields that published configs leave out.
+    pub fn siglip_defaults() -> Value {
+        json!({
+            "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
+            "num_attention_heads": 12, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
+            "image_size": 224, "patch_size": 16, "vocab_size": 32_000, "max_position_embeddings": 64,
+        })
+    }
+
     pub fn heads(&self) -> Heads {
         let (count, dim) = (
             self.num_attention_heads.get(),
@@ -60,11 +58,12 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
+    /// The two layers' names are `prefix` and then `fc1` or `fc2`.
+    pub fn load(weights: &Weights, prefix: &str, config: &EncoderConfig) -> Result<Self> {
         let (width, inner) = (config.hidden_size, config.intermediate_size);
         Ok(Self {
-            fc1: weights.linear("fc1", width, inner, true)?,
-            fc2: weights.linear("fc2", inner, width, true)?,
+            fc1: weights.linear(&format!("{prefix}fc1"), width, inner, true)?,
+            fc2: weights.linear(&format!("{prefix}fc2"), inner, width, true)?,
             activation: config.hidden_act,
         })
     }
@@ -77,19 +76,44 @@ impl Mlp {
     }
 }
 
-struct Layer {
-    layer_norm1: Norm,
-    qkv: Linear,
-    out_proj: Linear,
-    layer_norm2: Norm,
-    mlp: Mlp,
+pub struct EncoderLayer {
+    pub kernels: Kernels,
+    pub heads: Heads,
+    pub norm1: Norm,
+    pub qkv: Linear,
+    pub out_proj: Linear,
+    pub norm2: Norm,
+    pub mlp: Mlp,
 }
 
-pub struct Encoder {
-    kernels: Kernels,
-    heads: Heads,
-    layers: Vec<Layer>,
+impl EncoderLayer {
+    pub fn forward(
+        &self,
+        x: &Tensor,
+        sequences: &[Sequence],
+        angles: Option<&Angles>,
+    ) -> Result<Tensor> {
+        let x = {
+            let (qkv, width) = (self.qkv.forward(&self.norm1.forward(x)?)?, x.dim(1)?);
+            let mut qk = qkv.narrow(1, 0, 2 * width)?;
+            if let Some(angles) = angles {
+                qk = angles.turn(&self.kernels, &qk, self.heads.dim)?;
+            }
+            let (q, k, v) = (
+                qk.narrow(1, 0, width)?,
+                qk.narrow(1, width, width)?,
+                qkv.narrow(1, 2 * width, width)?,
+            );
+            self.out_proj.forward_added(
+                &self.kernels.attention(&q, &k, &v, self.heads, sequences)?,
+                x,
+            )?
+        };
+        self.mlp.forward_added(&self.norm2.forward(&x)?, &x)
+    }
 }
+
+pub struct Encoder(Vec<EncoderLayer>);
 
 impl Encoder {
     pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
@@ -97,82 +121,67 @@ impl Encoder {
         let layer = |index| {
             let weights = weights.at("layers").at(index);
             let attention = weights.at("self_attn");
-            Ok(Layer {
-                layer_norm1: config.norm(&weights, "layer_norm1")?,
+            Ok(EncoderLayer {
+                kernels: weights.kernels.clone(),
+                heads: config.heads(),
+                norm1: config.norm(&weights, "layer_norm1")?,
                 qkv: attention.merged_linear(
                     &[("q_proj", width), ("k_proj", width), ("v_proj", width)],
                     &[width],
                     true,
                 )?,
                 out_proj: attention.linear("out_proj", width, width, true)?,
-                layer_norm2: config.norm(&weights, "layer_norm2")?,
-                mlp: Mlp::load(&weights.at("mlp"), config)?,
+                norm2: config.norm(&weights, "layer_norm2")?,
+                mlp: Mlp::load(&weights, "mlp.", config)?,
             })
         };
-        let layers = (0..config.num_hidden_layers)
-            .map(layer)
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            kernels: weights.kernels.clone(),
-            heads: config.heads(),
-            layers,
-        })
+        Ok(Self(
+            (0..config.num_hidden_layers)
+                .map(layer)
+                .collect::<Result<_>>()?,
+        ))
     }
 
-    /// `x` stacks sequences of `len` rows, each of which attends to itself alone.
-    pub fn forward(&self, mut x: Tensor, len: usize) -> Result<Tensor> {
-        let (rows, width) = x.dims2()?;
-        let sequences: Vec<_> = (0..rows)
+    pub fn forward(&self, x: Tensor, sequences: &[Sequence]) -> Result<Tensor> {
+        self.0
+            .iter()
+            .try_fold(x, |x, layer| layer.forward(&x, sequences, None))
+    }
+
+    /// `x` stacks sequences of `len` rows, each of which attends to all of itself.
+    pub fn forward_stacked(&self, x: Tensor, len: usize) -> Result<Tensor> {
+        let sequences: Vec<_> = (0..x.dim(0)?)
             .step_by(len)
             .map(|first| Sequence::full(len, first..first + len))
             .collect();
-        for layer in &self.layers {
-            x = {
-                let qkv = layer.qkv.forward(&layer.layer_norm1.forward(&x)?)?;
-                let part = |index| qkv.narrow(1, index * width, width);
-                let mixed = self.kernels.attention(
-                    &part(0)?,
-                    &part(1)?,
-                    &part(2)?,
-                    self.heads,
-                    &sequences,
-                )?;
-                layer.out_proj.forward_added(&mixed, &x)?
-            };
-            x = layer
-                .mlp
-                .forward_added(&layer.layer_norm2.forward(&x)?, &x)?;
-        }
-        Ok(x)
+        self.forward(x, &sequences)
     }
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct VisionConfig {
     #[serde(flatten)]
     pub encoder: EncoderConfig,
-    pub image_size: usize,
-    pub patch_size: std::num::NonZeroUsize,
-}
-
-impl Default for VisionConfig {
-    fn default() -> Self {
-        Self {
-            encoder: EncoderConfig::default(),
-            image_size: 224,
-            patch_size: const { std::num::NonZeroUsize::new(16).unwrap() },
-        }
-    }
+    image_size: NonZeroU16,
+    patch_size: NonZeroU16,
 }
 
 impl VisionConfig {
+    pub fn image_size(&self) -> usize {
+        self.image_size.get().into()
+    }
+
+    pub fn patch_size(&self) -> usize {
+        self.patch_size.get().into()
+    }
+
+    /// At least one, so that a config with none fails on the shape of its position table.
     pub fn patches_per_side(&self) -> usize {
-        self.image_size / self.patch_size
+        (self.image_size() / self.patch_size()).max(1)
     }
 }
 
-/// Square images at the size they were trained on, to one vector a patch.
+/// SigLIP's tower: square images at the size it was trained on, to one vector a patch.
 pub struct VisionTransformer {
     patch_embedding: Linear,
     position_embedding: Tensor,
@@ -185,7 +194,7 @@ impl VisionTransformer {
         let (embeddings, width, patch) = (
             weights.at("embeddings"),
             config.encoder.hidden_size,
-            config.patch_size.get(),
+            config.patch_size(),
         );
         Ok(Self {
             patch_embedding: embeddings.merged_linear(
@@ -213,6 +222,6 @@ impl VisionTransformer {
             &self.position_embedding,
         )?;
         self.post_layernorm
-            .forward(&self.encoder.forward(x, self.patches_per_image())?)
+            .forward(&self.encoder.forward_stacked(x, self.patches_per_image())?)
     }
 }

@@ -39,13 +39,13 @@ impl Error {
     }
 }
 
+/// Some libraries' errors go on with a backtrace or a dump of their state.
+pub(crate) fn first_line(error: &impl Display) -> String {
+    error.to_string().lines().next().unwrap_or_default().into()
+}
+
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
-        // candle appends a backtrace when RUST_BACKTRACE is set.
-        let message = error.to_string();
-        Self::Device(format!(
-            "a tensor operation failed: {}",
-            message.lines().next().unwrap_or_default()
-        ))
+        Self::Device(format!("a tensor operation failed: {}", first_line(&error)))
     }
 }

@@ -5,52 +5,119 @@
 
 use candle_core::Tensor;
 use serde::Deserialize;
-use vlrig_media::RgbImage;
+use vlrig_media::{RgbImage, Video};
 
-use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::decoder::Decoder;
-use crate::idefics3::Idefics3;
-use crate::siglip::Siglip;
+use crate::decoder::{Decoder, DecoderSpec};
+use crate::patches::{Patches, Size};
+use crate::prompt::Tokenizer;
+use crate::{Digest, Image, Result, clip, gemma, idefics3, qwen, siglip};
 
-/// How much of an image a model is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    /// Whatever the checkpoint's own preprocessing does.
-    Native,
-    /// One tile, in families that would otherwise cut the image into many.
-    OneTile,
+enum Opener {
+    Vlm(fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>),
+    Embedder(fn(&Checkpoint) -> Result<Box<dyn EmbedderFamily>>),
 }
 
-/// What stands for one image in a prompt.
-pub struct ImagePrompt {
-    /// Replaces the chat template's placeholder.
+/// By the `model_type` in `config.json`.
+const FAMILIES: [(&str, Opener); 8] = [
+    ("qwen3_vl", Opener::Vlm(qwen::open_qwen3_vl)),
+    ("qwen3_5", Opener::Vlm(qwen::open_qwen3_5)),
+    ("gemma3", Opener::Vlm(gemma::open_gemma3)),
+    ("gemma4", Opener::Vlm(gemma::open_gemma4)),
+    ("idefics3", Opener::Vlm(idefics3::open)),
+    ("smolvlm", Opener::Vlm(idefics3::open)),
+    ("clip", Opener::Embedder(clip::open)),
+    ("siglip", Opener::Embedder(siglip::open)),
+];
+
+/// Which of a family's ways of preprocessing an image gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    /// The checkpoint's own, for a picture.
+    Picture,
+    /// As a picture, but in one tile where the family would cut it into many.
+    OneTile,
+    /// The checkpoint's own, for a frame of a video.
+    Video,
+}
+
+/// One input of the vision tower, and so one entry of the visual-token cache.
+pub struct View {
+    /// More than one where the tower takes consecutive frames together.
+    pub frames: Vec<Image>,
+    pub treatment: Treatment,
+    /// What the frames are resized to.
+    pub size: Size,
+    /// The columns and rows of visual tokens that result.
+    pub grid: Size,
+}
+
+impl View {
+    pub fn tokens(&self) -> usize {
+        self.grid.0 * self.grid.1
+    }
+
+    pub fn key(&self) -> Digest {
+        let start = Digest::of(format!("{:?} at {:?}", self.treatment, self.size));
+        self.frames
+            .iter()
+            .fold(start, |digest, frame| digest.and(frame.key().0))
+    }
+}
+
+/// What stands for an image or a video in a prompt.
+pub struct Layout {
+    /// Replaces the chat template's placeholder. It holds a token for each of the views' tokens.
     pub text: String,
-    /// How many image tokens `text` holds.
-    pub tokens: usize,
+    pub views: Vec<View>,
+}
+
+/// How a family marks images and videos in a prompt.
+pub struct Markers {
+    /// What the chat template writes for an image.
+    pub image: String,
+    /// What it may write for a video, the longest first.
+    pub video: Vec<String>,
+    /// The tokens whose embeddings visual tokens replace.
+    pub visual_ids: Vec<u32>,
 }
 
 pub trait VlmFamily: Send + Sync {
-    fn context_length(&self) -> usize;
-    /// What the chat template writes for an image.
-    fn image_placeholder(&self) -> &str;
-    /// The token whose embedding a visual token replaces.
-    fn image_token_id(&self) -> u32;
-    fn image_prompt(&self, size: (u32, u32), detail: Detail) -> ImagePrompt;
-    fn patches(&self, image: &RgbImage, detail: Detail) -> Result<Tensor>;
+    fn decoder(&self) -> &DecoderSpec;
+    fn markers(&self) -> Markers;
+    fn image_layout(&self, image: &Image, treatment: Treatment) -> Layout;
+    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches>;
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)>;
+
+    /// `None` if the family has no video input, so that the frames go in as images.
+    fn video_layout(&self, _frames: &[Image]) -> Option<Layout> {
+        None
+    }
+
+    /// The frames that the checkpoint's own processor takes, or `most` if that is fewer.
+    fn sample(&self, video: &Video, most: usize) -> Vec<usize> {
+        evenly(video, most)
+    }
+}
+
+/// The first frame of each of `count` equal runs; every frame if there are fewer.
+pub fn evenly(video: &Video, count: usize) -> Vec<usize> {
+    let count = count.min(video.frame_count());
+    (0..count)
+        .map(|step| step * video.frame_count() / count)
+        .collect()
 }
 
 pub trait EmbedderFamily: Send + Sync {
-    fn patches(&self, image: &RgbImage) -> Result<Tensor>;
+    fn patches(&self, image: &RgbImage) -> Result<Patches>;
     fn token_ids(&self, text: &str) -> Result<Vec<u32>>;
     fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>>;
     fn load_text_tower(&self, weights: &Weights) -> Result<Box<dyn TextTower>>;
 }
 
 pub trait ImageTower {
-    /// Patches to one row a visual token or, for an embedder, one row an image.
-    fn forward(&self, patches: &Tensor) -> Result<Tensor>;
+    /// One row a visual token or, for an embedder, one row an image.
+    fn forward(&self, patches: &Patches) -> Result<Tensor>;
 }
 
 pub trait TextTower {
@@ -58,32 +125,62 @@ pub trait TextTower {
     fn forward(&self, texts: &[Vec<u32>]) -> Result<Tensor>;
 }
 
-type Opener<T> = fn(&Checkpoint) -> Result<Box<T>>;
-
-pub fn open_vlm(checkpoint: &Checkpoint) -> Result<Box<dyn VlmFamily>> {
-    let families: [(&str, Opener<dyn VlmFamily>); 2] =
-        [("idefics3", Idefics3::open), ("smolvlm", Idefics3::open)];
-    open(checkpoint, "--model", &families)
+pub fn open_vlm(checkpoint: &Checkpoint) -> Result<(Box<dyn VlmFamily>, Tokenizer)> {
+    let open = find(checkpoint, " for --model", |opener| {
+        if let Opener::Vlm(open) = opener {
+            Some(*open)
+        } else {
+            None
+        }
+    })?;
+    let mut tokenizer = Tokenizer::open(checkpoint)?;
+    Ok((open(checkpoint, &mut tokenizer)?, tokenizer))
 }
 
 pub fn open_embedder(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
-    open(checkpoint, "--embedder", &[("siglip", Siglip::open)])
+    find(checkpoint, " for --embedder", |opener| {
+        if let Opener::Embedder(open) = opener {
+            Some(*open)
+        } else {
+            None
+        }
+    })?(checkpoint)
 }
 
-fn open<T: ?Sized>(
+/// Downloads the rest of a checkpoint of any supported architecture.
+pub fn fetch(checkpoint: &Checkpoint) -> Result<()> {
+    find(checkpoint, "", |_| Some(()))
+}
+
+/// Picks the checkpoint's family among those that `accept` takes, and only then fetches its weights.
+fn find<T>(
     checkpoint: &Checkpoint,
-    flag: &str,
-    families: &[(&str, Opener<T>)],
-) -> Result<Box<T>> {
+    purpose: &str,
+    accept: impl Fn(&Opener) -> Option<T>,
+) -> Result<T> {
     #[derive(Deserialize)]
     struct Architecture {
         model_type: String,
+        quantization_config: Option<serde_json::Value>,
     }
-    let Architecture { model_type } = checkpoint.json(CONFIG)?;
-    let Some((_, open)) = families.iter().find(|(name, _)| *name == model_type) else {
-        let names: Vec<_> = families.iter().map(|(name, _)| *name).collect();
-        return Err(checkpoint.error(format!("the architecture {model_type:?} is not supported for {flag}; choose a model whose type is one of: {}", names.join(", "))));
+    let Architecture {
+        model_type,
+        quantization_config,
+    } = checkpoint.json(CONFIG)?;
+    let accepted = || {
+        FAMILIES
+            .iter()
+            .filter_map(|(name, opener)| Some((*name, accept(opener)?)))
     };
+    let Some((_, found)) = accepted().find(|(name, _)| *name == model_type) else {
+        let names: Vec<_> = accepted().map(|(name, _)| name).collect();
+        return Err(checkpoint.error(format!("the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {}", names.join(", "))));
+    };
+    if quantization_config.is_some() {
+        return Err(
+            checkpoint.error("quantised checkpoints are not supported; choose the BF16 one")
+        );
+    }
     checkpoint.complete()?;
-    open(checkpoint)
+    Ok(found)
 }

@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Tensor};
 use serde::{Deserialize, Deserializer};
-use vlrig_kernels::{Activation, Kernels};
+use vlrig_kernels::{Activation, Kernels, Linear};
 
 use crate::checkpoint::{Stored, Weights};
 use crate::{Error, Result};
@@ -40,6 +40,29 @@ impl Norm {
         })
     }
 
+    /// An RMS norm that multiplies by one plus its stored weight.
+    pub fn rms_plus_one(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        let weight =
+            (weights.tensor_f32("weight", &[width])? + 1.0)?.to_dtype(weights.kernels.dtype())?;
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            weight,
+            bias: None,
+            eps,
+        })
+    }
+
+    /// An RMS norm with no stored weight.
+    pub fn constant(kernels: &Kernels, width: usize, scale: f64, eps: f32) -> Result<Self> {
+        let weight = (Tensor::ones(width, kernels.dtype(), kernels.device())? * scale)?;
+        Ok(Self {
+            kernels: kernels.clone(),
+            weight,
+            bias: None,
+            eps,
+        })
+    }
+
     pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
         Ok(Self {
             bias: Some(weights.tensor("bias", &[width])?),
@@ -47,11 +70,21 @@ impl Norm {
         })
     }
 
+    /// Rows wider than the norm are taken in groups of its width, such as heads.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        Ok(match &self.bias {
-            Some(bias) => self.kernels.layer_norm(x, &self.weight, bias, self.eps)?,
-            None => self.kernels.rms_norm(x, &self.weight, self.eps)?,
-        })
+        let width = self.weight.dim(0)?;
+        let groups = if x.dim(1)? == width {
+            x.clone()
+        } else {
+            x.reshape(((), width))?
+        };
+        let normed = match &self.bias {
+            Some(bias) => self
+                .kernels
+                .layer_norm(&groups, &self.weight, bias, self.eps)?,
+            None => self.kernels.rms_norm(&groups, &self.weight, self.eps)?,
+        };
+        Ok(normed.reshape(x.shape())?)
     }
 }
 
@@ -80,6 +113,16 @@ impl EmbeddingTable {
             vocabulary,
             width,
             rows,
+        })
+    }
+
+    /// The table as an output matrix.
+    pub fn as_linear(&self) -> Result<Linear> {
+        Ok(match &self.rows {
+            Rows::Mapped(stored) => self
+                .kernels
+                .linear(&[stored.matrix(self.vocabulary, self.width)], None)?,
+            Rows::Resident(table) => Linear::sharing(table)?,
         })
     }
 

@@ -6,23 +6,29 @@
 
 mod cache;
 mod checkpoint;
+mod clip;
 mod decoder;
 mod digest;
 mod encoder;
 mod engine;
 mod error;
 mod family;
+mod gemma;
 mod idefics3;
 mod layers;
 mod patches;
 mod progress;
 mod prompt;
+mod qwen;
 mod siglip;
 mod source;
 
+pub use cache::{CacheUsage, cache_usage, trim_cache};
+pub use checkpoint::{Pulled, pull};
 pub use digest::Digest;
 pub use engine::{
-    DeviceChoice, Embeddings, Engine, Finish, Generation, Part, Request, Settings, Timings,
+    DeviceChoice, DeviceInfo, Embeddings, Engine, Finish, Generation, Part, Request, Sampling,
+    Scores, Settings, Ticket, Timings, Usage,
 };
 pub use error::{Error, Result};
 pub use progress::{Event, Observer, Unit};

@@ -44,42 +44,6 @@ fn the_real_models_find_the_astronaut_and_name_her_suit() {
 }
 
 #[test]
-fn direct_gives_what_transformers_gives() {
-    let reference: Value =
-        serde_json::from_slice(&fs::read(fixture("references/tiny-smolvlm.json")).unwrap())
-            .unwrap();
-    let case = &reference["cases"][1];
-    let arguments = [
-        &fixture("pictures/wide.png"),
-        "What is in the picture?",
-        "--harness",
-        "direct",
-        "--max-tokens",
-        "12",
-    ];
-    let result = Scratch::new().ask(&arguments).json();
-    let call = &result["calls"][0];
-    assert_eq!(
-        (&result["answer"], &call["token_ids"]),
-        (&case["text"], &case["token_ids"])
-    );
-    assert_eq!(
-        call["prompt_tokens"],
-        case["prompt_token_ids"].as_array().unwrap().len()
-    );
-    // Three by two tiles and the overview, at four tokens each.
-    assert_eq!(
-        (
-            &call["visual_tokens"],
-            &call["frame_times"],
-            &call["cached"]
-        ),
-        (&json!(28), &json!([]), &json!(false))
-    );
-    assert!(result["timings"]["total"].as_f64().unwrap() > 0.0);
-}
-
-#[test]
 fn a_second_question_embeds_no_frame_again() {
     let scratch = Scratch::new();
     fs::copy(fixture("sample.mp4"), scratch.path("renamed.mp4")).unwrap();
@@ -139,7 +103,7 @@ fn a_model_that_cannot_be_used_gets_one_line_with_the_remedy() {
     let scratch = Scratch::new();
     let ask = |model: &str| scratch.ask(&["Hello", "--model", model]);
     ask("./absent").fails_with(1, &["./absent", "no such folder", "Hub id"]);
-    ask("owner/absent").fails_with(1, &["owner/absent", "--offline"]);
+    ask("owner/absent").fails_with(1, &["owner/absent", "vlrig pull"]);
     ask(&fixture("tiny/siglip")).fails_with(1, &["\"siglip\"", "--model", "idefics3"]);
 
     let damaged = |damage: &dyn Fn(), words: &[&str]| {

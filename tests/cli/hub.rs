@@ -10,13 +10,13 @@ use crate::support::{Run, Scratch, fixture};
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
 /// Serves the tiny checkpoints as `tiny/NAME`, and refuses the rest as the Hub does.
-struct Hub {
-    endpoint: String,
+pub struct Hub {
+    pub endpoint: String,
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Hub {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let hub = Self {
             endpoint: format!("http://{}", listener.local_addr().unwrap()),
@@ -32,7 +32,7 @@ impl Hub {
         hub
     }
 
-    fn run(&self, mut command: std::process::Command) -> Run {
+    pub fn run(&self, mut command: std::process::Command) -> Run {
         Run::of(
             command
                 .env("HF_ENDPOINT", &self.endpoint)
@@ -40,7 +40,7 @@ impl Hub {
         )
     }
 
-    fn take_requests(&self) -> Vec<String> {
+    pub fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.requests.lock().unwrap())
     }
 }
@@ -105,7 +105,7 @@ fn refusals_get_one_line_with_the_remedy() {
     ask(&["tiny/absent"]).fails_with(1, &["tiny/absent", "check the name"]);
 
     hub.take_requests();
-    ask(&["tiny/smolvlm", "--offline"]).fails_with(1, &["tiny/smolvlm", "--offline"]);
+    ask(&["tiny/smolvlm", "--offline"]).fails_with(1, &["vlrig pull tiny/smolvlm"]);
     assert_eq!(hub.take_requests(), [""; 0]);
     ask(&["tiny/siglip"]).fails_with(1, &["not supported"]);
     assert!(

@@ -1,10 +1,13 @@
 //! Tests through the binary, on tiny random checkpoints unless a test says otherwise.
 
 mod ask;
+mod cache;
 mod config;
 mod frames;
+mod generation;
 mod harnesses;
 mod hub;
+mod offline;
 mod sandbox;
 mod script;
 mod support;

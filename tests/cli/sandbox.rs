@@ -141,14 +141,14 @@ fn wrong_arguments_are_named() {
         "finite number, not NaN",
     );
     assert_ends(
-        "await generate([video, 'x']); // <-",
+        "await generate([await embed('x'), 'x']); // <-",
         &[],
-        "text or an image, not an instance of Video",
+        "an image or a video, not an instance of Embeddings",
     );
     assert_ends(
         "await generate([{ kind: 'frame', index: 0 }]); // <-",
         &[],
-        "text or an image",
+        "a text, an image or a video",
     );
     assert_ends(
         "await generate('x', { max_tokens: 1 }); // <-",
@@ -267,7 +267,13 @@ return generate([...shown, 'Hello'], { maxTokens: 1000 });";
 #[test]
 fn a_refused_request_can_be_caught_and_is_logged() {
     let too_long = "generate('one two three '.repeat(30000))";
-    assert_ends(&format!("await {too_long}; // <-"), &[], "RequestError");
+    let error = Rig::with_harness(&answering(&format!("await {too_long};"))).harness_error(&[]);
+    assert!(
+        error.starts_with("harness.js:")
+            && error.contains("RequestError")
+            && error.lines().count() == 1,
+        "{error}"
+    );
 
     let body =
         format!("return {too_long}.catch((error) => String(error instanceof RequestError));");

@@ -2,8 +2,8 @@
 
 /** @import * as Api from "vlrig" */
 import { call, run } from "vlrig/host/channel";
-import { integer, mismatch } from "vlrig/host/check";
-import { adopt, embeddingsId, imageId } from "vlrig/host/handles";
+import { array, integer, mismatch } from "vlrig/host/check";
+import { adopt, embeddingsId, imageId, shown } from "vlrig/host/handles";
 
 export { RequestError } from "vlrig/host/channel";
 
@@ -39,19 +39,67 @@ export async function nearest(queries, keys, k) {
   return call({ nearest: { ...pair("nearest", queries, keys), k: integer("nearest: k", k, 0) } });
 }
 
+/** The options of `generate` that are plain numbers, with the engine's names for them. */
+const NUMBERS = {
+  temperature: "temperature",
+  topP: "top_p",
+  presencePenalty: "presence_penalty",
+  repetitionPenalty: "repetition_penalty",
+};
+const OPTIONS = ["maxTokens", ...Object.keys(NUMBERS), "topK", "seed", "stop", "schema"];
+
 /** @type {typeof Api.generate} */
 export async function generate(parts, options = {}) {
   if (!isRecord(options)) throw mismatch("generate: options", "an object such as { maxTokens: 16 }", options);
-  const { maxTokens, ...others } = options;
-  const [unknown] = Object.keys(others);
-  if (unknown !== undefined) throw new TypeError(`generate: there is no option "${unknown}"; there is maxTokens`);
-
-  const encoded = listed(parts).map((part) =>
-    typeof part === "string" ? { text: part } : { image: imageId("generate: a part", part, "a text or an image") },
-  );
-  if (encoded.length === 0) throw new RangeError("generate: there must be at least one part");
+  const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name));
+  if (unknown !== undefined) {
+    throw new TypeError(`generate: there is no option "${unknown}"; there are ${OPTIONS.join(", ")}`);
+  }
+  const { maxTokens, topK = 0, stop = [], schema, temperature = 0 } = options;
+  // Drawn from the seeded stream, so that two samples differ and two runs agree.
+  const { seed = temperature > 0 ? Math.floor(Math.random() * 2 ** 32) : 0 } = options;
+  if (schema !== undefined && !isRecord(schema)) throw mismatch("generate: schema", "an object", schema);
+  const sampling = {
+    top_k: integer("generate: topK", topK, 0),
+    seed: integer("generate: seed", seed, 0),
+    stop: texts("generate: stop", listed(stop)),
+    schema,
+  };
+  for (const [name, key] of Object.entries(NUMBERS)) {
+    const value = Reflect.get(options, name);
+    if (value !== undefined && !Number.isFinite(Math.fround(typeof value === "number" ? value : NaN))) {
+      throw mismatch(`generate: ${name}`, "a finite number", value);
+    }
+    Reflect.set(sampling, key, value);
+  }
   const max_tokens = maxTokens === undefined ? null : integer("generate: maxTokens", maxTokens, 1);
-  return call({ generate: { parts: encoded, max_tokens } });
+  return call({ generate: { parts: message("generate", parts), max_tokens, sampling } });
+}
+
+/** @type {typeof Api.score} */
+export async function score(parts, choices) {
+  return call({ score: { parts: message("score", parts), choices: texts("score: choices", choices) } });
+}
+
+/**
+ * @param {string} caller
+ * @param {unknown} parts
+ */
+function message(caller, parts) {
+  const encoded = listed(parts).map((part) => (typeof part === "string" ? { text: part } : shown(`${caller}: a part`, part)));
+  if (encoded.length === 0) throw new RangeError(`${caller}: there must be at least one part`);
+  return encoded;
+}
+
+/**
+ * @param {string} what
+ * @param {unknown} values
+ */
+function texts(what, values) {
+  const list = array(what, values);
+  const index = list.findIndex((value) => typeof value !== "string");
+  if (index >= 0) throw mismatch(`${what}[${index}]`, "a text", list[index]);
+  return list;
 }
 
 /**

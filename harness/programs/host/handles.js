@@ -65,6 +65,16 @@ export function imageId(what, value, wanted) {
 }
 
 /**
+ * An image or a whole video, as a part of a message.
+ * @param {string} what
+ * @param {unknown} value
+ */
+export function shown(what, value) {
+  if (value instanceof Video) return { video: ids.get(value) };
+  return { image: imageId(what, value, "a text, an image or a video") };
+}
+
+/**
  * @param {string} what
  * @param {unknown} value
  */

@@ -1,27 +1,34 @@
 //! The host API's other side: checks a script's requests, serves them and records them.
 
 use std::error::Error as _;
-use std::time::Instant;
 
 use serde_json::{Value, json};
-use vlrig_models::{Embeddings, Engine, Part, Request};
+use vlrig_models::{Embeddings, Engine};
 
 use crate::handles::Handles;
 use crate::limits::Limits;
-use crate::outcome::{Call, Phase, Trace};
-use crate::protocol::{EngineRequest, HandleId, PromptPart};
+use crate::outcome::{Phase, Trace};
+use crate::prompting::UnderWay;
+use crate::protocol::{EngineRequest, HandleId};
 
 /// Bounds the memory that one comparison of embeddings takes in the host.
 const MOST_SCORES: usize = 1 << 20;
 
 /// Serves one run of `ingest` or `answer`.
 pub struct Host<'a> {
-    engine: &'a Engine,
-    phase: Phase,
     calls_made: usize,
+    pub engine: &'a Engine,
+    pub phase: Phase,
     pub limits: &'a Limits,
     pub trace: &'a mut Trace,
     pub handles: Handles,
+}
+
+/// A call that has begun. Starting all of a script's calls before waiting for any lets the engine
+/// batch them.
+pub enum Started {
+    Done(Value),
+    UnderWay(UnderWay),
 }
 
 /// Why a call to the engine has no result.
@@ -92,7 +99,7 @@ impl<'a> Host<'a> {
         self.handles.add_image(resized)
     }
 
-    pub fn call(&mut self, request: EngineRequest) -> Result<Value, Denial> {
+    pub fn start(&mut self, request: EngineRequest) -> Result<Started, Denial> {
         self.calls_made += 1;
         if self.calls_made > self.limits.max_calls {
             return Err(Denial::Forbidden(format!(
@@ -101,7 +108,7 @@ impl<'a> Host<'a> {
                 self.limits.max_calls
             )));
         }
-        match request {
+        let result = match request {
             EngineRequest::EmbedImages(images) => self.embed_images(&images),
             EngineRequest::EmbedTexts(texts) => Ok(self
                 .handles
@@ -119,7 +126,20 @@ impl<'a> Host<'a> {
                     .map(|row| Value::from_iter(row.into_iter().map(neighbour)))
                     .collect())
             }
-            EngineRequest::Generate { parts, max_tokens } => self.generate(parts, max_tokens),
+            EngineRequest::Generate {
+                parts,
+                max_tokens,
+                sampling,
+            } => return self.start_generating(parts, max_tokens, sampling),
+            EngineRequest::Score { parts, choices } => return self.start_scoring(parts, choices),
+        };
+        result.map(Started::Done)
+    }
+
+    pub fn finish(&mut self, started: Started) -> Result<Value, Denial> {
+        match started {
+            Started::Done(result) => Ok(result),
+            Started::UnderWay(work) => self.conclude(work),
         }
     }
 
@@ -152,59 +172,5 @@ impl<'a> Host<'a> {
             ));
         }
         Ok((queries, keys))
-    }
-
-    fn generate(
-        &mut self,
-        parts: Vec<PromptPart>,
-        max_tokens: Option<usize>,
-    ) -> Result<Value, Denial> {
-        let images = parts
-            .iter()
-            .filter(|part| matches!(part, PromptPart::Image(_)))
-            .count();
-        if images > self.limits.frames {
-            return Err(Denial::Forbidden(format!(
-                "a request with {images} images exceeds the frame budget of K = {}; show fewer, \
-                 or raise --frames",
-                self.limits.frames
-            )));
-        }
-        let (mut prompt, mut frame_times, mut resolved) = (String::new(), Vec::new(), Vec::new());
-        for part in parts {
-            resolved.push(match part {
-                PromptPart::Text(text) => {
-                    prompt += &text;
-                    Part::Text(text)
-                }
-                PromptPart::Image(id) => {
-                    let image = self.handles.image(id)?;
-                    match image.time() {
-                        Some(time) => prompt += &format!("<frame {time:.2}s>"),
-                        None => prompt += "<picture>",
-                    }
-                    frame_times.extend(image.time());
-                    Part::Image(image.clone())
-                }
-            });
-        }
-        let max_tokens = max_tokens.unwrap_or(usize::MAX).min(self.limits.max_tokens);
-
-        let started = Instant::now();
-        let generation = self.engine.generate(&Request::new(resolved, max_tokens))?;
-        self.trace.calls.push(Call {
-            phase: self.phase,
-            prompt,
-            reply: generation.text.clone(),
-            prompt_tokens: generation.prompt_tokens,
-            visual_tokens: generation.visual_tokens,
-            frame_times,
-            token_ids: generation.token_ids,
-            logprobs: generation.logprobs,
-            cached: generation.cached,
-            finish_reason: generation.finish,
-            seconds: started.elapsed().as_secs_f64(),
-        });
-        Ok(generation.text.into())
     }
 }

@@ -29,6 +29,7 @@ mod limits;
 mod modules;
 mod outcome;
 mod params;
+mod prompting;
 mod protocol;
 mod runner;
 mod sandbox;

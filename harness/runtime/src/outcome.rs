@@ -19,7 +19,7 @@ pub struct Outcome {
     pub error: Option<String>,
     /// What the harness returned beside its reply, or null.
     pub details: Value,
-    /// Every `generate` that the model served, in order.
+    /// Every `generate` and `score` that the model served, in order.
     pub calls: Vec<Call>,
     /// The script's `console` output, and a line for each request that the model refused.
     pub logs: Vec<String>,
@@ -49,10 +49,14 @@ pub struct Call {
     /// Includes the visual tokens.
     pub prompt_tokens: usize,
     pub visual_tokens: usize,
+    /// How many of the prompt's tokens came from the prefix cache.
+    pub reused_tokens: usize,
     /// The time of each video frame shown, in seconds.
     pub frame_times: Vec<f64>,
     pub token_ids: Vec<u32>,
     pub logprobs: Vec<f32>,
+    /// For `score`, each choice with its log-probability; such a call has no reply.
+    pub scores: Vec<(String, f32)>,
     /// Whether the reply came from the cache.
     pub cached: bool,
     pub finish_reason: Finish,

@@ -77,6 +77,11 @@ pub enum EngineRequest {
     Generate {
         parts: Vec<PromptPart>,
         max_tokens: Option<usize>,
+        sampling: vlrig_models::Sampling,
+    },
+    Score {
+        parts: Vec<PromptPart>,
+        choices: Vec<String>,
     },
 }
 
@@ -85,6 +90,7 @@ pub enum EngineRequest {
 pub enum PromptPart {
     Text(String),
     Image(HandleId),
+    Video(HandleId),
 }
 
 /// Why a sandbox gave up on its script.

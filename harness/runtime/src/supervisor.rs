@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::diagnostic;
 use crate::error::Fault;
-use crate::host::{Denial, Host};
+use crate::host::{Denial, Host, Started};
 use crate::limits::Limits;
 use crate::modules::Modules;
 use crate::protocol::{Cause, EngineCall, Job, LONGEST_MESSAGE, Message};
@@ -57,8 +57,7 @@ impl Supervisor<'_, '_> {
                 Message::Stopped { cause, stack } => return Err(self.explain(cause, &stack)),
                 Message::Calls(calls) => {
                     let asked = Instant::now();
-                    let results: Result<_, _> =
-                        calls.into_iter().map(|call| self.call(call)).collect();
+                    let results = self.call_together(calls);
                     self.waited += asked.elapsed();
                     response = Value::Array(results?);
                     continue;
@@ -90,16 +89,34 @@ impl Supervisor<'_, '_> {
         serde_json::from_slice(&line).map_err(|error| self.unreadable(&error))
     }
 
+    /// A fault drops the calls under way, which cancels them.
+    fn call_together(&mut self, calls: Vec<EngineCall>) -> Result<Vec<Value>, Fault> {
+        let mut started = Vec::new();
+        for EngineCall { request, stack } in calls {
+            let call = self
+                .host
+                .start(request)
+                .map(Ok)
+                .or_else(|denial| self.deny(denial, stack).map(Err))?;
+            started.push(call);
+        }
+        let finish = |call: Result<Started, Value>| match call.map(|call| self.host.finish(call)) {
+            Ok(Ok(result)) => Ok(json!({ "Ok": result })),
+            Ok(Err(denial)) => self.deny(denial, None),
+            Err(refusal) => Ok(refusal),
+        };
+        started.into_iter().map(finish).collect()
+    }
+
     /// Only a refusal goes back to the script, so only that can be caught.
-    fn call(&mut self, EngineCall { request, stack }: EngineCall) -> Result<Value, Fault> {
-        match self.host.call(request) {
-            Ok(result) => Ok(json!({ "Ok": result })),
-            Err(Denial::Refused(reason)) => {
+    fn deny(&mut self, denial: Denial, stack: Option<String>) -> Result<Value, Fault> {
+        match denial {
+            Denial::Refused(reason) => {
                 self.host.trace.log(format!("RequestError: {reason}"));
                 Ok(json!({ "Err": reason }))
             }
-            Err(Denial::Forbidden(cause)) => Err(self.blame(&cause, &stack.unwrap_or_default())),
-            Err(Denial::Failed(error)) => Err(Fault::System(error)),
+            Denial::Forbidden(cause) => Err(self.blame(&cause, &stack.unwrap_or_default())),
+            Denial::Failed(error) => Err(Fault::System(error)),
         }
     }
 

@@ -117,13 +117,13 @@ pub fn exp2<S: Simd>(s: S, x: S::f32s) -> S::f32s {
     )
 }
 
-/// `x * sigmoid(x * slope)`.
+/// `numerator * sigmoid(x)`.
 #[inline(always)]
-fn swish<S: Simd>(s: S, x: S::f32s, slope: S::f32s) -> S::f32s {
-    let exponent = s.mul_f32s(s.mul_f32s(x, slope), s.splat_f32s(-LOG2_E));
+fn times_sigmoid<S: Simd>(s: S, numerator: S::f32s, x: S::f32s) -> S::f32s {
+    let exponent = s.mul_f32s(x, s.splat_f32s(-LOG2_E));
     // The cap keeps the quotient out of the denormal range, where some processors are slow.
     let decay = exp2(s, s.min_f32s(s.splat_f32s(100.0), exponent));
-    s.div_f32s(x, s.add_f32s(decay, s.splat_f32s(1.0)))
+    s.div_f32s(numerator, s.add_f32s(decay, s.splat_f32s(1.0)))
 }
 
 /// GELU through formula 7.1.26 of Abramowitz and Stegun, whose error in erf is below 1.5e-7.
@@ -159,13 +159,11 @@ pub fn activate<S: Simd>(s: S, x: S::f32s, activation: Activation) -> S::f32s {
         Activation::GeluTanh => {
             // (1 + tanh(u)) / 2 = sigmoid(2 u), with u = √(2/π) (x + 0.044715 x³).
             const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-            swish(
-                s,
-                x,
-                polynomial(s, s.mul_f32s(x, x), [0.044_715 * SLOPE, SLOPE]),
-            )
+            let slope = polynomial(s, s.mul_f32s(x, x), [0.044_715 * SLOPE, SLOPE]);
+            times_sigmoid(s, x, s.mul_f32s(x, slope))
         }
-        Activation::QuickGelu => swish(s, x, s.splat_f32s(1.702)),
-        Activation::Silu => swish(s, x, s.splat_f32s(1.0)),
+        Activation::QuickGelu => times_sigmoid(s, x, s.mul_f32s(x, s.splat_f32s(1.702))),
+        Activation::Silu => times_sigmoid(s, x, x),
+        Activation::Sigmoid => times_sigmoid(s, s.splat_f32s(1.0), x),
     }
 }

@@ -5,6 +5,7 @@
 //! must stay out of closures. Otherwise it is compiled without the instruction set and crawls.
 
 pub mod attention;
+pub mod delta;
 mod math;
 pub mod matmul;
 mod memory;

@@ -5,7 +5,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::math::{activate, dot, load, shifted_exp, store, sum, vectors};
-use super::memory::with_matrices;
+use super::memory::{Matrix, with_matrices};
 use super::{Isa, dispatched};
 use crate::Activation;
 
@@ -73,25 +73,58 @@ fn norm_row<S: Simd>(
     }
 }
 
-pub fn gated(isa: Isa, x: &Tensor, activation: Activation) -> Result<Tensor> {
-    dispatched!(run = gated_row(x: &'a [f32], activation: Activation, out: &'a mut [f32]));
-    with_matrices([x], |[x]| {
-        fill_rows(x.rows, x.columns / 2, |row, out| {
-            run(isa, x.row(row), activation, out)
+pub fn gated(isa: Isa, gate: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+    dispatched!(run = gated_row(gate: &'a [f32], x: &'a [f32], activation: Activation, out: &'a mut [f32]));
+    with_matrices([gate, x], |[gate, x]| {
+        fill_rows(x.rows, x.columns, |row, out| {
+            run(isa, gate.row(row), x.row(row), activation, out)
         })
     })
 }
 
 #[inline(always)]
-fn gated_row<S: Simd>(s: S, x: &[f32], activation: Activation, out: &mut [f32]) {
-    let (gate, up) = x.split_at(out.len());
+fn gated_row<S: Simd>(s: S, gate: &[f32], x: &[f32], activation: Activation, out: &mut [f32]) {
     for at in vectors::<S>(out.len()) {
         store(
             s,
             out,
             at,
-            s.mul_f32s(activate(s, load(s, gate, at), activation), load(s, up, at)),
+            s.mul_f32s(activate(s, load(s, gate, at), activation), load(s, x, at)),
         );
+    }
+}
+
+pub fn clamp(x: &Tensor, low: f32, high: f32) -> Result<Tensor> {
+    with_matrices([x], |[x]| {
+        fill_rows(x.rows, x.columns, |row, out| {
+            out.iter_mut()
+                .zip(x.row(row))
+                .for_each(|(out, value)| *out = value.max(low).min(high))
+        })
+    })
+}
+
+pub fn convolve_silu(isa: Isa, x: &Tensor, taps: &Tensor) -> Result<Tensor> {
+    dispatched!(run = convolve_row(x: Matrix<'a>, taps: Matrix<'a>, first: usize, out: &'a mut [f32]));
+    with_matrices([x, taps], |[x, taps]| {
+        fill_rows(x.rows + 1 - taps.rows, x.columns, |row, out| {
+            run(isa, x, taps, row, out)
+        })
+    })
+}
+
+#[inline(always)]
+fn convolve_row<S: Simd>(s: S, x: Matrix, taps: Matrix, first: usize, out: &mut [f32]) {
+    for at in vectors::<S>(out.len()) {
+        let mut sum = s.splat_f32s(0.0);
+        for tap in 0..taps.rows {
+            sum = s.mul_add_e_f32s(
+                load(s, x.row(first + tap), at),
+                load(s, taps.row(tap), at),
+                sum,
+            );
+        }
+        store(s, out, at, activate(s, sum, Activation::Silu));
     }
 }
 

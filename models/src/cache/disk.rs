@@ -12,12 +12,39 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
 
+use super::upkeep::{entries, keep_newest};
 use crate::{Digest, Error, Event, Observer, Result};
 
 const FORMAT: &str = "v1";
 const SHARDS: u64 = 256;
 /// Smaller files hash in milliseconds, so their timestamps need not be trusted.
 const REMEMBER_DIGEST_FROM: u64 = 32 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// Unit vectors, as little-endian f32.
+    Embeddings,
+    /// Greedy replies and scored choices, as JSON.
+    Replies,
+    /// The digests of large files.
+    Files,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Embeddings, Self::Replies, Self::Files];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Embeddings => "embeddings",
+            Self::Replies => "replies",
+            Self::Files => "files",
+        }
+    }
+
+    pub fn folder(self, root: &Path) -> PathBuf {
+        root.join(FORMAT).join(self.name())
+    }
+}
 
 pub struct DiskCache {
     /// `None` turns the cache off.
@@ -38,15 +65,18 @@ impl DiskCache {
         }
     }
 
-    fn shard(&self, kind: &str, key: Digest) -> Option<PathBuf> {
+    fn shard(&self, kind: Kind, key: Digest) -> Option<PathBuf> {
         Some(
-            self.root
-                .as_ref()?
-                .join(format!("{FORMAT}/{kind}/{:02x}", key.0[0])),
+            kind.folder(self.root.as_ref()?)
+                .join(format!("{:02x}", key.0[0])),
         )
     }
 
-    pub fn get(&self, kind: &str, key: Digest) -> Option<Vec<u8>> {
+    pub fn is_on(&self) -> bool {
+        self.root.is_some()
+    }
+
+    pub fn get(&self, kind: Kind, key: Digest) -> Option<Vec<u8>> {
         let mut file = File::open(self.shard(kind, key)?.join(key.to_string())).ok()?;
         let (mut checksum, mut value) = ([0; 32], Vec::new());
         file.read_exact(&mut checksum)
@@ -57,7 +87,7 @@ impl DiskCache {
         (key.and(&value).0 == checksum).then_some(value)
     }
 
-    pub fn put(&self, kind: &str, key: Digest, value: &[u8]) {
+    pub fn put(&self, kind: Kind, key: Digest, value: &[u8]) {
         let Some(shard) = self.shard(kind, key) else {
             return;
         };
@@ -68,7 +98,7 @@ impl DiskCache {
                 tempfile::Builder::new().make_in(&shard, |path| File::create_new(path))?;
             file.write_all(&[&key.and(value).0, value].concat())?;
             file.persist(shard.join(key.to_string()))?;
-            trim(&shard, self.budget / SHARDS)
+            keep_newest(entries(&shard)?, self.budget / SHARDS)
         };
         if let Err(error) = write() {
             self.warning.call_once(|| {
@@ -95,41 +125,19 @@ impl DiskCache {
             let key = Digest::of(fs::canonicalize(path)?.as_os_str().as_encoded_bytes())
                 .and(format!("{stamp:?}"));
             if let Some(known) = self
-                .get("files", key)
+                .get(Kind::Files, key)
                 .and_then(|bytes| bytes.try_into().ok())
             {
                 return Ok(Digest(known));
             }
             let digest = Digest(blake3::Hasher::new().update_reader(file)?.finalize().into());
             if stat.len() >= REMEMBER_DIGEST_FROM {
-                self.put("files", key, &digest.0);
+                self.put(Kind::Files, key, &digest.0);
             }
             Ok(digest)
         };
         digest().map_err(|error| Error::file(path, error))
     }
-}
-
-/// Keeps the most recently used files that fit. Files that vanish meanwhile were another
-/// process's to remove.
-fn trim(shard: &Path, budget: u64) -> io::Result<()> {
-    let describe = |entry: fs::DirEntry| {
-        let stat = entry.metadata().ok()?;
-        Some((stat.modified().ok()?, stat.len(), entry.path()))
-    };
-    let mut files: Vec<_> = fs::read_dir(shard)?
-        .flatten()
-        .filter_map(describe)
-        .collect();
-    files.sort_unstable();
-    let mut kept = 0;
-    for (_, bytes, path) in files.into_iter().rev() {
-        kept += bytes;
-        if kept > budget {
-            let _ = fs::remove_file(path);
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -156,7 +164,7 @@ mod tests {
 
     fn path(cache: &DiskCache, index: u8) -> PathBuf {
         cache
-            .shard("kind", key(index))
+            .shard(Kind::Replies, key(index))
             .unwrap()
             .join(key(index).to_string())
     }
@@ -165,17 +173,17 @@ mod tests {
     fn a_torn_or_misplaced_entry_is_a_miss() {
         let root = tempfile::tempdir().unwrap();
         let cache = cache(root.path(), 1 << 20);
-        cache.put("kind", key(1), b"value");
-        assert_eq!(cache.get("kind", key(1)).unwrap(), b"value");
+        cache.put(Kind::Replies, key(1), b"value");
+        assert_eq!(cache.get(Kind::Replies, key(1)).unwrap(), b"value");
         fs::copy(path(&cache, 1), path(&cache, 2)).unwrap();
-        assert_eq!(cache.get("kind", key(2)), None);
+        assert_eq!(cache.get(Kind::Replies, key(2)), None);
         File::options()
             .write(true)
             .open(path(&cache, 1))
             .unwrap()
             .set_len(35)
             .unwrap();
-        assert_eq!(cache.get("kind", key(1)), None);
+        assert_eq!(cache.get(Kind::Replies, key(1)), None);
     }
 
     #[test]
@@ -183,17 +191,17 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let cache = cache(root.path(), SHARDS * 2 * (32 + 100));
         for index in [1, 2] {
-            cache.put("kind", key(index), &[index; 100]);
+            cache.put(Kind::Replies, key(index), &[index; 100]);
             let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(index.into());
             File::open(path(&cache, index))
                 .unwrap()
                 .set_modified(long_ago)
                 .unwrap();
         }
-        cache.get("kind", key(1));
-        cache.put("kind", key(3), &[3; 100]);
+        cache.get(Kind::Replies, key(1));
+        cache.put(Kind::Replies, key(3), &[3; 100]);
         assert_eq!(
-            [1, 2, 3].map(|index| cache.get("kind", key(index)).is_some()),
+            [1, 2, 3].map(|index| cache.get(Kind::Replies, key(index)).is_some()),
             [true, false, true]
         );
     }

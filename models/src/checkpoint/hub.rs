@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError};
 
-use super::CONFIG;
+use super::{Access, CONFIG};
 use crate::{Error, Event, Observer, Result, Unit};
 
 /// Smaller files arrive before a bar could be read.
@@ -15,14 +15,14 @@ pub struct Repository {
     client: HFClientSync,
     id: String,
     /// A commit once `open` returns, so that all files come from one snapshot.
-    revision: String,
-    offline: bool,
+    pub revision: String,
+    access: Access,
     observer: Observer,
 }
 
 impl Repository {
     /// Resolves `OWNER/NAME[@REVISION]` to a snapshot's folder, preferring one that is cached.
-    pub fn open(name: &str, offline: bool, observer: &Observer) -> Result<(Self, PathBuf)> {
+    pub fn open(name: &str, access: Access, observer: &Observer) -> Result<(Self, PathBuf)> {
         let (id, revision) = name.split_once('@').unwrap_or((name, "main"));
         let is_word = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -45,13 +45,16 @@ impl Repository {
             client,
             id: id.into(),
             revision: revision.into(),
-            offline,
+            access,
             observer: observer.clone(),
         };
         let mut folder = repository
             .download(CONFIG)
             .map_err(|error| repository.explain(CONFIG, &error))?;
         folder.pop();
+        if access == Access::Refresh {
+            repository.access = Access::CacheFirst;
+        }
         repository.revision = folder
             .file_name()
             .unwrap_or_default()
@@ -88,18 +91,18 @@ impl Repository {
                 .filename(file)
                 .revision(&self.revision)
         };
-        match request().local_files_only(true).send() {
-            Err(HFError::LocalEntryNotFound { .. }) if !self.offline => {
-                let task = format!("Downloading {}/{file}", self.id);
-                request()
-                    .progress(Reporter {
-                        task,
-                        observer: self.observer.clone(),
-                    })
-                    .send()
-            }
-            cached => cached,
+        let cached = request().local_files_only(true).send();
+        let absent = matches!(cached, Err(HFError::LocalEntryNotFound { .. }));
+        if self.access == Access::Refresh || self.access == Access::CacheFirst && absent {
+            let task = format!("Downloading {}/{file}", self.id);
+            return request()
+                .progress(Reporter {
+                    task,
+                    observer: self.observer.clone(),
+                })
+                .send();
         }
+        cached
     }
 
     fn explain(&self, file: &str, error: &HFError) -> Error {
@@ -129,8 +132,13 @@ impl Repository {
                 "the repository has no {file}; choose one in transformers' format, with safetensors weights"
             ),
             HFError::LocalEntryNotFound { .. } => {
+                let revision = if self.revision == "main" {
+                    String::new()
+                } else {
+                    format!("@{}", self.revision)
+                };
                 format!(
-                    "{file} is not in {} and downloads are off; run once without --offline and HF_HUB_OFFLINE, or give a folder",
+                    "{file} is not in {} and downloads are off; run `vlrig pull {id}{revision}` where there is a network, or give a folder",
                     hf_hub::resolve_cache_dir().display()
                 )
             }

@@ -1,25 +1,33 @@
 //! A model's files, in a folder of the user's or in the Hugging Face cache.
 
 mod hub;
+mod pull;
+mod tensor_files;
 mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub use pull::{Pulled, pull};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-pub use weights::{Stored, WeightFiles, Weights};
+use serde_json::Value;
+pub use tensor_files::Stored;
+pub use weights::{WeightFiles, Weights};
 
 use crate::cache::DiskCache;
+use crate::patches::PixelSettings;
 use crate::{Digest, Error, Observer, Result};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
+const PICKLED_WEIGHTS: &str = "pytorch_model.bin";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 /// Which of these a checkpoint has depends on its family and on the version that saved it.
-const OPTIONAL: [&str; 7] = [
+const OPTIONAL: [&str; 8] = [
+    "video_preprocessor_config.json",
     "tokenizer_config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -28,6 +36,15 @@ const OPTIONAL: [&str; 7] = [
     "chat_template.json",
     WEIGHTS_INDEX,
 ];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Offline,
+    /// Downloads only what the cache lacks.
+    CacheFirst,
+    /// Asks the Hub which commit the revision is now.
+    Refresh,
+}
 
 pub struct Checkpoint {
     /// As the user gave it.
@@ -39,7 +56,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Finds `name`, a folder or a Hub id. Only `config.json` is fetched, so that an unsupported
     /// model is refused before its weights are downloaded.
-    pub fn locate(name: &str, offline: bool, observer: &Observer) -> Result<Self> {
+    pub fn locate(name: &str, access: Access, observer: &Observer) -> Result<Self> {
         if Path::new(name).is_dir() {
             return Ok(Self {
                 name: name.into(),
@@ -47,7 +64,7 @@ impl Checkpoint {
                 origin: None,
             });
         }
-        let (origin, folder) = hub::Repository::open(name, offline, observer)?;
+        let (origin, folder) = hub::Repository::open(name, access, observer)?;
         Ok(Self {
             name: name.into(),
             folder,
@@ -68,6 +85,12 @@ impl Checkpoint {
         OPTIONAL
             .iter()
             .try_for_each(|file| origin.fetch_if_present(file))?;
+        if !self.has(WEIGHTS_INDEX) {
+            origin.fetch_if_present(WEIGHTS)?;
+            if !self.has(WEIGHTS) {
+                origin.fetch_if_present(PICKLED_WEIGHTS)?;
+            }
+        }
         self.weight_files()?
             .iter()
             .try_for_each(|file| origin.fetch(file))
@@ -78,6 +101,17 @@ impl Checkpoint {
         if let Some(origin) = &self.origin {
             return Ok(Digest::of(origin.pinned_id()));
         }
+        self.files()?
+            .iter()
+            .try_fold(Digest::of("folder"), |digest, file| {
+                Ok(digest
+                    .and(file)
+                    .and(cache.file_digest(&self.path(file)?)?.0))
+            })
+    }
+
+    /// The names of all the files that loading reads.
+    fn files(&self) -> Result<BTreeSet<String>> {
         let mut files = self.weight_files()?;
         files.extend(
             [CONFIG, TOKENIZER]
@@ -86,11 +120,7 @@ impl Checkpoint {
                 .filter(|file| self.has(file))
                 .map(|file| file.to_string()),
         );
-        files.iter().try_fold(Digest::of("folder"), |digest, file| {
-            Ok(digest
-                .and(file)
-                .and(cache.file_digest(&self.path(file)?)?.0))
-        })
+        Ok(files)
     }
 
     pub fn has(&self, file: &str) -> bool {
@@ -116,22 +146,29 @@ impl Checkpoint {
         serde_json::from_str(&self.text(file)?).map_err(|error| self.unusable(file, error))
     }
 
-    /// `config.json`, with the family's own values for fields that one section leaves out.
-    pub fn config_with_defaults<T: DeserializeOwned>(
+    /// Reads `values`, which came from `file`. Checkpoints leave out fields that have transformers'
+    /// default, so each of `defaults` in turn fills in what is still absent or null.
+    pub fn settings<T: DeserializeOwned>(
         &self,
-        section: &str,
-        defaults: &[(&str, u64)],
+        file: &str,
+        mut values: Value,
+        defaults: &[Value],
     ) -> Result<T> {
-        let mut config: serde_json::Value = self.json(CONFIG)?;
-        if let Some(fields) = config
-            .get_mut(section)
-            .and_then(|section| section.as_object_mut())
-        {
-            for &(name, value) in defaults {
-                fields.entry(name).or_insert(value.into());
+        fn fill(value: &mut Value, default: &Value) {
+            match (value, default) {
+                (Value::Object(fields), Value::Object(defaults)) => {
+                    defaults.iter().for_each(|(name, default)| {
+                        fill(fields.entry(name).or_insert(Value::Null), default)
+                    });
+                }
+                (value @ Value::Null, default) => *value = default.clone(),
+                _ => {}
             }
         }
-        serde_json::from_value(config).map_err(|error| self.unusable(CONFIG, error))
+        defaults
+            .iter()
+            .for_each(|default| fill(&mut values, default));
+        serde_json::from_value(values).map_err(|error| self.unusable(file, error))
     }
 
     fn unusable(&self, file: &str, error: serde_json::Error) -> Error {
@@ -148,16 +185,39 @@ impl Checkpoint {
         }
     }
 
-    /// The image processor's settings, which transformers 5 saves inside the processor's.
-    pub fn image_settings<T: DeserializeOwned>(&self) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Processor<T> {
-            image_processor: Option<T>,
+    pub fn image_settings<T: DeserializeOwned>(&self, defaults: Value) -> Result<T> {
+        self.processor_settings("image_processor", "preprocessor_config.json", defaults)
+    }
+
+    /// Checkpoints without settings for video use those for images.
+    pub fn video_settings<T: DeserializeOwned>(&self, defaults: Value) -> Result<T> {
+        let own = "video_preprocessor_config.json";
+        self.processor_settings(
+            "video_processor",
+            if self.has(own) {
+                own
+            } else {
+                "preprocessor_config.json"
+            },
+            defaults,
+        )
+    }
+
+    /// transformers 5 saves these as a section of the processor's file; before, each had its own.
+    fn processor_settings<T: DeserializeOwned>(
+        &self,
+        section: &str,
+        own_file: &str,
+        defaults: Value,
+    ) -> Result<T> {
+        let (shared_file, defaults) = (
+            "processor_config.json",
+            [defaults, PixelSettings::defaults()],
+        );
+        match self.json_or_default::<Value>(shared_file)?.get(section) {
+            Some(values) => self.settings(shared_file, values.clone(), &defaults),
+            None => self.settings(own_file, self.json(own_file)?, &defaults),
         }
-        let processor: Option<Processor<T>> = self.json_or_default("processor_config.json")?;
-        processor
-            .and_then(|processor| processor.image_processor)
-            .map_or_else(|| self.json("preprocessor_config.json"), Ok)
     }
 
     pub fn weights(&self) -> Result<WeightFiles> {
@@ -175,7 +235,8 @@ impl Checkpoint {
             weight_map: BTreeMap<String, String>,
         }
         if self.has(WEIGHTS) || !self.has(WEIGHTS_INDEX) {
-            return Ok([WEIGHTS.to_string()].into());
+            let pickled = !self.has(WEIGHTS) && self.has(PICKLED_WEIGHTS);
+            return Ok([if pickled { PICKLED_WEIGHTS } else { WEIGHTS }.to_string()].into());
         }
         let files: BTreeSet<_> = self
             .json::<Index>(WEIGHTS_INDEX)?

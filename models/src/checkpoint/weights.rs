@@ -1,75 +1,45 @@
-//! Tensors by name from safetensors files.
-//!
-//! Each tensor is mapped alone and unmapped once it is packed or uploaded, so loading needs no
-//! memory beyond the model's own.
+//! A model's tensors by name and prefix, with a record of which were used.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use candle_core::{DType, Tensor};
-use memmap2::{Mmap, MmapOptions};
-use safetensors::tensor::TensorInfo;
-use safetensors::{Dtype, SafeTensors};
-use vlrig_kernels::{Kernels, Linear, StoredMatrix};
+use vlrig_kernels::{Kernels, Linear};
 
+use super::tensor_files::{Stored, TensorFile};
 use crate::{Error, Result};
 
 pub struct WeightFiles {
     model: String,
-    shards: Vec<Shard>,
+    shards: Vec<TensorFile>,
     tensors: BTreeMap<String, Entry>,
-}
-
-struct Shard {
-    path: PathBuf,
-    file: File,
-    data_start: usize,
 }
 
 struct Entry {
     shard: usize,
-    info: TensorInfo,
+    shape: Vec<usize>,
     used: Cell<bool>,
-}
-
-/// A tensor's bytes as the checkpoint has them.
-pub struct Stored {
-    pub dtype: DType,
-    pub bytes: Mmap,
-}
-
-#[allow(unsafe_code)]
-fn map(path: &Path, file: &File, options: &MmapOptions) -> Result<Mmap> {
-    // SAFETY: the map is read-only, and is sound while nobody rewrites the file in place. The Hub
-    // cache never does, and the manual asks the same of a folder whose model is running.
-    unsafe { options.map(file) }.map_err(|error| Error::file(path, error))
 }
 
 impl WeightFiles {
     pub fn open(model: &str, paths: &[PathBuf]) -> Result<Self> {
-        let (mut shards, mut tensors) = (Vec::new(), BTreeMap::new());
-        for (shard, path) in paths.iter().enumerate() {
-            let file = File::open(path).map_err(|error| Error::file(path, error))?;
-            let (header_len, metadata) =
-                SafeTensors::read_metadata(&map(path, &file, &MmapOptions::new())?)
-                    .map_err(|error| Error::damaged(path, error))?;
-            for (name, info) in metadata.tensors() {
-                tensors.insert(
+        let shards = paths
+            .iter()
+            .map(|path| TensorFile::open(path))
+            .collect::<Result<Vec<_>>>()?;
+        let mut tensors = BTreeMap::new();
+        for (shard, file) in shards.iter().enumerate() {
+            tensors.extend(file.shapes().into_iter().map(|(name, shape)| {
+                (
                     name,
                     Entry {
                         shard,
-                        info: info.clone(),
+                        shape,
                         used: Cell::new(false),
                     },
-                );
-            }
-            shards.push(Shard {
-                path: path.clone(),
-                file,
-                data_start: size_of::<u64>() + header_len,
-            });
+                )
+            }));
         }
         Ok(Self {
             model: model.into(),
@@ -110,6 +80,22 @@ impl Weights<'_> {
         }
     }
 
+    /// Under the first of `names` that has tensors; an empty name stands for this prefix itself.
+    pub fn first_of(&self, names: &[&str]) -> Self {
+        let nested = |name: &&str| {
+            if name.is_empty() {
+                self.clone()
+            } else {
+                self.at(name)
+            }
+        };
+        let present = names
+            .iter()
+            .map(nested)
+            .find(|weights| weights.under(&weights.prefix).next().is_some());
+        present.unwrap_or_else(|| nested(&names[0]))
+    }
+
     pub fn stored(&self, name: &str, shape: &[usize]) -> Result<Stored> {
         let name = format!("{}{name}", self.prefix);
         let entry = self
@@ -117,42 +103,36 @@ impl Weights<'_> {
             .tensors
             .get(&name)
             .ok_or_else(|| self.files.mismatch(format!("the tensor {name} is missing")))?;
-        if entry.info.shape != shape {
+        // A single number is stored with one dimension or with none.
+        if entry.shape != shape && !(shape == [1] && entry.shape.is_empty()) {
             return Err(self.files.mismatch(format!(
                 "the tensor {name} has shape {:?}, not {shape:?}",
-                entry.info.shape
+                entry.shape
             )));
         }
-        let dtype = match entry.info.dtype {
-            Dtype::F32 => DType::F32,
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            other => {
-                return Err(Error::Checkpoint(format!(
-                    "{}: the tensor {name} is {other}; use an unquantised checkpoint (F32, BF16 or F16)",
-                    self.files.model
-                )));
-            }
-        };
         entry.used.set(true);
-        let (shard, (start, end)) = (&self.files.shards[entry.shard], entry.info.data_offsets);
-        let bytes = map(
-            &shard.path,
-            &shard.file,
-            MmapOptions::new()
-                .offset((shard.data_start + start) as u64)
-                .len(end - start),
-        )?;
-        Ok(Stored { dtype, bytes })
+        self.files.shards[entry.shard].read(&name)
+    }
+
+    fn converted(&self, name: &str, shape: &[usize], wanted: DType) -> Result<Tensor> {
+        let Stored { dtype, bytes } = self.stored(name, shape)?;
+        Ok(
+            Tensor::from_raw_buffer(&bytes, dtype, shape, self.kernels.device())?
+                .to_dtype(wanted)?,
+        )
     }
 
     /// A tensor on the device, in the type of activations.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let Stored { dtype, bytes } = self.stored(name, shape)?;
-        Ok(
-            Tensor::from_raw_buffer(&bytes, dtype, shape, self.kernels.device())?
-                .to_dtype(self.kernels.dtype())?,
-        )
+        self.converted(name, shape, self.kernels.dtype())
+    }
+
+    pub fn tensor_f32(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        self.converted(name, shape, DType::F32)
+    }
+
+    pub fn number(&self, name: &str) -> Result<f32> {
+        Ok(self.tensor_f32(name, &[1])?.squeeze(0)?.to_scalar()?)
     }
 
     pub fn linear(&self, name: &str, inputs: usize, outputs: usize, bias: bool) -> Result<Linear> {
@@ -213,16 +193,5 @@ impl Weights<'_> {
             .tensors
             .iter()
             .filter(move |(name, _)| name.starts_with(prefix))
-    }
-}
-
-impl Stored {
-    pub fn matrix(&self, outputs: usize, inputs: usize) -> StoredMatrix<'_> {
-        StoredMatrix {
-            dtype: self.dtype,
-            outputs,
-            inputs,
-            bytes: &self.bytes,
-        }
     }
 }

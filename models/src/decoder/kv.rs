@@ -1,5 +1,8 @@
 //! Keys and values in pages. The pool belongs to the engine, not to the weights, and a sequence
 //! is only a list of page numbers.
+//!
+//! Sliding-window layers keep every page too. That costs memory, and in return any page boundary
+//! is a reusable prefix, with no snapshot of a ring buffer.
 
 use std::ops::Range;
 
@@ -15,7 +18,7 @@ pub struct KvPool {
 }
 
 /// `[pages * PAGE_TOKENS, key_value heads * head_dim]` each.
-pub(super) struct LayerKv {
+pub struct LayerKv {
     pub keys: Tensor,
     pub values: Tensor,
 }
@@ -23,25 +26,24 @@ pub(super) struct LayerKv {
 impl KvPool {
     pub(super) fn new(
         kernels: &Kernels,
-        layers: usize,
-        width: usize,
+        widths: impl Iterator<Item = usize>,
         pages: usize,
     ) -> Result<Self> {
-        let zeros = || {
+        let zeros = |width| {
             Tensor::zeros(
                 (pages * PAGE_TOKENS, width),
                 kernels.dtype(),
                 kernels.device(),
             )
         };
-        let layer = |_| {
+        let layer = |width| {
             Ok(LayerKv {
-                keys: zeros()?,
-                values: zeros()?,
+                keys: zeros(width)?,
+                values: zeros(width)?,
             })
         };
         Ok(Self {
-            layers: (0..layers).map(layer).collect::<Result<_>>()?,
+            layers: widths.map(layer).collect::<Result<_>>()?,
         })
     }
 }

@@ -1,230 +1,254 @@
 //! The causal decoder that the families share.
 //!
 //! It holds weights and nothing else. A step packs chunks of any number of unrelated sequences
-//! into one matrix, without padding; each chunk names its own pages in the [`KvPool`].
+//! into one matrix, without padding; each chunk brings its own pages and recurrent state.
 
+mod attention;
 mod config;
+mod delta;
 mod kv;
+mod layer;
+mod per_layer;
 mod rope;
+mod spec;
+mod step;
 
 use std::ops::Range;
 
-use candle_core::Tensor;
-pub use config::DecoderConfig;
-use kv::LayerKv;
+use candle_core::{DType, Tensor};
+pub use config::{LayerType, TextConfig, is_full};
+pub use delta::RecurrentState;
 pub use kv::{KvPool, PAGE_TOKENS};
-use rope::{Angles, Rope};
-use vlrig_kernels::{Activation, Heads, Kernels, Linear, Sequence};
+use layer::Layer;
+use per_layer::PerLayerInputs;
+pub use rope::{Angles, Rope, RopeConfig, RopeParameters};
+pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
+use step::AttentionPlan;
+pub use step::{Chunk, Scene, VisualRun};
+use vlrig_kernels::{Kernels, Linear};
 
 use crate::Result;
 use crate::checkpoint::Weights;
 use crate::layers::{EmbeddingTable, Norm};
 
-/// The next tokens of one sequence: part of a prompt, or the token just chosen.
-pub struct Chunk<'a> {
-    pub tokens: &'a [u32],
-    /// How many of the sequence's tokens are in the pool already.
-    pub start: usize,
-    pub pages: &'a [usize],
-    /// All of the sequence's visual tokens; those outside the chunk are passed over.
-    pub visuals: &'a [VisualRun],
-    /// Whether the chunk's last token needs logits.
-    pub wants_logits: bool,
-}
-
-/// Rows that replace the embeddings of consecutive tokens.
-pub struct VisualRun {
-    pub start: usize,
-    pub rows: Tensor,
-}
-
-impl Chunk<'_> {
-    fn span(&self) -> Range<usize> {
-        self.start..self.start + self.tokens.len()
-    }
-}
-
-struct Layer {
-    input_layernorm: Norm,
-    qkv: Linear,
-    o_proj: Linear,
-    post_attention_layernorm: Norm,
-    gate_up: Linear,
-    down_proj: Linear,
-}
-
 pub struct Decoder {
     kernels: Kernels,
-    heads: Heads,
-    activation: Activation,
-    rope: Rope,
+    spec: DecoderSpec,
     embed_tokens: EmbeddingTable,
+    per_layer: Option<PerLayerInputs>,
     layers: Vec<Layer>,
     norm: Norm,
     lm_head: Linear,
 }
 
-/// What every layer needs to know of a step.
-struct Step {
-    angles: Angles,
-    sequences: Vec<Sequence>,
-    new_rows: Vec<Range<usize>>,
+impl DecoderSpec {
+    fn norm(&self, weights: &Weights, width: usize) -> Result<Norm> {
+        if self.norms_add_one {
+            Norm::rms_plus_one(weights, width, self.norm_eps)
+        } else {
+            Norm::rms(weights, width, self.norm_eps)
+        }
+    }
+
+    /// The layers that store keys and values, as (layer, kind of attention).
+    fn kv_layers(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.layers
+            .iter()
+            .enumerate()
+            .filter_map(|(index, layer)| match layer.mixer {
+                MixerSpec::Attention(kind) => Some((index, kind)),
+                _ => None,
+            })
+    }
 }
 
 impl Decoder {
-    /// `head` holds the output matrix; a model that ties it passes its `embed_tokens`.
-    pub fn load(weights: &Weights, head: &Weights, config: &DecoderConfig) -> Result<Self> {
-        let (heads, width, inner) = (config.heads(), config.hidden_size, config.intermediate_size);
-        let (q_width, kv_width) = (heads.query * heads.dim, heads.key_value * heads.dim);
-        let norm =
-            |weights: &Weights, name| Norm::rms(&weights.at(name), width, config.rms_norm_eps);
-        let layer = |index| {
-            let weights = weights.at("layers").at(index);
-            let (attention, mlp) = (weights.at("self_attn"), weights.at("mlp"));
-            Ok(Layer {
-                input_layernorm: norm(&weights, "input_layernorm")?,
-                qkv: attention.merged_linear(
-                    &[
-                        ("q_proj", q_width),
-                        ("k_proj", kv_width),
-                        ("v_proj", kv_width),
-                    ],
-                    &[width],
-                    config.attention_bias,
-                )?,
-                o_proj: attention.linear("o_proj", q_width, width, config.attention_bias)?,
-                post_attention_layernorm: norm(&weights, "post_attention_layernorm")?,
-                gate_up: mlp.merged_linear(
-                    &[("gate_proj", inner), ("up_proj", inner)],
-                    &[width],
-                    config.mlp_bias,
-                )?,
-                down_proj: mlp.linear("down_proj", inner, width, config.mlp_bias)?,
-            })
+    /// `head` holds the output matrix, unless that is `tied` to the embeddings.
+    pub fn load(weights: &Weights, head: &Weights, tied: bool, spec: &DecoderSpec) -> Result<Self> {
+        let embed_tokens =
+            EmbeddingTable::load(&weights.at("embed_tokens"), spec.vocabulary, spec.width)?;
+        let lm_head = if tied {
+            head.ignore("lm_head");
+            embed_tokens.as_linear()?
+        } else {
+            head.linear("lm_head", spec.width, spec.vocabulary, false)?
         };
-        let output = head.stored("weight", &[config.vocab_size, width])?;
         Ok(Self {
             kernels: weights.kernels.clone(),
-            heads,
-            activation: config.hidden_act,
-            rope: Rope::new(&config.rope, heads.dim)?,
-            embed_tokens: EmbeddingTable::load(
-                &weights.at("embed_tokens"),
-                config.vocab_size,
-                width,
-            )?,
-            layers: (0..config.num_hidden_layers)
-                .map(layer)
+            spec: spec.clone(),
+            embed_tokens,
+            per_layer: spec
+                .per_layer_inputs
+                .map(|inputs| PerLayerInputs::load(weights, spec, inputs))
+                .transpose()?,
+            layers: (0..spec.layers.len())
+                .map(|index| Layer::load(&weights.at("layers").at(index), spec, index))
                 .collect::<Result<_>>()?,
-            norm: norm(weights, "norm")?,
-            lm_head: weights
-                .kernels
-                .linear(&[output.matrix(config.vocab_size, width)], None)?,
+            norm: spec.norm(&weights.at("norm"), spec.width)?,
+            lm_head,
         })
     }
 
-    pub fn kv_pool(&self, pages: usize) -> Result<KvPool> {
-        KvPool::new(
-            &self.kernels,
-            self.layers.len(),
-            self.heads.key_value * self.heads.dim,
-            pages,
-        )
+    fn kv_widths(&self) -> impl Iterator<Item = usize> {
+        self.spec
+            .kv_layers()
+            .map(|(_, kind)| self.spec.attentions[kind].kv_width())
     }
 
-    /// Runs one step and adds its keys and values to `pool`. Gives a row of logits for each chunk
-    /// that wants them, or `None` if none does.
-    pub fn forward(&self, chunks: &[Chunk], pool: &mut KvPool) -> Result<Option<Tensor>> {
-        let causal = |chunk: &Chunk| Sequence {
-            key_rows: kv::rows(chunk.pages, 0..chunk.span().end),
-            visible: chunk.span().map(|position| 0..position + 1).collect(),
-        };
-        let step = Step {
-            angles: self
-                .rope
-                .angles(chunks.iter().flat_map(Chunk::span), self.kernels.device())?,
-            sequences: chunks.iter().map(causal).collect(),
-            new_rows: chunks
-                .iter()
-                .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
-                .collect(),
-        };
-        let mut x = self.embed(chunks)?;
-        for (layer, kv) in self.layers.iter().zip(&pool.layers) {
-            x = layer
-                .o_proj
-                .forward_added(&self.attend(layer, &x, &step, kv)?, &x)?;
-            let gate_up = layer
-                .gate_up
-                .forward(&layer.post_attention_layernorm.forward(&x)?)?;
-            x = layer
-                .down_proj
-                .forward_added(&self.kernels.gated(&gate_up, self.activation)?, &x)?;
-        }
+    pub fn page_bytes(&self) -> usize {
+        2 * PAGE_TOKENS * self.kv_widths().sum::<usize>() * self.kernels.dtype().size_in_bytes()
+    }
 
-        let (mut last_rows, mut end) = (Vec::new(), 0);
-        for chunk in chunks {
-            end += chunk.tokens.len() as u32;
-            last_rows.extend(chunk.wants_logits.then(|| end - 1));
+    /// The size of one sequence's [`RecurrentState`]; zero if the model has none.
+    pub fn state_bytes(&self) -> usize {
+        let bytes = |layer: &LayerSpec| {
+            if let MixerSpec::Delta(delta) = layer.mixer {
+                delta.state_bytes()
+            } else {
+                0
+            }
+        };
+        self.spec.layers.iter().map(bytes).sum()
+    }
+
+    pub fn kv_pool(&self, pages: usize) -> Result<KvPool> {
+        KvPool::new(&self.kernels, self.kv_widths(), pages)
+    }
+
+    /// Runs one step and adds its keys and values to `pool`. Gives a row of f32 logits for each
+    /// chunk that wants them, or `None` if none does.
+    pub fn forward(&self, chunks: &mut [Chunk], pool: &mut KvPool) -> Result<Option<Tensor>> {
+        let new_rows: Vec<_> = chunks
+            .iter()
+            .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
+            .collect();
+        let (mut visuals, mut last_rows, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        for chunk in chunks.iter() {
+            let first = ids.len();
+            ids.extend_from_slice(chunk.tokens);
+            for visual in chunk.visuals() {
+                let (row, rows) = visual?;
+                ids[first + row..][..rows.dim(0)?].fill(self.spec.pad_id);
+                visuals.push((first + row, rows));
+            }
+            last_rows.extend(chunk.wants_logits.then(|| ids.len() as u32 - 1));
+        }
+        let mut x = self.embed(&ids, &visuals)?;
+        let mut per_layer = self
+            .per_layer
+            .as_ref()
+            .map(|per_layer| per_layer.inputs(&ids, &x))
+            .transpose()?;
+
+        // Layers past the last that stores anything matter only to the tokens that need logits.
+        let stores = |layer: &LayerSpec| !matches!(layer.mixer, MixerSpec::SharedAttention(_));
+        let storing = self
+            .spec
+            .layers
+            .iter()
+            .rposition(stores)
+            .map_or(0, |last| last + 1);
+        let plans = self.plans(chunks.iter().map(|chunk| (chunk, chunk.span())))?;
+        for index in 0..storing {
+            x = self.end_layer(
+                index,
+                &self.layers[index].forward(&x, chunks, &plans, pool, &new_rows)?,
+                &per_layer,
+            )?;
+            self.add_deep_features(&x, &visuals, index)?;
         }
         if last_rows.is_empty() {
             return Ok(None);
         }
-        let last = x.index_select(&Tensor::new(last_rows, x.device())?, 0)?;
-        Ok(Some(self.lm_head.forward(&self.norm.forward(&last)?)?))
+        let last_rows = Tensor::new(last_rows, x.device())?;
+        x = x.index_select(&last_rows, 0)?;
+        if storing < self.layers.len() {
+            per_layer = per_layer
+                .map(|inputs| inputs.index_select(&last_rows, 0))
+                .transpose()?;
+            let last_tokens = chunks
+                .iter()
+                .filter(|chunk| chunk.wants_logits)
+                .map(|chunk| (chunk, chunk.span().end - 1..chunk.span().end));
+            let plans = self.plans(last_tokens)?;
+            for index in storing..self.layers.len() {
+                x = self.end_layer(
+                    index,
+                    &self.layers[index].forward(&x, &mut [], &plans, pool, &[])?,
+                    &per_layer,
+                )?;
+            }
+        }
+
+        let logits = self
+            .lm_head
+            .forward(&self.norm.forward(&x)?)?
+            .to_dtype(DType::F32)?;
+        Ok(Some(match self.spec.logit_cap {
+            Some(cap) => ((logits / cap)?.tanh()? * cap)?,
+            None => logits,
+        }))
     }
 
-    fn embed(&self, chunks: &[Chunk]) -> Result<Tensor> {
-        let ids: Vec<u32> = chunks
+    fn plans<'a, 'b: 'a>(
+        &self,
+        queries: impl Iterator<Item = (&'a Chunk<'b>, Range<usize>)>,
+    ) -> Result<Vec<AttentionPlan>> {
+        let queries: Vec<_> = queries.collect();
+        self.spec
+            .attentions
             .iter()
-            .flat_map(|chunk| chunk.tokens)
-            .copied()
-            .collect();
-        let x = self.embed_tokens.forward(&ids)?;
-        let mut first_row = 0;
-        for chunk in chunks {
-            for run in chunk.visuals {
-                let shared = run.start.max(chunk.start)
-                    ..(run.start + run.rows.dim(0)?).min(chunk.span().end);
-                if !shared.is_empty() {
-                    x.slice_set(
-                        &run.rows.narrow(0, shared.start - run.start, shared.len())?,
-                        0,
-                        first_row + shared.start - chunk.start,
-                    )?;
-                }
-            }
-            first_row += chunk.tokens.len();
+            .map(|spec| AttentionPlan::new(spec, &queries, self.kernels.device()))
+            .collect()
+    }
+
+    fn embed(&self, ids: &[u32], visuals: &[(usize, Tensor)]) -> Result<Tensor> {
+        let mut x = self.embed_tokens.forward(ids)?;
+        if self.spec.scaled_embeddings {
+            // candle rounds the factor to the tensor's type, as the reference does.
+            x = (x * (self.spec.width as f64).sqrt())?;
+        }
+        for (first, rows) in visuals {
+            x.slice_set(
+                &rows.narrow(1, 0, self.spec.width)?.contiguous()?,
+                0,
+                *first,
+            )?;
         }
         Ok(x)
     }
 
-    fn attend(&self, layer: &Layer, x: &Tensor, step: &Step, kv: &LayerKv) -> Result<Tensor> {
-        let Heads {
-            query,
-            key_value,
-            dim,
-            ..
-        } = self.heads;
-        let (q_width, kv_width) = (query * dim, key_value * dim);
-        let qkv = layer.qkv.forward(&layer.input_layernorm.forward(x)?)?;
-        let qk = self.kernels.rope(
-            &qkv.narrow(1, 0, q_width + kv_width)?,
-            dim,
-            &step.angles.cos,
-            &step.angles.sin,
-        )?;
-        kv.write(
-            &qk.narrow(1, q_width, kv_width)?,
-            &qkv.narrow(1, q_width + kv_width, kv_width)?,
-            &step.new_rows,
-        )?;
-        Ok(self.kernels.attention(
-            &qk.narrow(1, 0, q_width)?,
-            &kv.keys,
-            &kv.values,
-            self.heads,
-            &step.sequences,
-        )?)
+    /// What follows layer `index`'s MLP.
+    fn end_layer(
+        &self,
+        index: usize,
+        x: &Tensor,
+        per_layer_inputs: &Option<Tensor>,
+    ) -> Result<Tensor> {
+        let x = match self.per_layer.as_ref().zip(per_layer_inputs.as_ref()) {
+            Some((per_layer, inputs)) => per_layer.add(x, inputs, index)?,
+            None => x.clone(),
+        };
+        Ok(match self.layers[index].scalar {
+            Some(scalar) => (x * scalar)?,
+            None => x,
+        })
+    }
+
+    fn add_deep_features(
+        &self,
+        x: &Tensor,
+        visuals: &[(usize, Tensor)],
+        layer: usize,
+    ) -> Result<()> {
+        let (width, column) = (self.spec.width, (layer + 1) * self.spec.width);
+        for (first, rows) in visuals.iter().filter(|(_, rows)| rows.dims()[1] > column) {
+            x.slice_set(
+                &(x.narrow(0, *first, rows.dim(0)?)? + rows.narrow(1, column, width)?)?,
+                0,
+                *first,
+            )?;
+        }
+        Ok(())
     }
 }

@@ -5,61 +5,101 @@ use std::f32::consts::TAU;
 
 use candle_core::{Device, Tensor};
 use serde::Deserialize;
+use vlrig_kernels::Kernels;
 
 use crate::{Error, Result};
 
+/// A token's place along time, rows and columns. For text the three are equal.
+pub type Position = [u32; 3];
+
 /// transformers 5 writes `rope_parameters`; published configs have the two older fields.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct RopeConfig {
     rope_parameters: Option<RopeParameters>,
     rope_scaling: Option<RopeParameters>,
-    rope_theta: Option<f32>,
+    rope_theta: f32,
+}
+
+impl RopeConfig {
+    pub fn parameters(&self) -> RopeParameters {
+        self.rope_parameters
+            .clone()
+            .or(self.rope_scaling.clone())
+            .unwrap_or_default()
+            .or_theta(self.rope_theta)
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
-struct RopeParameters {
+pub struct RopeParameters {
     rope_type: Option<String>,
     #[serde(rename = "type")]
     older_type: Option<String>,
-    rope_theta: Option<f32>,
+    pub rope_theta: Option<f32>,
+    pub partial_rotary_factor: Option<f64>,
+    /// How many frequencies follow time, rows and columns.
+    pub mrope_section: Option<[usize; 3]>,
     factor: Option<f32>,
     low_freq_factor: Option<f32>,
     high_freq_factor: Option<f32>,
     original_max_position_embeddings: Option<f32>,
 }
 
-pub struct Rope {
-    frequencies: Vec<f32>,
+impl RopeParameters {
+    pub fn or_theta(self, theta: f32) -> Self {
+        Self {
+            rope_theta: self.rope_theta.or(Some(theta)),
+            ..self
+        }
+    }
 }
+
+/// For each pair of dimensions, its frequency and the axis of the position that turns it.
+#[derive(Clone)]
+pub struct Rope(Vec<(f32, usize)>);
 
 /// `[tokens, frequencies]` each.
 pub struct Angles {
-    pub cos: Tensor,
-    pub sin: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+}
+
+fn frequencies(theta: f32, dims: usize) -> impl Iterator<Item = f32> + Clone {
+    (0..dims / 2).map(move |pair| theta.powf((2 * pair) as f32 / dims as f32).recip())
 }
 
 impl Rope {
-    pub fn new(config: &RopeConfig, head_dim: usize) -> Result<Self> {
-        let parameters = config
-            .rope_parameters
-            .clone()
-            .or(config.rope_scaling.clone())
-            .unwrap_or_default();
-        let theta = parameters
-            .rope_theta
-            .or(config.rope_theta)
-            .unwrap_or(10_000.0);
-        let plain =
-            (0..head_dim / 2).map(|pair| theta.powf((2 * pair) as f32 / head_dim as f32).recip());
-        let factor = parameters.factor.unwrap_or(1.0);
-        let frequencies = match parameters
+    pub fn new(parameters: &RopeParameters, head_dim: usize) -> Result<Self> {
+        let (theta, factor) = (
+            parameters.rope_theta.unwrap_or(10_000.0),
+            parameters.factor.unwrap_or(1.0),
+        );
+        let turning = (head_dim as f64 * parameters.partial_rotary_factor.unwrap_or(1.0)) as usize;
+        if !(2..=head_dim).contains(&turning) || head_dim > 4096 {
+            return Err(Error::Checkpoint(format!(
+                "config.json turns {turning} of a head's {head_dim} dimensions; compare it with the published one"
+            )));
+        }
+        let plain = frequencies(theta, turning);
+        let frequencies: Vec<f32> = match parameters
             .rope_type
             .as_ref()
             .or(parameters.older_type.as_ref())
             .map_or("default", String::as_str)
         {
-            "default" => plain.collect(),
+            "default" | "mrope" => plain.collect(),
             "linear" => plain.map(|frequency| frequency / factor).collect(),
+            // The whole head's pairs and exponents, with the slow frequencies stopped.
+            "proportional" => frequencies(theta, head_dim)
+                .enumerate()
+                .map(|(pair, frequency)| {
+                    if pair < turning / 2 {
+                        frequency / factor
+                    } else {
+                        0.0
+                    }
+                })
+                .collect(),
             "llama3" => {
                 let (low, high) = (
                     parameters.low_freq_factor.unwrap_or(1.0),
@@ -80,28 +120,59 @@ impl Rope {
             }
             other => {
                 return Err(Error::Checkpoint(format!(
-                    "config.json asks for {other:?} RoPE scaling; only default, linear and llama3 are supported"
+                    "config.json asks for {other:?} RoPE scaling, which is not supported; restore the published setting"
                 )));
             }
         };
-        Ok(Self { frequencies })
+        // The axes take turns until rows and columns have had their sections; time has the rest.
+        let sections = parameters.mrope_section.unwrap_or_default();
+        let axis = |pair: usize| {
+            if pair / 3 < sections[pair % 3] {
+                pair % 3
+            } else {
+                0
+            }
+        };
+        Ok(Self(
+            frequencies
+                .into_iter()
+                .enumerate()
+                .map(|(pair, frequency)| (frequency, axis(pair)))
+                .collect(),
+        ))
+    }
+
+    /// For a vision tower: half of the pairs follow axis `first`, and half axis `second`.
+    pub fn axial(theta: f32, head_dim: usize, [first, second]: [usize; 2]) -> Self {
+        let along = |axis| frequencies(theta, head_dim / 2).map(move |frequency| (frequency, axis));
+        Self(along(first).chain(along(second)).collect())
+    }
+
+    pub(super) fn is_spatial(&self) -> bool {
+        self.0.iter().any(|&(_, axis)| axis > 0)
     }
 
     pub fn angles(
         &self,
-        positions: impl Iterator<Item = usize>,
+        positions: impl Iterator<Item = Position>,
         device: &Device,
     ) -> Result<Angles> {
         let angles = positions.flat_map(|position| {
-            self.frequencies
+            self.0
                 .iter()
-                .map(move |frequency| position as f32 * frequency)
+                .map(move |&(frequency, axis)| position[axis] as f32 * frequency)
         });
         let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
-        let upload = |values| Tensor::from_vec(values, ((), self.frequencies.len()), device);
+        let upload = |values| Tensor::from_vec(values, ((), self.0.len()), device);
         Ok(Angles {
             cos: upload(cos)?,
             sin: upload(sin)?,
         })
+    }
+}
+
+impl Angles {
+    pub fn turn(&self, kernels: &Kernels, x: &Tensor, head_dim: usize) -> Result<Tensor> {
+        Ok(kernels.rope(x, head_dim, &self.cos, &self.sin)?)
     }
 }

@@ -7,14 +7,12 @@ use candle_core::{DType, Tensor};
 
 use super::worker::{Pending, Resident, pipelined};
 use super::{DeviceChoice, Engine};
+use crate::cache::Kind;
 use crate::checkpoint::Checkpoint;
 use crate::family::{self, EmbedderFamily};
+use crate::patches::Patches;
 use crate::source::PixelReader;
 use crate::{Digest, Error, Image, Result};
-
-const CACHE_KIND: &str = "embeddings";
-/// Raise this when preprocessing or a tower changes its results.
-const EMBEDDING_VERSION: u32 = 1;
 
 /// Unit vectors that stay on the device, one for each image or text.
 #[derive(Clone)]
@@ -53,14 +51,7 @@ impl Engine {
         let shared = &self.shared;
         shared.open_once(&shared.embedder, &shared.settings.embedder, |checkpoint| {
             let family = family::open_embedder(&checkpoint)?;
-            let precision = if shared.settings.device == DeviceChoice::Cpu {
-                "f32"
-            } else {
-                "bf16"
-            };
-            let identity = checkpoint
-                .identity(&shared.disk)?
-                .and(format!("version {EMBEDDING_VERSION}, {precision}"));
+            let identity = shared.identity(&checkpoint)?;
             Ok(Embedder {
                 checkpoint,
                 family,
@@ -83,14 +74,13 @@ impl Engine {
                     || {
                         // One at a time: a batch of full-size frames could outweigh the model.
                         let prepare = |image| embedder.family.patches(&reader.read(image)?);
-                        Ok::<_, Error>(Tensor::cat(
+                        Patches::concat(
                             &batch.into_iter().map(prepare).collect::<Result<Vec<_>>>()?,
-                            0,
-                        )?)
+                        )
                     },
                 )?;
                 Ok(self.shared.worker.send(move |resident: &mut Resident| {
-                    let patches = resident.upload(&patches)?;
+                    let patches = patches.upload(&resident.kernels)?;
                     let tower = resident
                         .image_embedder
                         .get(&embedder.checkpoint, |weights| {
@@ -159,7 +149,7 @@ impl Engine {
             .zip(&keys)
             .filter(|(_, key)| seen.insert(**key))
         {
-            match shared.disk.get(CACHE_KIND, key) {
+            match shared.disk.get(Kind::Embeddings, key) {
                 Some(bytes) => drop(
                     known.insert(
                         key,
@@ -193,7 +183,7 @@ impl Engine {
             |batch, vectors| {
                 for (&(_, key), vector) in batch.iter().zip(vectors) {
                     shared.disk.put(
-                        CACHE_KIND,
+                        Kind::Embeddings,
                         key,
                         &vector
                             .iter()

@@ -1,317 +1,260 @@
-//! Replies to messages of text and images.
+//! Generating replies and scoring choices, behind the reply cache.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 
-use candle_core::Tensor;
-use serde::Serialize;
+use serde_json::json;
 
-use super::Engine;
-use super::worker::{OnDemand, Resident, pipelined};
-use crate::checkpoint::Checkpoint;
-use crate::decoder::{Chunk, Decoder, PAGE_TOKENS, VisualRun};
-use crate::family::{self, Detail, ImageTower, VlmFamily};
-use crate::prompt::{Piece, Prompt, PromptFormat};
-use crate::source::PixelReader;
-use crate::{Digest, Error, Image, Result};
+use super::batcher::{Finished, Task};
+use super::reply::{Generating, Goal, Reply};
+use super::scheduler::Outline;
+use super::schema::Schemas;
+use super::vlm::Vlm;
+use super::worker::Pending;
+use super::{Engine, Finish, Generation, Part, Request, Sampling, Scores, Usage, once};
+use crate::cache::Kind;
+use crate::decoder::PAGE_TOKENS;
+use crate::prompt::Prompt;
+use crate::{Digest, Error, Result};
 
-/// Bounds the activations of a long prompt.
-const PREFILL_CHUNK: usize = 1024;
+const MOST_CHOICES: usize = 1024;
 
-#[derive(Clone)]
-#[non_exhaustive]
-pub enum Part {
-    Text(String),
-    Image(Image),
-}
+/// A request under way. Dropping it cancels the work.
+#[must_use]
+pub struct Ticket<T>(Box<dyn FnOnce() -> Result<T> + Send>);
 
-/// One user message, to be answered greedily.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Request {
-    /// Neighbouring texts are joined.
-    pub parts: Vec<Part>,
-    /// The reply also ends where the model's context does.
-    pub max_tokens: usize,
-}
-
-impl Request {
-    pub fn new(parts: Vec<Part>, max_tokens: usize) -> Self {
-        Self { parts, max_tokens }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Finish {
-    /// The model ended its reply.
-    Stop,
-    /// `max_tokens` or the context ended it.
-    Length,
-}
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Generation {
-    /// Without control tokens or blank space at its ends.
-    pub text: String,
-    /// The generated tokens, with the stop token if there was one.
-    pub token_ids: Vec<u32>,
-    pub logprobs: Vec<f32>,
-    pub prompt_token_ids: Vec<u32>,
-    /// Includes the visual tokens.
-    pub prompt_tokens: usize,
-    pub visual_tokens: usize,
-    /// How many images went through the vision tower. The rest were cached, or repeat others.
-    pub images_encoded: usize,
-    /// Whether the whole reply came from a cache.
-    pub cached: bool,
-    pub finish: Finish,
-}
-
-pub(super) struct Vlm {
-    checkpoint: Checkpoint,
-    family: Box<dyn VlmFamily>,
-    format: PromptFormat,
-}
-
-type VlmWeights = (Box<dyn ImageTower>, Decoder);
-
-impl Vlm {
-    fn weights<'a>(&self, slot: &'a mut OnDemand<VlmWeights>) -> Result<&'a VlmWeights> {
-        slot.get(&self.checkpoint, |weights| {
-            let loaded = self.family.load(weights)?;
-            weights.expect_all_used().map(|()| loaded)
-        })
+impl<T> Ticket<T> {
+    pub fn wait(self) -> Result<T> {
+        (self.0)()
     }
 }
 
 impl Engine {
-    fn vlm(&self) -> Result<Arc<Vlm>> {
-        self.shared.open_once(
-            &self.shared.vlm,
-            &self.shared.settings.model,
-            |checkpoint| {
-                Ok(Vlm {
-                    family: family::open_vlm(&checkpoint)?,
-                    format: PromptFormat::open(&checkpoint)?,
-                    checkpoint,
-                })
-            },
-        )
-    }
-
-    fn detail(&self, image: &Image) -> Detail {
-        if image.time().is_some() && !self.shared.settings.tile_frames {
-            Detail::OneTile
-        } else {
-            Detail::Native
-        }
-    }
-
     pub fn generate(&self, request: &Request) -> Result<Generation> {
+        self.start_generating(request)?.wait()
+    }
+
+    /// Returns once the request's images are encoded and it is queued. Requests that are under way
+    /// together, from any threads, share steps and prefixes.
+    pub fn start_generating(
+        &self,
+        Request {
+            parts,
+            max_tokens,
+            sampling,
+        }: &Request,
+    ) -> Result<Ticket<Generation>> {
+        sampling.check()?;
+        if *max_tokens == 0 {
+            return Err(Error::Request("max_tokens is 0; give at least 1".into()));
+        }
         let vlm = self.vlm()?;
-        let (mut pieces, mut images) = (Vec::new(), Vec::new());
-        for part in &request.parts {
-            match (part, pieces.last_mut()) {
-                (Part::Text(text), Some(Piece::Text(before))) => before.push_str(text),
-                (Part::Text(text), _) => pieces.push(Piece::Text(text.clone())),
-                (Part::Image(image), _) => {
-                    pieces.push(Piece::Image(
-                        vlm.family.image_prompt(image.size(), self.detail(image)),
-                    ));
-                    images.push(image);
+        let prompt = self.prompt(&vlm, parts, 1)?;
+        let max_tokens = (vlm.family.decoder().context - prompt.ids.len()).min(*max_tokens);
+        // A greedy reply does not depend on the seed, and a sampled one is not kept.
+        let settings = (sampling.temperature == 0.0).then(|| {
+            json!([
+                "generate",
+                max_tokens,
+                Sampling {
+                    seed: 0,
+                    ..sampling.clone()
                 }
-            }
-        }
-        if pieces.is_empty() || request.max_tokens == 0 {
-            return Err(Error::Request(
-                "a request needs some text or an image, and max_tokens of at least 1".into(),
-            ));
-        }
-        let prompt = vlm.format.user_message(&pieces, &*vlm.family)?;
-        let (prompt_token_ids, context) = (prompt.ids.clone(), vlm.family.context_length());
-        let (prompt_tokens, visual_tokens) = (
-            prompt.ids.len(),
-            prompt.image_runs.iter().map(|run| run.len()).sum(),
-        );
-        if prompt_tokens >= context {
+            ])
+        });
+        let ticket = self.start(&vlm, prompt, settings, || {
+            let schemas = || {
+                once(&vlm.schemas, || {
+                    Schemas::new(&vlm.format, vlm.family.decoder().vocabulary)
+                })
+            };
+            let constraint = sampling
+                .schema
+                .as_ref()
+                .map(|schema| schemas()?.constraint(schema))
+                .transpose()?;
+            Ok(vec![Goal::Generate(Box::new(Generating {
+                vlm: vlm.clone(),
+                sampling: sampling.clone(),
+                max_tokens,
+                constraint,
+            }))])
+        })?;
+
+        let stops = sampling.stop.clone();
+        Ok(Ticket(Box::new(move || {
+            let (mut replies, usage) = ticket.wait()?;
+            let Reply {
+                token_ids,
+                logprobs,
+                top_logprobs,
+                finish,
+            } = replies.pop().unwrap_or_default();
+            let said = token_ids
+                .split_last()
+                .filter(|(last, _)| vlm.format.stop_tokens.contains(last))
+                .map_or(&token_ids[..], |(_, said)| said);
+            let mut text = vlm.format.tokenizer.decode(said)?;
+            text.truncate(
+                stops
+                    .iter()
+                    .filter_map(|stop| text.find(stop.as_str()))
+                    .min()
+                    .unwrap_or(text.len()),
+            );
+            Ok(Generation {
+                text: text.trim().into(),
+                token_ids,
+                logprobs,
+                top_logprobs,
+                finish: finish.unwrap_or(Finish::Stop),
+                usage,
+            })
+        })))
+    }
+
+    /// How likely the reply is to start with each of `choices`. The message is prefilled once.
+    ///
+    /// A choice is tokenised as it is given, so add the leading space that the model would write.
+    pub fn start_scoring(&self, parts: &[Part], choices: &[String]) -> Result<Ticket<Scores>> {
+        let vlm = self.vlm()?;
+        if !(1..=MOST_CHOICES).contains(&choices.len()) {
             return Err(Error::Request(format!(
-                "the prompt has {prompt_tokens} tokens ({visual_tokens} of them visual) but the context of {} is {context}; lower --frames or shorten the text",
-                vlm.checkpoint.name
+                "there are {} choices; give 1 to {MOST_CHOICES}",
+                choices.len()
             )));
         }
-
-        let (visuals, images_encoded) = self.visual_tokens(&vlm, &images)?;
-        let max_tokens = request.max_tokens.min(context - prompt_tokens);
-        let (token_ids, logprobs): (Vec<_>, _) = {
-            let vlm = vlm.clone();
-            self.shared
-                .worker
-                .run(move |resident| decode(resident, &vlm, &prompt, &visuals, max_tokens))?
-                .into_iter()
-                .unzip()
-        };
-        let stopped = token_ids
-            .last()
-            .is_some_and(|last| vlm.format.stop_tokens.contains(last));
-        Ok(Generation {
-            text: vlm
-                .format
-                .tokenizer
-                .decode(&token_ids[..token_ids.len() - usize::from(stopped)])?
-                .trim()
-                .into(),
-            token_ids,
-            logprobs,
-            prompt_token_ids,
-            prompt_tokens,
-            visual_tokens,
-            images_encoded,
-            cached: false,
-            finish: if stopped {
-                Finish::Stop
-            } else {
-                Finish::Length
-            },
-        })
-    }
-
-    /// Each image's visual tokens, and how many were not cached. Holding a tensor keeps it alive,
-    /// so a request may be larger than the cache.
-    fn visual_tokens(&self, vlm: &Arc<Vlm>, images: &[&Image]) -> Result<(Vec<Tensor>, usize)> {
-        let shared = &self.shared;
-        // The engine has one model and one tiling, so the pixels are the whole key.
-        let keys: Vec<Digest> = images.iter().map(|image| image.key()).collect();
-        let wanted = keys.clone();
-        let mut known: HashMap<_, _> = shared.worker.run(move |resident| {
-            Ok(wanted
-                .into_iter()
-                .filter_map(|key| Some((key, resident.visual_tokens.get(key)?)))
+        let tokenizer = &vlm.format.tokenizer;
+        let (mut split, mut groups) = (Vec::new(), BTreeMap::<Vec<u32>, Vec<u32>>::new());
+        for choice in choices {
+            let mut path = tokenizer.encode_prompt(&tokenizer.defuse(choice))?;
+            let last = path
+                .pop()
+                .ok_or_else(|| Error::Request("a choice is empty; give each some text".into()))?;
+            let ends = groups.entry(path.clone()).or_default();
+            split.push((path, ends.len()));
+            ends.push(last);
+        }
+        let prompt = self.prompt(
+            &vlm,
+            parts,
+            groups.keys().map(Vec::len).max().unwrap_or(0) + 1,
+        )?;
+        let groups: Vec<_> = groups.into_iter().collect();
+        let goals = || {
+            Ok(groups
+                .iter()
+                .cloned()
+                .map(|(path, ends)| Goal::Score { path, ends })
                 .collect())
-        })?;
-        let mut missing: Vec<_> = images
-            .iter()
-            .copied()
-            .zip(keys.iter().copied())
-            .filter(|(_, key)| !known.contains_key(key))
-            .collect();
-        missing.sort_by_key(|(image, key)| (image.reading_order(), *key));
-        missing.dedup_by_key(|(_, key)| *key);
-
-        let (mut reader, mut advance) = (
-            PixelReader::default(),
-            shared.progress("Looking at images", missing.len()),
-        );
-        pipelined(
-            &missing,
-            |&(image, key)| {
-                let patches = shared.stopwatch.time(
-                    |stage| &mut stage.prepare_images,
-                    || vlm.family.patches(&reader.read(image)?, self.detail(image)),
-                )?;
-                let vlm = vlm.clone();
-                Ok(shared
-                    .worker
-                    .send(move |resident| encode(resident, &vlm, key, &patches)))
-            },
-            |&(_, key), tokens| {
-                known.insert(key, tokens);
-                advance(1);
-            },
-        )?;
-        Ok((
-            keys.iter().map(|key| known[key].clone()).collect(),
-            missing.len(),
-        ))
-    }
-}
-
-fn encode(resident: &mut Resident, vlm: &Vlm, key: Digest, patches: &Tensor) -> Result<Tensor> {
-    let patches = resident.upload(patches)?;
-    let (tower, _) = vlm.weights(&mut resident.vlm)?;
-    let tokens = resident
-        .stopwatch
-        .time(|stage| &mut stage.vision, || tower.forward(&patches))?;
-    resident.visual_tokens.put(
-        key,
-        tokens.clone(),
-        (tokens.elem_count() * tokens.dtype().size_in_bytes()) as u64,
-    );
-    Ok(tokens)
-}
-
-/// Prefills the prompt and chooses up to `max_tokens` tokens, each with its log-probability.
-fn decode(
-    resident: &mut Resident,
-    vlm: &Vlm,
-    prompt: &Prompt,
-    images: &[Tensor],
-    max_tokens: usize,
-) -> Result<Vec<(u32, f32)>> {
-    let (_, decoder) = vlm.weights(&mut resident.vlm)?;
-    let mut visuals = Vec::new();
-    if !images.is_empty() {
-        let (rows, mut first) = (Tensor::cat(images, 0)?, 0);
-        for run in &prompt.image_runs {
-            visuals.push(VisualRun {
-                start: run.start,
-                rows: rows.narrow(0, first, run.len())?,
-            });
-            first += run.len();
-        }
-    }
-    let pages: Vec<usize> = (0..(prompt.ids.len() + max_tokens).div_ceil(PAGE_TOKENS)).collect();
-    let mut pool = decoder.kv_pool(pages.len())?;
-
-    let (mut tokens, mut done, mut chosen) = (prompt.ids.clone(), 0, Vec::new());
-    while chosen.len() < max_tokens {
-        let end = tokens.len().min(done + PREFILL_CHUNK);
-        let chunk = Chunk {
-            tokens: &tokens[done..end],
-            start: done,
-            pages: &pages,
-            visuals: &visuals,
-            wants_logits: end == tokens.len(),
         };
-        let step = || -> Result<_> {
-            let Some(logits) = decoder.forward(&[chunk], &mut pool)? else {
-                return Ok(None);
+        let ticket = self.start(&vlm, prompt, Some(json!(["score", groups])), goals)?;
+
+        Ok(Ticket(Box::new(move || {
+            let (replies, usage) = ticket.wait()?;
+            let read = |(path, end): (Vec<u32>, usize)| {
+                let noted = &replies[groups.partition_point(|(other, _)| *other < path)].logprobs;
+                [&noted[..path.len()], &[noted[path.len() + end]]].concat()
             };
-            likeliest(
-                &resident
-                    .kernels
-                    .log_softmax(&logits)?
-                    .squeeze(0)?
-                    .to_vec1()?,
-            )
-            .map(Some)
-        };
-        let choice = resident.stopwatch.time(
-            if chosen.is_empty() {
-                |stage| &mut stage.prefill
-            } else {
-                |stage| &mut stage.decode
-            },
-            step,
-        )?;
-        done = end;
-        if let Some((token, logprob)) = choice {
-            chosen.push((token, logprob));
-            tokens.push(token);
-            if vlm.format.stop_tokens.contains(&token) {
-                break;
-            }
-        }
+            Ok(Scores {
+                logprobs: split.into_iter().map(read).collect(),
+                usage,
+            })
+        })))
     }
-    Ok(chosen)
-}
 
-/// The first of the likeliest tokens, as torch's argmax picks.
-fn likeliest(logprobs: &[f32]) -> Result<(u32, f32)> {
-    let best = (0..)
-        .zip(logprobs.iter().copied())
-        .reduce(|best, next| if next.1 > best.1 { next } else { best });
-    best.filter(|(_, logprob)| logprob.is_finite()).ok_or_else(|| Error::Device("the model gave values that are not numbers; check its weights, or try --device cpu".into()))
+    /// Runs one sequence from `prompt` for each goal. `settings` is all that their replies depend
+    /// on besides the model and the prompt, or `None` if they are not to be cached.
+    fn start(
+        &self,
+        vlm: &Arc<Vlm>,
+        prompt: Prompt,
+        settings: Option<serde_json::Value>,
+        goals: impl FnOnce() -> Result<Vec<Goal>>,
+    ) -> Result<Ticket<(Vec<Reply>, Usage)>> {
+        let mut page_keys = prompt.page_keys();
+        let prompt_key = page_keys.last().copied().unwrap_or(Digest::of(""));
+        let cache_key =
+            settings.map(|settings| vlm.identity.and(prompt_key.0).and(settings.to_string()));
+        let mut usage = Usage {
+            prompt_token_ids: prompt.ids.clone(),
+            visual_tokens: prompt.visual_tokens(),
+            images_encoded: 0,
+            reused_tokens: 0,
+            cached: false,
+        };
+        let stored = cache_key.and_then(|key| self.shared.disk.get(Kind::Replies, key));
+        if let Some(replies) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            return Ok(Ticket(Box::new(move || {
+                Ok((
+                    replies,
+                    Usage {
+                        cached: true,
+                        ..usage
+                    },
+                ))
+            })));
+        }
+
+        let goals = goals()?;
+        let (scene, images_encoded) = self.scene(vlm, &prompt)?;
+        usage.images_encoded = images_encoded;
+        page_keys.truncate(prompt.ids.len() / PAGE_TOKENS);
+        let whole_images = prompt
+            .runs
+            .iter()
+            .filter(|_| vlm.family.decoder().needs_whole_images());
+        let outline = Outline {
+            page_keys,
+            unsplittable: whole_images.map(|run| run.span.clone()).collect(),
+            visuals_end: prompt.runs.last().map_or(0, |run| run.span.end),
+        };
+        let (scene, interest) = (Arc::new(scene), Arc::new(()));
+        let task = |goal| {
+            let (result, pending) = mpsc::channel();
+            (
+                Task {
+                    scene: scene.clone(),
+                    goal,
+                    result,
+                    interest: Arc::downgrade(&interest),
+                },
+                Pending(pending),
+            )
+        };
+        let (tasks, results): (Vec<_>, Vec<_>) = goals.into_iter().map(task).unzip();
+        let (engine, vlm) = (self.clone(), vlm.clone());
+        let queued = self.shared.worker.send(move |resident| {
+            let batcher = &mut vlm.load(resident)?.batcher;
+            tasks
+                .into_iter()
+                .for_each(|task| batcher.add(prompt.ids.clone(), outline.clone(), task));
+            Ok(())
+        });
+
+        Ok(Ticket(Box::new(move || {
+            let _interest = interest;
+            queued.wait()?;
+            let finished = results
+                .into_iter()
+                .map(Pending::wait)
+                .collect::<Result<Vec<Finished>>>()?;
+            usage.reused_tokens = finished
+                .iter()
+                .map(|finished| finished.reused_tokens)
+                .min()
+                .unwrap_or(0);
+            let replies: Vec<_> = finished
+                .into_iter()
+                .map(|finished| finished.reply)
+                .collect();
+            if let Some(key) = cache_key {
+                engine
+                    .shared
+                    .disk
+                    .put(Kind::Replies, key, json!(replies).to_string().as_bytes());
+            }
+            Ok((replies, usage))
+        })))
+    }
 }

@@ -3,25 +3,38 @@
 //! Tokenising, decoding video, resizing and disk caches run on the caller's thread, so that the
 //! device's thread does nothing but model work.
 
+mod batcher;
 mod embed;
 mod generate;
+mod memory;
+mod reply;
+mod request;
+mod sampling;
+mod scheduler;
+mod schema;
 mod settings;
 mod timings;
+mod vlm;
 mod worker;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use embed::Embeddings;
-pub use generate::{Finish, Generation, Part, Request};
+pub use generate::Ticket;
+pub use memory::DeviceInfo;
+pub use request::{Finish, Generation, Part, Request, Sampling, Scores, Usage};
 pub use settings::{DeviceChoice, Settings};
 use timings::Stopwatch;
 pub use timings::Timings;
 use worker::Worker;
 
 use crate::cache::DiskCache;
-use crate::checkpoint::Checkpoint;
-use crate::{Event, Result, Source, Unit};
+use crate::checkpoint::{Access, Checkpoint};
+use crate::{Digest, Event, Result, Source, Unit};
+
+/// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
+const RESULTS_VERSION: u32 = 1;
 
 /// Clones share one device and its caches. Calls block until their work is done.
 #[derive(Clone)]
@@ -34,7 +47,7 @@ struct Shared {
     worker: Worker,
     disk: DiskCache,
     stopwatch: Stopwatch,
-    vlm: Mutex<Option<Arc<generate::Vlm>>>,
+    vlm: Mutex<Option<Arc<vlm::Vlm>>>,
     embedder: Mutex<Option<Arc<embed::Embedder>>>,
 }
 
@@ -67,31 +80,78 @@ impl Engine {
         )
     }
 
+    pub fn device_info(&self) -> Result<DeviceInfo> {
+        self.shared
+            .worker
+            .run(|resident| DeviceInfo::read(resident.kernels.device()))
+    }
+
+    /// Compares each kernel on the device with its reference, and names those that disagree.
+    pub fn faulty_kernels(&self) -> Result<Vec<&'static str>> {
+        let comparisons = self.shared.worker.run(|resident| {
+            Ok(vlrig_kernels::check::compare_with_reference(
+                &resident.kernels,
+            )?)
+        })?;
+        Ok(comparisons
+            .iter()
+            .filter(|comparison| !comparison.passed())
+            .map(|comparison| comparison.operation)
+            .collect())
+    }
+
     pub fn timings(&self) -> Timings {
         self.shared.stopwatch.read()
     }
 }
 
+/// Fills `slot` on first use. A failure is not remembered, so the next call tries again.
+fn once<T>(slot: &Mutex<Option<Arc<T>>>, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    Ok(
+        match &mut *slot.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(made) => made.clone(),
+            empty => empty.insert(Arc::new(make()?)).clone(),
+        },
+    )
+}
+
 impl Shared {
-    /// Opens a model's files once. A failure is not remembered, so the next call tries again.
+    /// Opens a model's files once.
     fn open_once<T>(
         &self,
         slot: &Mutex<Option<Arc<T>>>,
         name: &str,
         open: impl FnOnce(Checkpoint) -> Result<T>,
     ) -> Result<Arc<T>> {
-        let locate = || Checkpoint::locate(name, self.settings.offline, &self.settings.observer);
-        Ok(
-            match &mut *slot.lock().unwrap_or_else(PoisonError::into_inner) {
-                Some(opened) => opened.clone(),
-                empty => empty
-                    .insert(Arc::new(
-                        self.stopwatch
-                            .time(|stage| &mut stage.load_models, || open(locate()?))?,
-                    ))
-                    .clone(),
-            },
-        )
+        let access = if self.settings.offline {
+            Access::Offline
+        } else {
+            Access::CacheFirst
+        };
+        let locate = || Checkpoint::locate(name, access, &self.settings.observer);
+        once(slot, || {
+            self.stopwatch
+                .time(|stage| &mut stage.load_models, || open(locate()?))
+        })
+    }
+
+    /// What a model's results on disk are filed under: its files and the precision that it runs in.
+    fn identity(&self, checkpoint: &Checkpoint) -> Result<Digest> {
+        let precision = if self.settings.device == DeviceChoice::Cpu {
+            "f32"
+        } else {
+            "bf16"
+        };
+        // Hashing a folder of weights takes seconds, which is wasted if nothing is filed.
+        let files = if self.disk.is_on() {
+            checkpoint.identity(&self.disk)?
+        } else {
+            Digest::of("")
+        };
+        Ok(files.and(format!(
+            "version {RESULTS_VERSION}, {precision}, reference kernels {}",
+            self.settings.reference_kernels
+        )))
     }
 
     /// Begins a task over `total` images, and gives a function that counts those done.

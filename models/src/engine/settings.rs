@@ -8,6 +8,7 @@ use std::sync::Arc;
 use candle_core::Device;
 use vlrig_kernels::Kernels;
 
+use crate::error::first_line;
 use crate::{Error, Observer, Result};
 
 #[derive(Clone)]
@@ -28,8 +29,17 @@ pub struct Settings {
     pub cache_dir: Option<PathBuf>,
     /// The budget for each kind of entry on disk.
     pub disk_cache_bytes: u64,
-    /// The budget for visual tokens on the device.
-    pub visual_cache_bytes: u64,
+    /// The budget for visual tokens on the device. Where this and the next three are `None`, they
+    /// follow from the device and its free memory.
+    pub visual_cache_bytes: Option<u64>,
+    /// The budget for keys, values and recurrent states.
+    pub kv_cache_bytes: Option<u64>,
+    /// The most sequences in one step.
+    pub max_batch: Option<usize>,
+    /// The most prompt tokens in one step.
+    pub step_tokens: Option<usize>,
+    /// Whether a model that can think first does so; `None` leaves it to the chat template.
+    pub thinking: Option<bool>,
     /// Whether video frames are cut into tiles as pictures are, in families that tile.
     pub tile_frames: bool,
     pub observer: Observer,
@@ -47,7 +57,11 @@ impl Settings {
             offline: false,
             cache_dir: None,
             disk_cache_bytes: 4 << 30,
-            visual_cache_bytes: 256 << 20,
+            visual_cache_bytes: None,
+            kv_cache_bytes: None,
+            max_batch: None,
+            step_tokens: None,
+            thinking: None,
             tile_frames: false,
             observer: Arc::new(|_| {}),
         }
@@ -88,8 +102,7 @@ impl DeviceChoice {
                 Err(Error::Device(format!("--device {self}: this build has no CUDA support; build with `make cuda`, or use --device cpu")))
             }
             Self::Cuda(ordinal) => Device::new_cuda(ordinal).map_err(|error| {
-                let cause = error.to_string();
-                Error::Device(format!("--device {self}: {}; check that nvidia-smi lists this GPU, or use --device cpu", cause.lines().next().unwrap_or_default()))
+                Error::Device(format!("--device {self}: {}; check that nvidia-smi lists this GPU, or use --device cpu", first_line(&error)))
             }),
         }
     }

@@ -3,14 +3,13 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
-use candle_core::Tensor;
 use vlrig_kernels::Kernels;
 
 use super::Settings;
 use super::timings::Stopwatch;
-use crate::cache::MemoryCache;
+use super::vlm::LoadedVlm;
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::decoder::Decoder;
+
 use crate::family::{ImageTower, TextTower};
 use crate::{Error, Result};
 
@@ -18,18 +17,34 @@ use crate::{Error, Result};
 pub struct Resident {
     pub kernels: Kernels,
     pub stopwatch: Stopwatch,
-    pub vlm: OnDemand<(Box<dyn ImageTower>, Decoder)>,
+    pub settings: Settings,
+    pub vlm: OnDemand<LoadedVlm>,
     pub image_embedder: OnDemand<Box<dyn ImageTower>>,
     pub text_embedder: OnDemand<Box<dyn TextTower>>,
-    pub visual_tokens: MemoryCache<Tensor>,
 }
 
 impl Resident {
-    /// Moves host-side patches to the device, in the type of activations.
-    pub fn upload(&self, patches: &Tensor) -> Result<Tensor> {
-        Ok(patches
-            .to_device(self.kernels.device())?
-            .to_dtype(self.kernels.dtype())?)
+    /// Alternates between the jobs that have arrived and one step of the sequences under way, so
+    /// that neither starves the other. Sleeps only when there is neither.
+    fn serve(&mut self, queue: &Receiver<Job>) {
+        loop {
+            let jobs: Vec<_> = match self
+                .vlm
+                .loaded
+                .as_mut()
+                .filter(|vlm| !vlm.batcher.is_idle())
+            {
+                Some(vlm) => {
+                    vlm.batcher.step(&self.stopwatch);
+                    queue.try_iter().collect()
+                }
+                None => match queue.recv() {
+                    Ok(job) => std::iter::once(job).chain(queue.try_iter()).collect(),
+                    Err(_) => return,
+                },
+            };
+            jobs.into_iter().for_each(|job| job(self));
+        }
     }
 }
 
@@ -53,7 +68,7 @@ impl<T> OnDemand<T> {
         &mut self,
         checkpoint: &Checkpoint,
         load: impl FnOnce(&Weights) -> Result<T>,
-    ) -> Result<&T> {
+    ) -> Result<&mut T> {
         Ok(match &mut self.loaded {
             Some(loaded) => loaded,
             empty => empty.insert(self.stopwatch.time(
@@ -72,7 +87,7 @@ pub struct Worker {
 }
 
 /// A job's result, still to come.
-pub struct Pending<T>(Receiver<Result<T>>);
+pub struct Pending<T>(pub Receiver<Result<T>>);
 
 impl<T> Pending<T> {
     pub fn wait(self) -> Result<T> {
@@ -113,11 +128,11 @@ impl Worker {
                 vlm: OnDemand::new(&kernels, &stopwatch),
                 image_embedder: OnDemand::new(&kernels, &stopwatch),
                 text_embedder: OnDemand::new(&kernels, &stopwatch),
-                visual_tokens: MemoryCache::new(settings.visual_cache_bytes),
+                settings,
                 kernels,
                 stopwatch,
             };
-            queue.iter().for_each(|job| job(&mut resident));
+            resident.serve(&queue);
         };
         let thread = thread::Builder::new()
             .name("engine".into())

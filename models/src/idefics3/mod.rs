@@ -6,22 +6,25 @@ use std::num::NonZeroUsize;
 
 use candle_core::Tensor;
 use serde::Deserialize;
+use serde_json::json;
 use tiling::Tiling;
 use vlrig_kernels::Linear;
 use vlrig_media::RgbImage;
 
-use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::decoder::{Decoder, DecoderConfig};
-use crate::encoder::{VisionConfig, VisionTransformer};
-use crate::family::{Detail, ImagePrompt, ImageTower, VlmFamily};
+use crate::decoder::{Decoder, DecoderSpec, MixerSpec, Rope, RopeConfig, TextConfig};
+use crate::encoder::{EncoderConfig, VisionConfig, VisionTransformer};
+use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
+use crate::patches::Patches;
+use crate::prompt::Tokenizer;
+use crate::{Image, Result};
 
 const IMAGE: &str = "<image>";
 const BORDER: &str = "<fake_token_around_image>";
 
 #[derive(Deserialize)]
 struct Config {
-    text_config: DecoderConfig,
+    text_config: Llama,
     vision_config: VisionConfig,
     image_token_id: u32,
     scale_factor: NonZeroUsize,
@@ -29,58 +32,87 @@ struct Config {
     tie_word_embeddings: bool,
 }
 
-pub struct Idefics3 {
+#[derive(Deserialize)]
+struct Llama {
+    model_type: String,
+    #[serde(flatten)]
+    common: TextConfig,
+    #[serde(flatten)]
+    rope: RopeConfig,
+}
+
+struct Idefics3 {
     config: Config,
+    decoder: DecoderSpec,
     tiling: Tiling,
 }
 
-impl Idefics3 {
-    pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn VlmFamily>> {
-        // The tower's defaults differ from SigLIP's in these three.
-        let defaults = [
-            ("hidden_size", 1152),
-            ("num_attention_heads", 16),
-            ("patch_size", 32),
-        ];
-        let config: Config = checkpoint.config_with_defaults("vision_config", &defaults)?;
-        let tiling: Tiling = checkpoint.image_settings()?;
-        let (vision, decoder) = (&config.vision_config, &config.text_config.model_type);
-        if decoder != "llama" {
-            return Err(checkpoint.error(format!(
-                "its {decoder:?} decoder is not supported; choose a model with a \"llama\" one"
-            )));
-        }
-        let side = vision.patches_per_side();
-        if side == 0 || tiling.tile() / vision.patch_size != side || side % config.scale_factor != 0
-        {
-            return Err(checkpoint.error(format!(
-                "tiles of {} pixels do not fit image_size {} and scale_factor {} in {CONFIG}; restore the published max_image_size",
-                tiling.tile(), vision.image_size, config.scale_factor
-            )));
-        }
-        Ok(Box::new(Self { config, tiling }))
+pub fn open(checkpoint: &Checkpoint, _: &mut Tokenizer) -> Result<Box<dyn VlmFamily>> {
+    let defaults = json!({
+        "image_token_id": 128_257, "scale_factor": 2,
+        "vision_config": {"hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32},
+        "text_config": {
+            "model_type": "llama", "vocab_size": 32_000, "hidden_size": 4096,
+            "intermediate_size": 11_008, "num_hidden_layers": 32, "num_attention_heads": 32,
+            "hidden_act": "silu", "rms_norm_eps": 1e-6, "max_position_embeddings": 2048,
+            "rope_theta": 10_000,
+        },
+    });
+    let defaults = [
+        defaults,
+        json!({"vision_config": EncoderConfig::siglip_defaults()}),
+    ];
+    let config: Config = checkpoint.settings(CONFIG, checkpoint.json(CONFIG)?, &defaults)?;
+    let tiling: Tiling = checkpoint.image_settings(Tiling::defaults())?;
+    let (
+        vision,
+        Llama {
+            model_type,
+            common,
+            rope,
+        },
+    ) = (&config.vision_config, &config.text_config);
+    if model_type != "llama" {
+        return Err(checkpoint.error(format!(
+            "its {model_type:?} decoder is not supported; choose a model with a \"llama\" one"
+        )));
     }
+    let side = vision.patches_per_side();
+    if tiling.tile() / vision.patch_size() != side || side % config.scale_factor != 0 {
+        return Err(checkpoint.error(format!(
+            "tiles of {} pixels do not fit image_size {} and scale_factor {} in {CONFIG}; restore the published max_image_size",
+            tiling.tile(), vision.image_size(), config.scale_factor
+        )));
+    }
+    let attention = common.attention(Rope::new(&rope.parameters(), common.heads().dim)?);
+    Ok(Box::new(Idefics3 {
+        decoder: common.decoder(vec![attention], |_| MixerSpec::Attention(0)),
+        config,
+        tiling,
+    }))
 }
 
 impl VlmFamily for Idefics3 {
-    fn context_length(&self) -> usize {
-        self.config.text_config.max_position_embeddings
+    fn decoder(&self) -> &DecoderSpec {
+        &self.decoder
     }
 
-    fn image_placeholder(&self) -> &str {
-        IMAGE
+    fn markers(&self) -> Markers {
+        Markers {
+            image: IMAGE.into(),
+            video: Vec::new(),
+            visual_ids: vec![self.config.image_token_id],
+        }
     }
 
-    fn image_token_id(&self) -> u32 {
-        self.config.image_token_id
-    }
-
-    fn image_prompt(&self, size: (u32, u32), detail: Detail) -> ImagePrompt {
+    fn image_layout(&self, image: &Image, treatment: Treatment) -> Layout {
         let per_tile =
             (self.config.vision_config.patches_per_side() / self.config.scale_factor).pow(2);
         let (tile, (columns, rows)) = (
             IMAGE.repeat(per_tile),
-            self.tiling.grid(size, detail).unwrap_or_default(),
+            self.tiling
+                .grid(image.size(), treatment)
+                .unwrap_or_default(),
         );
         let mut text = String::new();
         for row in 1..=rows {
@@ -90,46 +122,61 @@ impl VlmFamily for Idefics3 {
             text.push_str(if row == rows { "\n\n" } else { "\n" });
         }
         text.push_str(&format!("{BORDER}<global-img>{tile}{BORDER}"));
-        ImagePrompt {
+        let size = (self.tiling.tile(), self.tiling.tile());
+        Layout {
             text,
-            tokens: (rows * columns + 1) * per_tile,
+            views: vec![View {
+                frames: vec![image.clone()],
+                treatment,
+                size,
+                grid: (per_tile, rows * columns + 1),
+            }],
         }
     }
 
-    fn patches(&self, image: &RgbImage, detail: Detail) -> Result<Tensor> {
-        self.tiling.pixels.patches(
-            &self.tiling.tiles(image, detail),
-            self.config.vision_config.patch_size.get(),
+    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
+        let patches = |tile| {
+            self.tiling
+                .pixels
+                .patches(&tile, self.config.vision_config.patch_size())
+        };
+        Patches::concat(
+            &self
+                .tiling
+                .tiles(&frames[0], view.treatment)
+                .into_iter()
+                .map(patches)
+                .collect::<Result<Vec<_>>>()?,
         )
     }
 
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
-        let Config {
-            text_config,
-            vision_config,
-            ..
-        } = &self.config;
-        let (model, scale) = (weights.at("model"), self.config.scale_factor.get());
-        let shuffled = vision_config.encoder.hidden_size * scale * scale;
+        let (model, vision, scale) = (
+            weights.at("model"),
+            &self.config.vision_config,
+            self.config.scale_factor.get(),
+        );
+        let shuffled = vision.encoder.hidden_size * scale * scale;
         let tower = Tower {
-            vision_model: VisionTransformer::load(&model.at("vision_model"), vision_config)?,
+            vision_model: VisionTransformer::load(&model.at("vision_model"), vision)?,
             projection: model.linear(
                 "connector.modality_projection.proj",
                 shuffled,
-                text_config.hidden_size,
+                self.decoder.width,
                 false,
             )?,
-            side: vision_config.patches_per_side(),
+            side: vision.patches_per_side(),
             scale,
         };
-        let text = model.at("text_model");
-        let head = if self.config.tie_word_embeddings {
-            weights.ignore("lm_head");
-            text.at("embed_tokens")
-        } else {
-            weights.at("lm_head")
-        };
-        Ok((Box::new(tower), Decoder::load(&text, &head, text_config)?))
+        Ok((
+            Box::new(tower),
+            Decoder::load(
+                &model.at("text_model"),
+                weights,
+                self.config.tie_word_embeddings,
+                &self.decoder,
+            )?,
+        ))
     }
 }
 
@@ -142,7 +189,12 @@ struct Tower {
 }
 
 impl ImageTower for Tower {
-    fn forward(&self, patches: &Tensor) -> Result<Tensor> {
+    fn forward(
+        &self,
+        Patches {
+            values: patches, ..
+        }: &Patches,
+    ) -> Result<Tensor> {
         // One tile is a large enough product for a CPU, and keeps its activations in cache.
         let step = self.side * self.side * if patches.device().is_cpu() { 1 } else { 32 };
         let (rows, mut tokens) = (patches.dim(0)?, Vec::new());

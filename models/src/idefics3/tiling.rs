@@ -7,24 +7,22 @@ use std::num::NonZeroU16;
 
 use image::imageops::crop_imm;
 use serde::Deserialize;
-use vlrig_kernels::Filter;
+use serde_json::{Value, json};
 use vlrig_media::RgbImage;
 
-use crate::family::Detail;
-use crate::patches::{PixelSettings, resize};
+use crate::family::Treatment;
+use crate::patches::{PixelSettings, Size, resize};
 
 /// transformers' own bound on the first resize.
 const LONGEST_EDGE_LIMIT: usize = 4096;
-
-type Size = (usize, usize);
 
 #[derive(Deserialize)]
 pub struct Tiling {
     #[serde(flatten)]
     pub pixels: PixelSettings,
-    #[serde(default = "yes")]
+
     do_resize: bool,
-    #[serde(default = "yes")]
+
     do_image_splitting: bool,
     size: Edge,
     max_image_size: Edge,
@@ -33,10 +31,6 @@ pub struct Tiling {
 #[derive(Deserialize)]
 struct Edge {
     longest_edge: NonZeroU16,
-}
-
-fn yes() -> bool {
-    true
 }
 
 /// Sets the long side, and the short one to `round` of its truncated share.
@@ -50,6 +44,13 @@ fn with_long_side((width, height): Size, long: usize, round: impl Fn(usize) -> u
 }
 
 impl Tiling {
+    pub fn defaults() -> Value {
+        json!({
+            "resample": 1, "do_resize": true, "do_image_splitting": true,
+            "size": {"longest_edge": 1456}, "max_image_size": {"longest_edge": 364},
+        })
+    }
+
     pub fn tile(&self) -> usize {
         self.max_image_size.longest_edge.get().into()
     }
@@ -70,22 +71,23 @@ impl Tiling {
     }
 
     /// The columns and rows of tiles, or `None` if the overview is all there is.
-    pub fn grid(&self, size: (u32, u32), detail: Detail) -> Option<Size> {
+    pub fn grid(&self, size: (u32, u32), treatment: Treatment) -> Option<Size> {
         let (size, tile) = (self.first_size(size), self.tile());
         let (width, height) =
             with_long_side(size, size.0.max(size.1).next_multiple_of(tile), |short| {
                 short
             });
         let grid = (width.div_ceil(tile), height.div_ceil(tile));
-        (self.do_image_splitting && detail == Detail::Native && grid != (1, 1)).then_some(grid)
+        (self.do_image_splitting && treatment == Treatment::Picture && grid != (1, 1))
+            .then_some(grid)
     }
 
     /// The tiles, row-major, and then the overview.
-    pub fn tiles(&self, image: &RgbImage, detail: Detail) -> Vec<RgbImage> {
-        let (filter, tile) = (self.pixels.resample.unwrap_or(Filter::Lanczos), self.tile());
+    pub fn tiles(&self, image: &RgbImage, treatment: Treatment) -> Vec<RgbImage> {
+        let (filter, tile) = (self.pixels.resample, self.tile());
         let mut whole = resize(image, self.first_size(image.dimensions()), filter);
         let mut tiles = Vec::new();
-        if let Some((columns, rows)) = self.grid(image.dimensions(), detail) {
+        if let Some((columns, rows)) = self.grid(image.dimensions(), treatment) {
             whole = resize(&whole, (columns * tile, rows * tile), filter);
             let (side, columns) = (tile as u32, columns as u32);
             tiles.extend((0..rows as u32 * columns).map(|index| {

@@ -21,7 +21,11 @@ pub struct ChatTemplate {
 
 impl ChatTemplate {
     /// Looks where transformers does, the newest convention first.
-    pub fn open(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
+    pub fn open(
+        checkpoint: &Checkpoint,
+        tokenizer: &Tokenizer,
+        thinking: Option<bool>,
+    ) -> Result<Self> {
         #[derive(Deserialize)]
         struct Wrapped {
             chat_template: String,
@@ -46,6 +50,9 @@ impl ChatTemplate {
             template
                 .environment
                 .add_global(role.to_string(), token.to_string());
+        }
+        if let Some(thinking) = thinking {
+            template.environment.add_global("enable_thinking", thinking);
         }
         Ok(template)
     }

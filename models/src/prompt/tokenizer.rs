@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use tokenizers::AddedToken;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use crate::checkpoint::{Checkpoint, TOKENIZER};
@@ -45,6 +46,33 @@ impl Tokenizer {
                 .with_pre_tokenizer(Some(ByteLevel::new(prefix_space, true, true)));
         }
         Ok(tokenizer)
+    }
+
+    /// Makes `token` a control token, which only a template can write, and gives its id.
+    pub fn add_control_token(&mut self, token: &str) -> Result<u32> {
+        if !self.control_tokens.iter().any(|known| known == token) {
+            self.control_tokens.push(token.into());
+            self.inner
+                .add_special_tokens([AddedToken::from(token, true)])
+                .map_err(failure)?;
+        }
+        self.inner
+            .token_to_id(token)
+            .ok_or_else(|| failure(format!("it has no id for {token}").into()))
+    }
+
+    /// The spelling of a control token that `config.json` names by id.
+    pub fn control_token(&mut self, checkpoint: &Checkpoint, id: u32) -> Result<String> {
+        let token = self.inner.id_to_token(id).ok_or_else(|| checkpoint.error(format!("config.json names token {id}, which {TOKENIZER} lacks; check that the two belong together")))?;
+        self.add_control_token(&token).map(|_| token)
+    }
+
+    /// The bytes of each token, with control tokens marked as llguidance marks them.
+    pub fn token_bytes(&self) -> Result<Vec<Vec<u8>>> {
+        let description =
+            serde_json::to_value(&self.inner).map_err(|error| failure(error.into()))?;
+        llguidance::token_bytes_from_tokenizer_json(&description)
+            .map_err(|error| failure(error.into()))
     }
 
     /// A value from `tokenizer_config.json`.

@@ -2,88 +2,69 @@
 
 mod towers;
 
+use std::num::NonZeroUsize;
+
 use serde::Deserialize;
+use serde_json::json;
 use towers::{SiglipImageTower, SiglipTextTower};
-use vlrig_kernels::Filter;
 use vlrig_media::RgbImage;
 
 use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::encoder::{EncoderConfig, VisionConfig};
 use crate::family::{EmbedderFamily, ImageTower, TextTower};
-use crate::patches::{PixelSettings, resize};
+use crate::patches::{Patches, PixelSettings, resize};
 use crate::prompt::Tokenizer;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Config {
     text_config: TextConfig,
     vision_config: VisionConfig,
 }
 
 #[derive(Deserialize)]
-#[serde(default)]
 struct TextConfig {
     #[serde(flatten)]
     encoder: EncoderConfig,
     vocab_size: usize,
-    max_position_embeddings: usize,
+    max_position_embeddings: NonZeroUsize,
     projection_size: Option<usize>,
 }
 
-impl Default for TextConfig {
-    fn default() -> Self {
-        Self {
-            encoder: EncoderConfig::default(),
-            vocab_size: 32_000,
-            max_position_embeddings: 64,
-            projection_size: None,
-        }
-    }
-}
-
-pub struct Siglip {
+struct Siglip {
     config: Config,
     pixels: PixelSettings,
     tokenizer: Tokenizer,
     pad_id: u32,
 }
 
-impl Siglip {
-    pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
-        let config: Config = checkpoint.json(CONFIG)?;
-        if config.vision_config.patches_per_side() == 0
-            || config.text_config.max_position_embeddings == 0
-        {
-            return Err(checkpoint.error(format!(
-                "{CONFIG} leaves no room for a patch or a token; compare it with the published one"
-            )));
-        }
-        let tokenizer = Tokenizer::open(checkpoint)?;
-        let pad_id = tokenizer.named_id("pad_token").ok_or_else(|| {
-            checkpoint.error("tokenizer_config.json names no pad_token; restore the published file")
-        })?;
-        Ok(Box::new(Self {
-            config,
-            pixels: checkpoint.image_settings()?,
-            tokenizer,
-            pad_id,
-        }))
-    }
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
+    let defaults = EncoderConfig::siglip_defaults();
+    let config = checkpoint.settings(
+        CONFIG,
+        checkpoint.json(CONFIG)?,
+        &[json!({"text_config": defaults, "vision_config": defaults})],
+    )?;
+    let tokenizer = Tokenizer::open(checkpoint)?;
+    let pad_id = tokenizer.named_id("pad_token").ok_or_else(|| {
+        checkpoint.error("tokenizer_config.json names no pad_token; restore the published file")
+    })?;
+    Ok(Box::new(Siglip {
+        config,
+        pixels: checkpoint.image_settings(json!({}))?,
+        tokenizer,
+        pad_id,
+    }))
 }
 
 impl EmbedderFamily for Siglip {
-    fn patches(&self, image: &RgbImage) -> Result<candle_core::Tensor> {
-        let VisionConfig {
-            image_size,
-            patch_size,
-            ..
-        } = self.config.vision_config;
-        let filter = self.pixels.resample.unwrap_or(Filter::Bicubic);
-        self.pixels.patches(
-            &[resize(image, (image_size, image_size), filter)],
-            patch_size.get(),
-        )
+    fn patches(&self, image: &RgbImage) -> Result<Patches> {
+        let (side, patch) = (
+            self.config.vision_config.image_size(),
+            self.config.vision_config.patch_size(),
+        );
+        self.pixels
+            .patches(&resize(image, (side, side), self.pixels.resample), patch)
     }
 
     /// The tower pools its last position and was trained without a mask, so every text is padded
@@ -92,7 +73,7 @@ impl EmbedderFamily for Siglip {
         // transformers drops all ASCII punctuation, while tokenizer.json keeps `<`, `>` and `/`.
         let drops_punctuation = self.tokenizer.is_class("SiglipTokenizer");
         let text = text.replace(|c: char| drops_punctuation && c.is_ascii_punctuation(), "");
-        let len = self.config.text_config.max_position_embeddings;
+        let len = self.config.text_config.max_position_embeddings.get();
         let mut ids = self.tokenizer.encode_sentence(&text, len)?;
         ids.resize(len, self.pad_id);
         Ok(ids)

@@ -9,6 +9,7 @@ use crate::checkpoint::Weights;
 use crate::encoder::{Encoder, Mlp, VisionConfig, VisionTransformer};
 use crate::family::{ImageTower, TextTower};
 use crate::layers::{EmbeddingTable, Norm, add_positions};
+use crate::patches::Patches;
 
 /// Pools the patches by attention from one learnt query.
 pub struct SiglipImageTower {
@@ -47,14 +48,14 @@ impl SiglipImageTower {
             key_value: projection(width, 2 * width)?,
             out_proj: head.linear("attention.out_proj", width, width, true)?,
             layernorm: config.encoder.norm(&head, "layernorm")?,
-            mlp: Mlp::load(&head.at("mlp"), &config.encoder)?,
+            mlp: Mlp::load(&head, "mlp.", &config.encoder)?,
         })
     }
 }
 
 impl ImageTower for SiglipImageTower {
-    fn forward(&self, patches: &Tensor) -> Result<Tensor> {
-        let x = self.transformer.forward(patches)?;
+    fn forward(&self, patches: &Patches) -> Result<Tensor> {
+        let x = self.transformer.forward(&patches.values)?;
         let ((rows, width), len) = (x.dims2()?, self.transformer.patches_per_image());
         let images: Vec<_> = (0..rows)
             .step_by(len)
@@ -99,7 +100,7 @@ impl SiglipTextTower {
             )?,
             position_embedding: embeddings.tensor(
                 "position_embedding.weight",
-                &[config.max_position_embeddings, width],
+                &[config.max_position_embeddings.get(), width],
             )?,
             encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
             final_layer_norm: config.encoder.norm(weights, "final_layer_norm")?,
@@ -117,7 +118,7 @@ impl TextTower for SiglipTextTower {
         )?;
         let last = self
             .encoder
-            .forward(x, len)?
+            .forward_stacked(x, len)?
             .reshape((texts.len(), len, width))?
             .get_on_dim(1, len - 1)?;
         Ok(self.head.forward(&self.final_layer_norm.forward(&last)?)?)

@@ -1,0 +1,62 @@
+//! Fetching a model ahead of its use, for a machine that will have no network.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Access, Checkpoint};
+use crate::{Error, Observer, Result, family};
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pulled {
+    /// The folder that now holds the model.
+    pub folder: PathBuf,
+    /// The Hub commit; `None` for a model that was a folder already.
+    pub revision: Option<String>,
+    pub bytes: u64,
+}
+
+/// Brings the files that `name` needs into the Hugging Face cache, at the latest commit of its
+/// revision unless `offline`, and copies them into `copy_to` if that is given.
+pub fn pull(
+    name: &str,
+    copy_to: Option<&Path>,
+    offline: bool,
+    observer: &Observer,
+) -> Result<Pulled> {
+    let checkpoint = Checkpoint::locate(
+        name,
+        if offline {
+            Access::Offline
+        } else {
+            Access::Refresh
+        },
+        observer,
+    )?;
+    family::fetch(&checkpoint)?;
+    let (files, mut bytes) = (checkpoint.files()?, 0);
+    for file in &files {
+        let source = checkpoint.path(file)?;
+        bytes += fs::metadata(&source)
+            .map_err(|error| Error::file(&source, error))?
+            .len();
+        if let Some(folder) = copy_to {
+            // By way of another name, so that an interrupted copy is never taken for the file.
+            let (partial, target) = (folder.join(format!("{file}.partial")), folder.join(file));
+            let copied = fs::create_dir_all(folder)
+                .and_then(|()| fs::copy(&source, &partial))
+                .and_then(|_| fs::rename(&partial, &target));
+            copied.map_err(|error| {
+                Error::file(
+                    &target,
+                    format!("{error}; check the space and permissions there"),
+                )
+            })?;
+        }
+    }
+    Ok(Pulled {
+        folder: copy_to.map_or(checkpoint.folder, Path::to_path_buf),
+        revision: checkpoint.origin.map(|origin| origin.revision),
+        bytes,
+    })
+}

@@ -1,0 +1,148 @@
+//! CLIP: an image tower pooled at its class token, and a causal text tower pooled at its last.
+
+mod towers;
+
+use std::num::{NonZeroU16, NonZeroUsize};
+
+use image::imageops::crop_imm;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use towers::{ClipImageTower, ClipTextTower};
+use vlrig_media::RgbImage;
+
+use crate::Result;
+use crate::checkpoint::{CONFIG, Checkpoint, Weights};
+use crate::encoder::{EncoderConfig, VisionConfig};
+use crate::family::{EmbedderFamily, ImageTower, TextTower};
+use crate::patches::{Patches, PixelSettings, resize};
+use crate::prompt::Tokenizer;
+
+/// A strip longer than this many times its width is cut before it is enlarged, to bound memory.
+/// Only its middle is used in any case.
+const LONGEST_ASPECT: u32 = 256;
+
+#[derive(Deserialize)]
+struct Config {
+    text_config: TextConfig,
+    vision_config: VisionConfig,
+    projection_dim: usize,
+}
+
+#[derive(Deserialize)]
+struct TextConfig {
+    #[serde(flatten)]
+    encoder: EncoderConfig,
+    vocab_size: usize,
+    max_position_embeddings: NonZeroUsize,
+}
+
+#[derive(Deserialize)]
+struct ImageSettings {
+    #[serde(flatten)]
+    pixels: PixelSettings,
+    size: ShortSide,
+}
+
+/// Published checkpoints give a bare number.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ShortSide {
+    Bare(NonZeroU16),
+    Named { shortest_edge: NonZeroU16 },
+}
+
+struct Clip {
+    config: Config,
+    images: ImageSettings,
+    tokenizer: Tokenizer,
+}
+
+/// The mean and deviation of CLIP's training images, which other processors default to as well.
+pub fn normalisation() -> Value {
+    json!({"image_mean": [0.481_454_66, 0.457_827_5, 0.408_210_73], "image_std": [0.268_629_54, 0.261_302_58, 0.275_777_11]})
+}
+
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
+    let shared =
+        json!({"num_hidden_layers": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5});
+    let defaults = json!({
+        "projection_dim": 512,
+        "text_config": {
+            "vocab_size": 49_408, "hidden_size": 512, "intermediate_size": 2048,
+            "num_attention_heads": 8, "max_position_embeddings": 77,
+        },
+        "vision_config": {
+            "hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12,
+            "image_size": 224, "patch_size": 32,
+        },
+    });
+    Ok(Box::new(Clip {
+        config: checkpoint.settings(
+            CONFIG,
+            checkpoint.json(CONFIG)?,
+            &[
+                defaults,
+                json!({"text_config": shared, "vision_config": shared}),
+            ],
+        )?,
+        images: checkpoint.image_settings(normalisation())?,
+        tokenizer: Tokenizer::open(checkpoint)?,
+    }))
+}
+
+fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
+    crop_imm(
+        image,
+        (image.width() - width) / 2,
+        (image.height() - height) / 2,
+        width,
+        height,
+    )
+    .to_image()
+}
+
+impl EmbedderFamily for Clip {
+    fn patches(&self, image: &RgbImage) -> Result<Patches> {
+        let (ShortSide::Bare(edge)
+        | ShortSide::Named {
+            shortest_edge: edge,
+        }) = self.images.size;
+        let (side, short) = (
+            self.config.vision_config.image_size(),
+            image.width().min(image.height()),
+        );
+        let [width, height] = [image.width(), image.height()]
+            .map(|length| length.min(short.saturating_mul(LONGEST_ASPECT)));
+        let scaled = |length: u32| side.max(edge.get().into()) * length as usize / short as usize;
+        let size = (scaled(width), scaled(height));
+        let resized = match (width, height) == image.dimensions() {
+            true => resize(image, size, self.images.pixels.resample),
+            false => resize(
+                &centre(image, width, height),
+                size,
+                self.images.pixels.resample,
+            ),
+        };
+        self.images.pixels.patches(
+            &centre(&resized, side as u32, side as u32),
+            self.config.vision_config.patch_size(),
+        )
+    }
+
+    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokenizer
+            .encode_sentence(text, self.config.text_config.max_position_embeddings.get())
+    }
+
+    fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>> {
+        let tower = ClipImageTower::load(weights, &self.config)?;
+        weights.at("vision_model").expect_all_used()?;
+        Ok(Box::new(tower))
+    }
+
+    fn load_text_tower(&self, weights: &Weights) -> Result<Box<dyn TextTower>> {
+        let tower = ClipTextTower::load(weights, &self.config)?;
+        weights.at("text_model").expect_all_used()?;
+        Ok(Box::new(tower))
+    }
+}

@@ -1,0 +1,250 @@
+//! The vision-language model on both sides of the engine's thread, and its visual-token cache.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use candle_core::Tensor;
+
+use super::batcher::Batcher;
+use super::memory::{Appetite, DeviceInfo, divide};
+use super::schema::Schemas;
+use super::worker::{Resident, pipelined};
+use super::{Engine, Part};
+use crate::cache::MemoryCache;
+use crate::checkpoint::Checkpoint;
+use crate::decoder::{Scene, VisualRun};
+use crate::family::{self, ImageTower, Treatment, VlmFamily};
+use crate::patches::Patches;
+use crate::prompt::{Piece, Prompt, PromptFormat};
+use crate::source::PixelReader;
+use crate::{Digest, Error, Image, Result, Source};
+
+/// What callers use: no weights.
+pub struct Vlm {
+    checkpoint: Checkpoint,
+    pub family: Box<dyn VlmFamily>,
+    pub format: PromptFormat,
+    pub identity: Digest,
+    pub schemas: Mutex<Option<Arc<Schemas>>>,
+}
+
+/// What lives on the device.
+pub struct LoadedVlm {
+    tower: Box<dyn ImageTower>,
+    visual_tokens: MemoryCache<Tensor>,
+    pub batcher: Batcher,
+}
+
+impl Vlm {
+    pub(super) fn load<'a>(&self, resident: &'a mut Resident) -> Result<&'a mut LoadedVlm> {
+        let settings = &resident.settings;
+        resident.vlm.get(&self.checkpoint, |weights| {
+            let (tower, decoder) = self.family.load(weights)?;
+            weights.expect_all_used()?;
+            let device = weights.kernels.device();
+            let appetite = Appetite {
+                page: decoder.page_bytes(),
+                state: decoder.state_bytes(),
+                context_tokens: self.family.decoder().context,
+            };
+            let (visual_bytes, capacity) = divide(
+                DeviceInfo::read(device)?.free_bytes,
+                device.is_cpu(),
+                &appetite,
+                settings,
+            );
+            Ok(LoadedVlm {
+                tower,
+                visual_tokens: MemoryCache::new(visual_bytes),
+                batcher: Batcher::new(decoder, capacity)?,
+            })
+        })
+    }
+
+    fn encode(&self, resident: &mut Resident, key: Digest, patches: &Patches) -> Result<Tensor> {
+        let (patches, stopwatch) = (
+            patches.upload(&resident.kernels)?,
+            resident.stopwatch.clone(),
+        );
+        let loaded = self.load(resident)?;
+        // Another caller may have asked for the same view meanwhile.
+        if let Some(tokens) = loaded.visual_tokens.get(key) {
+            return Ok(tokens);
+        }
+        let tokens =
+            stopwatch.time(|stage| &mut stage.vision, || loaded.tower.forward(&patches))?;
+        loaded.visual_tokens.put(
+            key,
+            tokens.clone(),
+            (tokens.elem_count() * tokens.dtype().size_in_bytes()) as u64,
+        );
+        Ok(tokens)
+    }
+}
+
+impl Engine {
+    pub(super) fn vlm(&self) -> Result<Arc<Vlm>> {
+        let shared = &self.shared;
+        shared.open_once(&shared.vlm, &shared.settings.model, |checkpoint| {
+            let (family, tokenizer) = family::open_vlm(&checkpoint)?;
+            let format = PromptFormat::open(
+                &checkpoint,
+                tokenizer,
+                family.markers(),
+                shared.settings.thinking,
+            )?;
+            Ok(Vlm {
+                identity: shared.identity(&checkpoint)?,
+                checkpoint,
+                family,
+                format,
+                schemas: Mutex::default(),
+            })
+        })
+    }
+
+    /// The frames that the model's own processor takes from a video, for a [`Part::Video`], or
+    /// `most` of them chosen in the same way if that is fewer.
+    pub fn sample_frames(&self, source: &Source, most: usize) -> Result<Vec<Image>> {
+        let vlrig_media::Media::Video(video) = source.media() else {
+            return Err(Error::Request("only a video has frames to sample".into()));
+        };
+        Ok(self
+            .vlm()?
+            .family
+            .sample(video, most)
+            .into_iter()
+            .filter_map(|index| source.image(index))
+            .collect())
+    }
+
+    /// How many tokens the KV cache holds. This loads the model.
+    pub fn kv_cache_tokens(&self) -> Result<usize> {
+        let vlm = self.vlm()?;
+        self.shared
+            .worker
+            .run(move |resident| Ok(vlm.load(resident)?.batcher.capacity_tokens()))
+    }
+
+    /// Tokenises a message, and refuses it unless `room` more tokens fit in the context.
+    pub(super) fn prompt(&self, vlm: &Vlm, parts: &[Part], room: usize) -> Result<Prompt> {
+        let image_piece = |image: &Image| {
+            let one_tile = image.time().is_some() && !self.shared.settings.tile_frames;
+            Piece::Image(vlm.family.image_layout(
+                image,
+                if one_tile {
+                    Treatment::OneTile
+                } else {
+                    Treatment::Picture
+                },
+            ))
+        };
+        let mut pieces = Vec::new();
+        for part in parts {
+            match (part, pieces.last_mut()) {
+                (Part::Text(text), Some(Piece::Text(before))) => before.push_str(text),
+                (Part::Text(text), _) => pieces.push(Piece::Text(text.clone())),
+                (Part::Image(image), _) => pieces.push(image_piece(image)),
+                (Part::Video(frames), _) if frames.is_empty() => {
+                    return Err(Error::Request("a video needs at least one frame".into()));
+                }
+                (Part::Video(frames), _) => match vlm.family.video_layout(frames) {
+                    Some(layout) => pieces.push(Piece::Video(layout)),
+                    None => pieces.extend(frames.iter().map(image_piece)),
+                },
+            }
+        }
+        if pieces.is_empty() {
+            return Err(Error::Request(
+                "a request needs some text or an image".into(),
+            ));
+        }
+        let (prompt, context) = (
+            vlm.format.user_message(pieces)?,
+            vlm.family.decoder().context,
+        );
+        if prompt.ids.is_empty() {
+            return Err(vlm.checkpoint.error(
+                "the chat template gave an empty prompt; compare it with the published one",
+            ));
+        }
+        if prompt.ids.len() + room > context {
+            return Err(Error::Request(format!(
+                "the prompt has {} tokens ({} of them visual) but the context of {} is {context}; lower --frames or shorten the text",
+                prompt.ids.len(),
+                prompt.visual_tokens(),
+                vlm.checkpoint.name
+            )));
+        }
+        Ok(prompt)
+    }
+
+    /// The prompt's visual tokens, and how many views were not cached. A scene keeps its tensors
+    /// alive, so a request may be larger than the cache.
+    pub(super) fn scene(&self, vlm: &Arc<Vlm>, prompt: &Prompt) -> Result<(Scene, usize)> {
+        let shared = &self.shared;
+        let keys: Vec<_> = prompt.views.iter().map(|view| view.key()).collect();
+        let mut known = HashMap::new();
+        if !keys.is_empty() {
+            let (vlm, wanted) = (vlm.clone(), keys.clone());
+            known = shared.worker.run(move |resident| {
+                let cache = &mut vlm.load(resident)?.visual_tokens;
+                Ok(wanted
+                    .into_iter()
+                    .filter_map(|key| Some((key, cache.get(key)?)))
+                    .collect())
+            })?;
+        }
+        let mut missing: Vec<_> = prompt
+            .views
+            .iter()
+            .zip(keys.iter().copied())
+            .filter(|(_, key)| !known.contains_key(key))
+            .collect();
+        missing.sort_by_key(|(view, key)| (view.frames[0].reading_order(), *key));
+        missing.dedup_by_key(|(_, key)| *key);
+
+        let (mut reader, mut advance) = (
+            PixelReader::default(),
+            shared.progress("Looking at images", missing.len()),
+        );
+        pipelined(
+            &missing,
+            |&(view, key)| {
+                let patches = shared.stopwatch.time(
+                    |stage| &mut stage.prepare_images,
+                    || {
+                        let frames = view
+                            .frames
+                            .iter()
+                            .map(|frame| reader.read(frame))
+                            .collect::<Result<Vec<_>>>()?;
+                        vlm.family.patches(view, &frames)
+                    },
+                )?;
+                let vlm = vlm.clone();
+                Ok(shared
+                    .worker
+                    .send(move |resident| vlm.encode(resident, key, &patches)))
+            },
+            |&(_, key), tokens| {
+                known.insert(key, tokens);
+                advance(1);
+            },
+        )?;
+
+        let mut runs = Vec::new();
+        for run in &prompt.runs {
+            let rows = known[&keys[run.view]].narrow(0, run.offset, run.span.len())?;
+            runs.push(VisualRun {
+                span: run.span.clone(),
+                columns: prompt.views[run.view].grid.0,
+                rows,
+            });
+        }
+        Ok((
+            Scene::new(runs, vlm.family.decoder().has_spatial_positions()),
+            missing.len(),
+        ))
+    }
+}

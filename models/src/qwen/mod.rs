@@ -1,0 +1,196 @@
+//! Qwen3-VL and Qwen3.5: one vision tower and prompt format over two decoders.
+
+mod config;
+mod sizing;
+mod tower;
+
+use config::{Config, Qwen3Text, Qwen35Text, VisionConfig};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sizing::{ImageSettings, VideoSettings};
+use tower::{Tower, block_order};
+use vlrig_media::{RgbImage, Video};
+
+use crate::checkpoint::{CONFIG, Checkpoint, Weights};
+use crate::decoder::{Decoder, DecoderSpec};
+use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
+use crate::patches::{Patches, Size, resize};
+use crate::prompt::Tokenizer;
+use crate::{Image, Result};
+
+pub fn open_qwen3_vl(
+    checkpoint: &Checkpoint,
+    tokenizer: &mut Tokenizer,
+) -> Result<Box<dyn VlmFamily>> {
+    open(
+        checkpoint,
+        tokenizer,
+        config::qwen3_vl_defaults(),
+        Qwen3Text::spec,
+    )
+}
+
+pub fn open_qwen3_5(
+    checkpoint: &Checkpoint,
+    tokenizer: &mut Tokenizer,
+) -> Result<Box<dyn VlmFamily>> {
+    open(
+        checkpoint,
+        tokenizer,
+        config::qwen3_5_defaults(),
+        Qwen35Text::spec,
+    )
+}
+
+struct Qwen {
+    decoder: DecoderSpec,
+    tied: bool,
+    vision: VisionConfig,
+    images: ImageSettings,
+    videos: VideoSettings,
+    visual_ids: Vec<u32>,
+    image_pad: String,
+    video_pad: String,
+    start: String,
+    end: String,
+}
+
+fn open<Text: DeserializeOwned>(
+    checkpoint: &Checkpoint,
+    tokenizer: &mut Tokenizer,
+    defaults: Value,
+    spec: fn(&Text) -> Result<DecoderSpec>,
+) -> Result<Box<dyn VlmFamily>> {
+    let config: Config<Text> = checkpoint.settings(
+        CONFIG,
+        checkpoint.json(CONFIG)?,
+        &[defaults, config::vision_defaults()],
+    )?;
+    let mut token = |id| tokenizer.control_token(checkpoint, id);
+    Ok(Box::new(Qwen {
+        decoder: spec(&config.text_config)?,
+        tied: config.tie_word_embeddings,
+        images: checkpoint.image_settings(ImageSettings::defaults())?,
+        videos: checkpoint.video_settings(VideoSettings::defaults())?,
+        visual_ids: vec![config.image_token_id, config.video_token_id],
+        image_pad: token(config.image_token_id)?,
+        video_pad: token(config.video_token_id)?,
+        start: token(config.vision_start_token_id)?,
+        end: token(config.vision_end_token_id)?,
+        vision: config.vision_config,
+    }))
+}
+
+impl Qwen {
+    fn view(&self, frames: &[Image], treatment: Treatment, size: Size) -> View {
+        let token = self.vision.token_pixels();
+        View {
+            frames: frames.to_vec(),
+            treatment,
+            size,
+            grid: (size.0 / token, size.1 / token),
+        }
+    }
+}
+
+impl VlmFamily for Qwen {
+    fn decoder(&self) -> &DecoderSpec {
+        &self.decoder
+    }
+
+    /// Each group of frames brings its own start and end, so the template's pair is dropped.
+    fn markers(&self) -> Markers {
+        let Self {
+            start,
+            end,
+            video_pad,
+            ..
+        } = self;
+        Markers {
+            image: self.image_pad.clone(),
+            video: vec![format!("{start}{video_pad}{end}"), video_pad.clone()],
+            visual_ids: self.visual_ids.clone(),
+        }
+    }
+
+    fn image_layout(&self, image: &Image, _: Treatment) -> Layout {
+        let size = self.images.fit(image.size(), self.vision.token_pixels());
+        let view = self.view(std::slice::from_ref(image), Treatment::Picture, size);
+        Layout {
+            text: self.image_pad.repeat(view.tokens()),
+            views: vec![view],
+        }
+    }
+
+    fn video_layout(&self, frames: &[Image]) -> Option<Layout> {
+        let group = self.vision.frames_per_patch();
+        let size = self.videos.fit(
+            frames.first()?.size(),
+            frames.len(),
+            group,
+            self.vision.token_pixels(),
+        );
+        let views: Vec<_> = frames
+            .chunks(group)
+            .map(|frames| self.view(frames, Treatment::Video, size))
+            .collect();
+        let stamped = |view: &View| {
+            let [first, last] = [view.frames.first(), view.frames.last()]
+                .map(|frame| frame.and_then(Image::time).unwrap_or(0.0));
+            format!(
+                "<{:.1} seconds>{}{}{}",
+                (first + last) / 2.0,
+                self.start,
+                self.video_pad.repeat(view.tokens()),
+                self.end
+            )
+        };
+        Some(Layout {
+            text: views.iter().map(stamped).collect(),
+            views,
+        })
+    }
+
+    fn sample(&self, video: &Video, most: usize) -> Vec<usize> {
+        self.videos
+            .sample(video.frame_count(), video.duration(), most)
+    }
+
+    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
+        let pixels = if view.treatment == Treatment::Video {
+            &self.videos.pixels
+        } else {
+            &self.images.pixels
+        };
+        let resized: Vec<_> = frames
+            .iter()
+            .map(|frame| resize(frame, view.size, pixels.resample))
+            .collect();
+        // A picture, or a video's odd last frame, is repeated to fill the patch's depth.
+        let filled: Vec<_> = (0..self.vision.frames_per_patch())
+            .map(|index| &resized[index.min(resized.len() - 1)])
+            .collect();
+        pixels.patches_in_order(&filled, self.vision.patch(), |grid| {
+            block_order(grid, self.vision.merge())
+        })
+    }
+
+    fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
+        // The head for speculative decoding, which transformers leaves out too.
+        weights.ignore("mtp.");
+        let tower = Tower::load(
+            &weights.at("model.visual"),
+            &self.vision,
+            self.decoder.width,
+        )?;
+        Ok((
+            Box::new(tower),
+            Decoder::load(
+                &weights.at("model.language_model"),
+                weights,
+                self.tied,
+                &self.decoder,
+            )?,
+        ))
+    }
+}

@@ -1,0 +1,366 @@
+//! Every family against transformers, from the picture file to the token.
+//!
+//! `tests/fixtures/make_references.py` made the expected values. The tests on real weights
+//! download them once.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use candle_core::{Device, Tensor, safetensors};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::Digest;
+use vlrig_kernels::{Filter, resize_rgb};
+use vlrig_models::{Engine, Finish, Part, Request, Settings};
+
+use crate::support::{fixture, image, model};
+
+const TINY_MODELS: [&str; 9] = [
+    "smolvlm",
+    "idefics3",
+    "qwen3-vl",
+    "qwen3-vl-published",
+    "qwen3.5",
+    "gemma3",
+    "gemma3-published",
+    "gemma4",
+    "gemma4-variant",
+];
+
+fn read<T: DeserializeOwned>(path: &Path) -> T {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+fn reference<T: DeserializeOwned>(name: &str) -> T {
+    read(&fixture(&format!("references/{name}.json")))
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+enum StoredPart {
+    Text {
+        text: String,
+    },
+    Image {
+        file: String,
+        #[serde(default)]
+        frame: usize,
+    },
+    Video {
+        video: String,
+        max_frames: usize,
+    },
+}
+
+impl StoredPart {
+    fn open(&self, engine: &Engine) -> Part {
+        match self {
+            Self::Text { text } => Part::Text(text.clone()),
+            Self::Image { file, frame } => Part::Image(image(engine, file, *frame)),
+            Self::Video { video, max_frames } => Part::Video(
+                engine
+                    .sample_frames(&engine.open(&fixture(video)).unwrap(), *max_frames)
+                    .unwrap(),
+            ),
+        }
+    }
+
+    /// Two builds of libav may round a lossy frame's colours differently.
+    fn has_exact_pixels(&self) -> bool {
+        !matches!(self, Self::Image { file, .. } if !file.ends_with(".png"))
+    }
+}
+
+#[derive(Deserialize)]
+struct Generations {
+    model: String,
+    max_tokens: usize,
+    cases: Vec<Case>,
+}
+
+#[derive(Deserialize)]
+struct Case {
+    parts: Vec<StoredPart>,
+    prompt_token_ids: Vec<u32>,
+    token_ids: Vec<u32>,
+    logprobs: Vec<f32>,
+    text: String,
+}
+
+impl Generations {
+    /// How each case that differs from transformers does so.
+    fn differences(&self, reference_kernels: bool) -> Vec<String> {
+        let mut settings = Settings::new(model(&self.model), "");
+        settings.reference_kernels = reference_kernels;
+        let engine = Engine::new(settings).unwrap();
+        let differs = |(index, case): (usize, &Case)| {
+            let parts = case.parts.iter().map(|part| part.open(&engine)).collect();
+            let got = engine
+                .generate(&Request::new(parts, self.max_tokens))
+                .unwrap();
+            assert_eq!(
+                got.usage.prompt_token_ids, case.prompt_token_ids,
+                "{} {index}",
+                self.model
+            );
+            let gap = got
+                .logprobs
+                .iter()
+                .zip(&case.logprobs)
+                .map(|(a, b)| (a - b).abs())
+                .fold(0.0, f32::max);
+            println!("{} {index}: log-probabilities within {gap:.1e}", self.model);
+            // Python's strip also takes the four ASCII separators, which random weights do emit.
+            let text = got
+                .text
+                .trim_matches(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c));
+            let same = (text, &got.token_ids) == (case.text.as_str(), &case.token_ids)
+                && (got.finish == Finish::Stop || case.token_ids.len() == self.max_tokens)
+                && gap
+                    < if case.parts.iter().all(StoredPart::has_exact_pixels) {
+                        1e-3
+                    } else {
+                        0.05
+                    };
+            (!same).then(|| {
+                format!(
+                    "{} {index}: {:?} for {:?}, {gap} apart",
+                    self.model, got.token_ids, case.token_ids
+                )
+            })
+        };
+        self.cases.iter().enumerate().filter_map(differs).collect()
+    }
+}
+
+#[derive(Deserialize)]
+struct Vectors {
+    model: String,
+    cases: Vec<VectorCase>,
+}
+
+#[derive(Deserialize)]
+struct VectorCase {
+    part: StoredPart,
+    vector: Vec<f32>,
+}
+
+impl Vectors {
+    fn assert_match(&self, reference_kernels: bool, least_cosine: f32) {
+        let mut settings = Settings::new("", model(&self.model));
+        settings.reference_kernels = reference_kernels;
+        let engine = Engine::new(settings).unwrap();
+        let (mut images, mut texts) = (Vec::new(), Vec::new());
+        for case in &self.cases {
+            match case.part.open(&engine) {
+                Part::Image(image) => images.push(image),
+                Part::Text(text) => texts.push(text),
+                _ => unreachable!(),
+            }
+        }
+        let got = [engine.embed_images(&images), engine.embed_texts(&texts)]
+            .map(|set| engine.vectors(&set.unwrap()).unwrap())
+            .concat();
+        assert_eq!(got.len(), self.cases.len());
+        for (index, (vector, case)) in got.iter().zip(&self.cases).enumerate() {
+            let cosine: f32 = vector.iter().zip(&case.vector).map(|(a, b)| a * b).sum();
+            println!("{} {index}: cosine {cosine:.6}", self.model);
+            assert!(
+                (least_cosine..1.0001).contains(&cosine),
+                "{} {:?}: {cosine}",
+                self.model,
+                case.part
+            );
+        }
+    }
+}
+
+/// The reference kernels are the code that a GPU runs.
+#[test]
+fn tiny_checkpoints_match_transformers_on_both_kinds_of_kernel() {
+    for reference_kernels in [false, true] {
+        let differences = TINY_MODELS.map(|name| {
+            reference::<Generations>(&format!("tiny-{name}")).differences(reference_kernels)
+        });
+        assert_eq!(differences.concat(), [""; 0]);
+        for name in ["tiny-siglip", "tiny-clip", "tiny-clip-published"] {
+            reference::<Vectors>(name).assert_match(reference_kernels, 0.99999);
+        }
+    }
+}
+
+#[test]
+fn real_smolvlm_matches_transformers() {
+    assert_eq!(
+        reference::<Generations>("smolvlm-256m").differences(false),
+        [""; 0]
+    );
+}
+
+#[test]
+fn real_siglip_matches_transformers() {
+    reference::<Vectors>("siglip-base").assert_match(false, 0.999);
+}
+
+#[test]
+#[ignore = "set VLRIG_REFERENCES to a folder of references, as docs/development.md describes"]
+fn other_references_match() {
+    let files = std::fs::read_dir(std::env::var("VLRIG_REFERENCES").unwrap())
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "json")
+        })
+        .collect();
+    assert!(!files.is_empty());
+    for file in files {
+        match read::<Value>(&file).get("max_tokens") {
+            Some(_) => assert_eq!(read::<Generations>(&file).differences(false), [""; 0]),
+            None => read::<Vectors>(&file).assert_match(false, 0.9999),
+        }
+    }
+}
+
+/// Compares an edited copy of a tiny checkpoint with the original's reference.
+fn differences_after(
+    name: &str,
+    edit: impl FnOnce(&mut Value, &mut HashMap<String, Tensor>),
+) -> Vec<String> {
+    let (mut expected, copy): (Generations, _) = (
+        reference(&format!("tiny-{name}")),
+        tempfile::tempdir().unwrap(),
+    );
+    for file in std::fs::read_dir(fixture(&expected.model))
+        .unwrap()
+        .flatten()
+    {
+        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let (config_file, weights_file) = (
+        copy.path().join("config.json"),
+        copy.path().join("model.safetensors"),
+    );
+    let (mut config, mut tensors) = (
+        read(&config_file),
+        safetensors::load(&weights_file, &Device::Cpu).unwrap(),
+    );
+    edit(&mut config, &mut tensors);
+    std::fs::write(config_file, config.to_string()).unwrap();
+    safetensors::save(&tensors, weights_file).unwrap();
+    expected.model = copy.path().display().to_string();
+    expected.differences(false)
+}
+
+fn zero(tensors: &mut HashMap<String, Tensor>, pattern: &str) {
+    let matching = tensors
+        .iter_mut()
+        .filter(|(name, _)| name.contains(pattern));
+    assert!(
+        matching
+            .map(|(_, tensor)| *tensor = tensor.zeros_like().unwrap())
+            .count()
+            > 0
+    );
+}
+
+#[test]
+fn the_comparison_notices_a_missing_mechanism() {
+    assert_eq!(differences_after("qwen3-vl", |_, _| {}), [""; 0]);
+    let noticed = [
+        differences_after("qwen3-vl", |config, _| {
+            config["text_config"]["rope_parameters"]["mrope_section"] = json!([64, 0, 0])
+        }),
+        differences_after("qwen3-vl", |_, tensors| {
+            zero(tensors, "deepstack_merger_list.1.linear_fc2")
+        }),
+        differences_after("gemma4", |_, tensors| {
+            zero(tensors, "embed_tokens_per_layer")
+        }),
+        differences_after("gemma3", |config, _| {
+            config["text_config"]["sliding_window"] =
+                json!(config["text_config"]["sliding_window"].as_u64().unwrap() + 1)
+        }),
+        differences_after("gemma4-variant", |config, _| {
+            config["text_config"]["use_bidirectional_attention"] = Value::Null
+        }),
+    ];
+    assert_eq!(
+        noticed.map(|differences| !differences.is_empty()),
+        [true; 5]
+    );
+}
+
+#[test]
+fn the_released_spellings_of_gemma4_and_qwen3_5_give_the_same_results() {
+    let extra = |tensors: &mut HashMap<String, Tensor>, names: &[String]| {
+        tensors.extend(
+            names
+                .iter()
+                .map(|name| (name.clone(), Tensor::new(&[1f32], &Device::Cpu).unwrap())),
+        );
+    };
+    let gemma = differences_after("gemma4-variant", |config, tensors| {
+        let text = config["text_config"].as_object_mut().unwrap();
+        let global = text
+            .remove("per_layer_config")
+            .unwrap()
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .clone();
+        text.insert("global_head_dim".into(), global["head_dim"].clone());
+        text.insert(
+            "num_global_key_value_heads".into(),
+            global["num_key_value_heads"].clone(),
+        );
+        let last = text["num_hidden_layers"].as_u64().unwrap() - 1;
+        extra(
+            tensors,
+            &[
+                "model.audio_tower.output_proj.weight".into(),
+                format!("model.language_model.layers.{last}.self_attn.k_proj.weight"),
+            ],
+        );
+    });
+    let qwen = differences_after("qwen3.5", |config, tensors| {
+        config["vision_config"]["deepstack_visual_indexes"] = json!([]);
+        config["vision_config"]
+            .as_object_mut()
+            .unwrap()
+            .remove("rope_parameters");
+        extra(tensors, &["mtp.fc.weight".into()]);
+    });
+    assert_eq!([gemma, qwen].concat(), [""; 0]);
+}
+
+#[test]
+fn resizing_equals_torchvision() {
+    let expected: serde_json::Value = reference("resize");
+    let picture = image::open(fixture(expected["file"].as_str().unwrap()))
+        .unwrap()
+        .into_rgb8();
+    for case in expected["cases"].as_array().unwrap() {
+        let filter = match case["filter"].as_str().unwrap() {
+            "bilinear" => Filter::Bilinear,
+            "bicubic" => Filter::Bicubic,
+            _ => Filter::Lanczos,
+        };
+        let size = serde_json::from_value(case["size"].clone()).unwrap();
+        let resized = resize_rgb(
+            &picture,
+            (picture.width() as usize, picture.height() as usize),
+            size,
+            filter,
+        );
+        let digest: String = sha2::Sha256::digest(resized)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        assert_eq!(digest, case["sha256"], "{case}");
+    }
+}

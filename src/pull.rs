@@ -1,0 +1,72 @@
+//! `vlrig pull`: everything that a configuration needs, for a machine with no network.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::config::{Config, FORMAT_VERSION};
+use crate::terminal::Terminal;
+
+const CONFIG_FILE: &str = "models.toml";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Hub ids to fetch [default: the configured model and embedder]
+    #[arg(value_name = "MODEL")]
+    names: Vec<String>,
+    /// Also copy them into this folder, to carry; it gets a models.toml for --config
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(
+    Arguments { names, out }: Arguments,
+    config: &Config,
+    terminal: &Terminal,
+) -> Result<()> {
+    let wanted = match names.is_empty() {
+        true => vec![
+            (Some("model"), config.engine.model.clone()),
+            (Some("embedder"), config.engine.embedder.clone()),
+        ],
+        false => names.into_iter().map(|name| (None, name)).collect(),
+    };
+    let (mut entries, mut lines, mut carried) = (Vec::new(), Vec::new(), toml::Table::new());
+    for (key, name) in wanted {
+        let folder = name
+            .split(['/', '@'])
+            .filter(|part| !["", ".", ".."].contains(part))
+            .collect::<Vec<_>>()
+            .join("--");
+        let copy_to = out.as_ref().map(|out| out.join(&folder));
+        let pulled = vlrig_models::pull(
+            &name,
+            copy_to.as_deref(),
+            config.engine.offline,
+            &terminal.observer(),
+        )?;
+        carried.extend(key.map(|key| (key.to_string(), folder.into())));
+        lines.push(format!(
+            "{name} ({}): {}",
+            HumanBytes(pulled.bytes),
+            pulled.folder.display()
+        ));
+        entries.push(json!({"name": name, "revision": pulled.revision, "bytes": pulled.bytes, "path": pulled.folder.to_string_lossy()}));
+    }
+    let file = out
+        .filter(|_| !carried.is_empty())
+        .map(|out| out.join(CONFIG_FILE));
+    if let Some(file) = &file {
+        let text = format!("version = {FORMAT_VERSION}\noffline = true\n{carried}");
+        fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))?;
+        lines.push(format!("Use them with --config {}", file.display()));
+    }
+    terminal.result(
+        &json!({"models": entries, "config": file.as_ref().map(|file| file.to_string_lossy())}),
+        &lines.join("\n"),
+    )
+}
