@@ -25,12 +25,12 @@ enum Action {
         /// The size to trim to
         #[arg(long, value_name = "MIB")]
         max_mib: u32,
-        /// Only embeddings, replies or files
+        /// Only embeddings, replies, files or kernels
         kind: Option<String>,
     },
     /// Remove all entries; downloaded weights are not among them
     Clear {
-        /// Only embeddings, replies or files
+        /// Only embeddings, replies, files or kernels
         kind: Option<String>,
     },
 }

@@ -102,7 +102,7 @@ fn check_kernels(engine: &Engine) -> Result<String> {
     match engine.faulty_kernels()?.as_slice() {
         [] => Ok("all agree with their references".into()),
         faulty => bail!(
-            "{} disagree with their references; try --device cpu, or reference_kernels = true",
+            "{} disagree with their references; reference_kernels = true runs without them",
             faulty.join(", ")
         ),
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, bail};
 
+use crate::gpu::Tables;
 use crate::{Kernels, cpu, expect_width, reference};
 
 /// How the columns of queries, keys and values divide into heads.
@@ -59,7 +60,57 @@ pub(crate) fn seen_by_any(visible: &[Range<usize>]) -> Range<usize> {
     start.unwrap_or(0)..visible.iter().map(|range| range.end).max().unwrap_or(0)
 }
 
+/// A checked batch, ready for every layer that has its heads and masks.
+pub struct AttentionPlan {
+    heads: Heads,
+    sequences: Vec<Sequence>,
+    queries: usize,
+    /// How many rows the keys and values must have.
+    key_rows: usize,
+    tables: Option<Tables>,
+}
+
+impl AttentionPlan {
+    /// What a GPU reads, and so an input of a recording.
+    pub fn table(&self) -> Option<&Tensor> {
+        self.tables.as_ref().map(|tables| &tables.words)
+    }
+}
+
 impl Kernels {
+    pub fn plan_attention(&self, heads: Heads, sequences: Vec<Sequence>) -> Result<AttentionPlan> {
+        if heads.query == 0 || !heads.query.is_multiple_of(heads.key_value) {
+            bail!("attention: {heads:?} do not form groups");
+        }
+        for sequence in &sequences {
+            let keys = sequence.key_count();
+            if sequence
+                .visible
+                .iter()
+                .any(|seen| seen.is_empty() || seen.end > keys)
+            {
+                bail!("attention: a query sees no keys, or keys past its {keys}");
+            }
+        }
+        Ok(AttentionPlan {
+            heads,
+            queries: sequences
+                .iter()
+                .map(|sequence| sequence.visible.len())
+                .sum(),
+            key_rows: sequences
+                .iter()
+                .flat_map(|sequence| &sequence.key_rows)
+                .map(|run| run.end)
+                .max()
+                .unwrap_or(0),
+            tables: self
+                .gpu_for("attention")
+                .map_or(Ok(None), |gpu| gpu.plan_attention(heads, &sequences))?,
+            sequences,
+        })
+    }
+
     /// Softmax attention. `q` is `[queries, heads.query * heads.dim]`, as is the result; `k` and
     /// `v` are `[rows, heads.key_value * heads.dim]`. Each may be some columns of a wider matrix.
     pub fn attention(
@@ -67,41 +118,29 @@ impl Kernels {
         q: &Tensor,
         k: &Tensor,
         v: &Tensor,
-        heads: Heads,
-        sequences: &[Sequence],
+        plan: &AttentionPlan,
     ) -> Result<Tensor> {
+        let AttentionPlan {
+            heads,
+            ref sequences,
+            queries,
+            key_rows,
+            ..
+        } = *plan;
         expect_width("attention queries", q, heads.query * heads.dim)?;
         expect_width("attention keys", k, heads.key_value * heads.dim)?;
-        let queries: usize = sequences
-            .iter()
-            .map(|sequence| sequence.visible.len())
-            .sum();
-        if !heads.query.is_multiple_of(heads.key_value)
-            || k.dims() != v.dims()
-            || queries != q.dim(0)?
-        {
+        if k.dims() != v.dims() || queries != q.dim(0)? || key_rows > k.dim(0)? {
             bail!(
-                "attention: {queries} queries of {heads:?} do not fit q {:?}, k {:?} and v {:?}",
+                "attention: {queries} queries over {key_rows} rows do not fit q {:?}, k {:?} and v {:?}",
                 q.dims(),
                 k.dims(),
                 v.dims()
             );
         }
-        let rows = k.dim(0)?;
-        for sequence in sequences {
-            let keys = sequence.key_count();
-            if sequence.key_rows.iter().any(|run| run.end > rows)
-                || sequence
-                    .visible
-                    .iter()
-                    .any(|seen| seen.is_empty() || seen.end > keys)
-            {
-                bail!("attention: a query sees no keys, or keys past its {keys} in {rows} rows");
-            }
-        }
-        match self.isa {
-            Some(isa) => cpu::attention::attend(isa, q, k, v, heads, sequences),
-            None => reference::attention(q, k, v, heads, sequences),
+        match (self.gpu.as_ref().zip(plan.tables.as_ref()), self.isa) {
+            (Some((gpu, tables)), _) => gpu.attention(q, k, v, heads, tables),
+            (_, Some(isa)) => cpu::attention::attend(isa, q, k, v, heads, sequences),
+            _ => reference::attention(q, k, v, heads, sequences),
         }
     }
 }

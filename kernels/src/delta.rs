@@ -47,6 +47,9 @@ impl Kernels {
                 state.dims()
             );
         }
+        if let Some(gpu) = self.gpu_for("delta_rule").filter(|_| key_dim <= 256) {
+            return gpu.delta_rule(inputs, state);
+        }
         let wide = |x: &Tensor| x.to_dtype(DType::F32);
         let inputs = DeltaInputs {
             q: wide(q)?,

@@ -3,7 +3,8 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use crate::cpu::matmul::PackedMatrix;
-use crate::{Activation, Kernels, expect_width, reference};
+use crate::gpu::Map;
+use crate::{Activation, Kernels, NormWeights, expect_width, reference};
 
 /// A row-major `[outputs, inputs]` matrix as a checkpoint stores it, little-endian.
 #[derive(Clone, Copy)]
@@ -22,6 +23,7 @@ impl StoredMatrix<'_> {
 
 /// `x Wᵀ + bias`, with the weights in the form that their kernels want.
 pub struct Linear {
+    kernels: Kernels,
     inputs: usize,
     outputs: usize,
     weights: Weights,
@@ -63,27 +65,30 @@ impl Kernels {
             }
         };
         Ok(Linear {
+            kernels: self.clone(),
             inputs,
             outputs,
             weights,
         })
     }
-}
 
-impl Linear {
-    /// A layer over `weight: [outputs, inputs]` where it already lies, as for a tied output matrix.
-    pub fn sharing(weight: &Tensor) -> Result<Self> {
+    /// A layer over `weight: [outputs, inputs]` where it already lies on the device,
+    /// as for a tied output matrix.
+    pub fn linear_over(&self, weight: &Tensor) -> Result<Linear> {
         let (outputs, inputs) = weight.dims2()?;
-        Ok(Self {
+        Ok(Linear {
+            kernels: self.clone(),
             inputs,
             outputs,
             weights: Weights::Plain {
-                weight: weight.clone(),
+                weight: weight.contiguous()?,
                 bias: None,
             },
         })
     }
+}
 
+impl Linear {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.apply(x, None, None)
     }
@@ -95,15 +100,43 @@ impl Linear {
 
     /// `residual + self(x)`.
     pub fn forward_added(&self, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
-        if residual.dims() != [x.dim(0)?, self.outputs] {
-            bail!(
-                "linear: a residual of {:?} does not fit {} outputs for {:?}",
-                residual.dims(),
-                self.outputs,
-                x.dims()
-            );
-        }
         self.apply(x, None, Some(residual))
+    }
+
+    /// `residual + self(x)`, and the norm of that.
+    pub fn forward_added_normed(
+        &self,
+        x: &Tensor,
+        residual: &Tensor,
+        norm: &NormWeights,
+    ) -> Result<(Tensor, Tensor)> {
+        if let (Weights::Plain { weight, bias }, Some(gpu)) =
+            (&self.weights, self.kernels.gpu_for("linear"))
+        {
+            self.expect_to_fit(x, Some(residual))
+                .and(norm.expect_to_fit(residual))?;
+            let sum = gpu.product(x, weight)?;
+            return gpu
+                .norm(&sum, norm, Some((residual, bias.as_ref())))
+                .map(|normed| (sum, normed));
+        }
+        let sum = self.forward_added(x, residual)?;
+        self.kernels.norm(&sum, norm).map(|normed| (sum, normed))
+    }
+
+    fn expect_to_fit(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<()> {
+        expect_width("linear", x, self.inputs)?;
+        match residual {
+            Some(residual) if residual.dims() != [x.dim(0)?, self.outputs] => {
+                bail!(
+                    "linear: a residual of {:?} does not fit {} outputs for {:?}",
+                    residual.dims(),
+                    self.outputs,
+                    x.dims()
+                )
+            }
+            _ => Ok(()),
+        }
     }
 
     fn apply(
@@ -112,11 +145,29 @@ impl Linear {
         activation: Option<Activation>,
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
-        expect_width("linear", x, self.inputs)?;
-        match &self.weights {
-            Weights::Packed(matrix) => matrix.apply(x, activation, residual),
-            Weights::Plain { weight, bias } => {
+        self.expect_to_fit(x, residual)?;
+        match (&self.weights, self.kernels.gpu_for("linear")) {
+            (Weights::Packed(matrix), _) => matrix.apply(x, activation, residual),
+            (Weights::Plain { weight, bias }, None) => {
                 reference::linear(x, weight, bias.as_ref(), activation, residual)
+            }
+            (Weights::Plain { weight, bias: None }, Some(gpu))
+                if activation.is_none() && residual.is_none() =>
+            {
+                gpu.product(x, weight)
+            }
+            (Weights::Plain { weight, bias }, Some(gpu)) => {
+                let product = gpu.product(x, weight)?;
+                gpu.map_into(
+                    product.clone(),
+                    &product,
+                    Map {
+                        bias: bias.as_ref(),
+                        activation,
+                        plus: residual,
+                        ..Map::default()
+                    },
+                )
             }
         }
     }

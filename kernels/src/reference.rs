@@ -1,14 +1,39 @@
-//! The operations in plain candle: what the fused kernels are tested against, and the CUDA path.
+//! The operations in plain candle: what the fused kernels are tested against, and what
+//! stands in for one that disagrees.
 
 use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor};
 
 use crate::attention::seen_by_any;
-use crate::{Activation, DeltaInputs, Heads, Sequence};
+use crate::{Activation, DeltaInputs, Heads, NormWeights, Sequence};
 
 /// Queries are taken in chunks whose score matrix holds at most this many values.
 const MOST_SCORES: usize = 1 << 26;
+
+/// candle has no bf16 product on the CPU, where the GPU's kernels are emulated.
+fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let dtype = if a.device().is_cpu() {
+        DType::F32
+    } else {
+        a.dtype()
+    };
+    a.to_dtype(dtype)?
+        .matmul(&b.to_dtype(dtype)?)?
+        .to_dtype(a.dtype())
+}
+
+pub fn norm(x: &Tensor, NormWeights { weight, bias, eps }: &NormWeights) -> Result<Tensor> {
+    let (x32, weight) = (
+        x.to_dtype(DType::F32)?.contiguous()?,
+        weight.to_dtype(DType::F32)?,
+    );
+    let normed = match bias {
+        Some(bias) => candle_nn::ops::layer_norm(&x32, &weight, &bias.to_dtype(DType::F32)?, *eps),
+        None => candle_nn::ops::rms_norm(&x32, &weight, *eps),
+    };
+    normed?.to_dtype(x.dtype())
+}
 
 pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
     match activation {
@@ -27,7 +52,7 @@ pub fn linear(
     activation: Option<Activation>,
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
-    let mut y = x.contiguous()?.matmul(&weight.t()?)?;
+    let mut y = product(&x.contiguous()?, &weight.t()?)?;
     if let Some(bias) = bias {
         y = y.broadcast_add(bias)?;
     }
@@ -98,7 +123,8 @@ pub fn attention(
                 (),
                 heads.dim,
             ))?;
-            let scores = grouped.matmul(&gather(k)?.t()?)?.to_dtype(DType::F32)?;
+            // Scores rounded to bf16 would move the weights by several percent.
+let scores = grouped.to_dtype(DType::F32)?.matmul(&gather(k)?.to_dtype(DType::F32)?.t()?)?;
             let scores = (scores * f64::from(heads.scale))?.reshape((
                 heads.query,
                 queries,
@@ -109,9 +135,8 @@ pub fn attention(
                 weights
                     .to_dtype(q.dtype())?
                     .reshape((heads.key_value, (), positions.len()))?;
-            let mixed = weights
-                .matmul(&gather(v)?)?
-                .reshape((heads.query, queries, heads.dim))?;
+            let mixed =
+                product(&weights, &gather(v)?)?.reshape((heads.query, queries, heads.dim))?;
             outputs.push(
                 mixed
                     .transpose(0, 1)?

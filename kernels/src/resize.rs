@@ -47,13 +47,13 @@ impl Filter {
 }
 
 /// For each output position on one axis, its first input and the weights from there on.
-struct Taps {
-    outputs: Vec<(usize, Vec<i16>)>,
-    fraction_bits: u32,
+pub(crate) struct Taps {
+    pub outputs: Vec<(usize, Vec<i16>)>,
+    pub fraction_bits: u32,
 }
 
 impl Taps {
-    fn new(from: usize, to: usize, filter: Filter) -> Self {
+    pub fn new(from: usize, to: usize, filter: Filter) -> Self {
         let scale = from as f64 / to as f64;
         let stretch = scale.max(1.0);
         let reach = filter.radius() * stretch;

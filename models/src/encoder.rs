@@ -5,7 +5,7 @@ use std::num::{NonZeroU16, NonZeroUsize};
 use candle_core::Tensor;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use vlrig_kernels::{Activation, Heads, Kernels, Linear, Sequence};
+use vlrig_kernels::{Activation, AttentionPlan, Heads, Kernels, Linear, Sequence};
 
 use crate::Result;
 use crate::checkpoint::Weights;
@@ -78,7 +78,7 @@ impl Mlp {
 
 pub struct EncoderLayer {
     pub kernels: Kernels,
-    pub heads: Heads,
+    pub head_dim: usize,
     pub norm1: Norm,
     pub qkv: Linear,
     pub out_proj: Linear,
@@ -90,30 +90,45 @@ impl EncoderLayer {
     pub fn forward(
         &self,
         x: &Tensor,
-        sequences: &[Sequence],
+        plan: &AttentionPlan,
         angles: Option<&Angles>,
     ) -> Result<Tensor> {
-        let x = {
+        let (x, normed) = {
             let (qkv, width) = (self.qkv.forward(&self.norm1.forward(x)?)?, x.dim(1)?);
             let mut qk = qkv.narrow(1, 0, 2 * width)?;
             if let Some(angles) = angles {
-                qk = angles.turn(&self.kernels, &qk, self.heads.dim)?;
+                qk = self
+                    .kernels
+                    .rope(&qk, self.head_dim, &angles.cos, &angles.sin)?;
             }
             let (q, k, v) = (
                 qk.narrow(1, 0, width)?,
                 qk.narrow(1, width, width)?,
                 qkv.narrow(1, 2 * width, width)?,
             );
-            self.out_proj.forward_added(
-                &self.kernels.attention(&q, &k, &v, self.heads, sequences)?,
+            self.out_proj.forward_added_normed(
+                &self.kernels.attention(&q, &k, &v, plan)?,
                 x,
+                &self.norm2.weights,
             )?
         };
-        self.mlp.forward_added(&self.norm2.forward(&x)?, &x)
+        self.mlp.forward_added(&normed, &x)
     }
 }
 
-pub struct Encoder(Vec<EncoderLayer>);
+/// Sequences of `len` rows stacked in `rows`, each of which attends to all of itself.
+pub fn stacked(rows: usize, len: usize) -> Vec<Sequence> {
+    (0..rows)
+        .step_by(len)
+        .map(|first| Sequence::full(len, first..first + len))
+        .collect()
+}
+
+pub struct Encoder {
+    kernels: Kernels,
+    heads: Heads,
+    layers: Vec<EncoderLayer>,
+}
 
 impl Encoder {
     pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
@@ -123,7 +138,7 @@ impl Encoder {
             let attention = weights.at("self_attn");
             Ok(EncoderLayer {
                 kernels: weights.kernels.clone(),
-                heads: config.heads(),
+                head_dim: config.heads().dim,
                 norm1: config.norm(&weights, "layer_norm1")?,
                 qkv: attention.merged_linear(
                     &[("q_proj", width), ("k_proj", width), ("v_proj", width)],
@@ -135,26 +150,26 @@ impl Encoder {
                 mlp: Mlp::load(&weights, "mlp.", config)?,
             })
         };
-        Ok(Self(
-            (0..config.num_hidden_layers)
-                .map(layer)
-                .collect::<Result<_>>()?,
-        ))
+        let layers = (0..config.num_hidden_layers)
+            .map(layer)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            heads: config.heads(),
+            layers,
+        })
     }
 
-    pub fn forward(&self, x: Tensor, sequences: &[Sequence]) -> Result<Tensor> {
-        self.0
+    pub fn forward(&self, x: Tensor, sequences: Vec<Sequence>) -> Result<Tensor> {
+        let plan = self.kernels.plan_attention(self.heads, sequences)?;
+        self.layers
             .iter()
-            .try_fold(x, |x, layer| layer.forward(&x, sequences, None))
+            .try_fold(x, |x, layer| layer.forward(&x, &plan, None))
     }
 
-    /// `x` stacks sequences of `len` rows, each of which attends to all of itself.
     pub fn forward_stacked(&self, x: Tensor, len: usize) -> Result<Tensor> {
-        let sequences: Vec<_> = (0..x.dim(0)?)
-            .step_by(len)
-            .map(|first| Sequence::full(len, first..first + len))
-            .collect();
-        self.forward(x, &sequences)
+        let sequences = stacked(x.dim(0)?, len);
+        self.forward(x, sequences)
     }
 }
 

@@ -9,7 +9,7 @@ use vlrig_media::{RgbImage, Video};
 
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::decoder::{Decoder, DecoderSpec};
-use crate::patches::{Patches, Size};
+use crate::patches::{Patches, Pixels, Size};
 use crate::prompt::Tokenizer;
 use crate::{Digest, Image, Result, clip, gemma, idefics3, qwen, siglip};
 
@@ -86,7 +86,8 @@ pub trait VlmFamily: Send + Sync {
     fn decoder(&self) -> &DecoderSpec;
     fn markers(&self) -> Markers;
     fn image_layout(&self, image: &Image, treatment: Treatment) -> Layout;
-    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches>;
+    /// One input, or one for each tile.
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels>;
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)>;
 
     /// `None` if the family has no video input, so that the frames go in as images.
@@ -109,14 +110,14 @@ pub fn evenly(video: &Video, count: usize) -> Vec<usize> {
 }
 
 pub trait EmbedderFamily: Send + Sync {
-    fn patches(&self, image: &RgbImage) -> Result<Patches>;
+    fn pixels(&self, image: RgbImage) -> Pixels;
     fn token_ids(&self, text: &str) -> Result<Vec<u32>>;
     fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>>;
     fn load_text_tower(&self, weights: &Weights) -> Result<Box<dyn TextTower>>;
 }
 
 pub trait ImageTower {
-    /// One row a visual token or, for an embedder, one row an image.
+    /// For each image in turn, one row a visual token or, for an embedder, one row.
     fn forward(&self, patches: &Patches) -> Result<Tensor>;
 }
 

@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Tensor};
 use serde::{Deserialize, Deserializer};
-use vlrig_kernels::{Activation, Kernels, Linear};
+use vlrig_kernels::{Activation, Kernels, Linear, NormWeights};
 
 use crate::checkpoint::{Stored, Weights};
 use crate::{Error, Result};
@@ -24,67 +24,71 @@ pub fn activation_by_name<'de, D: Deserializer<'de>>(
 
 pub struct Norm {
     kernels: Kernels,
-    weight: Tensor,
-    /// Layer norm has one; RMS norm has none.
-    bias: Option<Tensor>,
-    eps: f32,
+    pub weights: NormWeights,
 }
 
 impl Norm {
-    pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+    fn new(kernels: &Kernels, weight: Tensor, bias: Option<Tensor>, eps: f32) -> Result<Self> {
         Ok(Self {
-            kernels: weights.kernels.clone(),
-            weight: weights.tensor("weight", &[width])?,
-            bias: None,
-            eps,
+            kernels: kernels.clone(),
+            weights: NormWeights {
+                weight: weight.to_dtype(kernels.dtype())?,
+                bias,
+                eps,
+            },
         })
+    }
+
+    pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Self::new(
+            weights.kernels,
+            weights.tensor("weight", &[width])?,
+            None,
+            eps,
+        )
     }
 
     /// An RMS norm that multiplies by one plus its stored weight.
     pub fn rms_plus_one(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
-        let weight =
-            (weights.tensor_f32("weight", &[width])? + 1.0)?.to_dtype(weights.kernels.dtype())?;
-        Ok(Self {
-            kernels: weights.kernels.clone(),
-            weight,
-            bias: None,
+        Self::new(
+            weights.kernels,
+            (weights.tensor_f32("weight", &[width])? + 1.0)?,
+            None,
             eps,
-        })
+        )
     }
 
     /// An RMS norm with no stored weight.
     pub fn constant(kernels: &Kernels, width: usize, scale: f64, eps: f32) -> Result<Self> {
-        let weight = (Tensor::ones(width, kernels.dtype(), kernels.device())? * scale)?;
-        Ok(Self {
-            kernels: kernels.clone(),
-            weight,
-            bias: None,
+        Self::new(
+            kernels,
+            Tensor::new(vec![scale as f32; width], kernels.device())?,
+            None,
             eps,
-        })
+        )
     }
 
     pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
-        Ok(Self {
-            bias: Some(weights.tensor("bias", &[width])?),
-            ..Self::rms(weights, width, eps)?
-        })
+        Self::new(
+            weights.kernels,
+            weights.tensor("weight", &[width])?,
+            Some(weights.tensor("bias", &[width])?),
+            eps,
+        )
     }
 
     /// Rows wider than the norm are taken in groups of its width, such as heads.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let width = self.weight.dim(0)?;
+        let width = self.weights.weight.dim(0)?;
         let groups = if x.dim(1)? == width {
             x.clone()
         } else {
             x.reshape(((), width))?
         };
-        let normed = match &self.bias {
-            Some(bias) => self
-                .kernels
-                .layer_norm(&groups, &self.weight, bias, self.eps)?,
-            None => self.kernels.rms_norm(&groups, &self.weight, self.eps)?,
-        };
-        Ok(normed.reshape(x.shape())?)
+        Ok(self
+            .kernels
+            .norm(&groups, &self.weights)?
+            .reshape(x.shape())?)
     }
 }
 
@@ -104,9 +108,9 @@ enum Rows {
 
 impl EmbeddingTable {
     pub fn load(weights: &Weights, vocabulary: usize, width: usize) -> Result<Self> {
-        let rows = match weights.kernels.device() {
-            Device::Cpu => Rows::Mapped(weights.stored("weight", &[vocabulary, width])?),
-            _ => Rows::Resident(weights.tensor("weight", &[vocabulary, width])?),
+        let rows = match weights.kernels.is_gpu() {
+            false => Rows::Mapped(weights.stored("weight", &[vocabulary, width])?),
+            true => Rows::Resident(weights.tensor("weight", &[vocabulary, width])?),
         };
         Ok(Self {
             kernels: weights.kernels.clone(),
@@ -122,7 +126,7 @@ impl EmbeddingTable {
             Rows::Mapped(stored) => self
                 .kernels
                 .linear(&[stored.matrix(self.vocabulary, self.width)], None)?,
-            Rows::Resident(table) => Linear::sharing(table)?,
+            Rows::Resident(table) => self.kernels.linear_over(table)?,
         })
     }
 

@@ -1,30 +1,27 @@
-//! From 8-bit pictures to the normalised patches that a vision tower reads.
+//! How a processor's settings turn 8-bit pictures into the patches that a vision tower reads.
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
-use vlrig_kernels::{Filter, Kernels, resize_rgb};
+use vlrig_kernels::{Filter, Kernels, PatchLayout, resize_rgb};
 use vlrig_media::RgbImage;
 
 use crate::Result;
 
+/// Larger frames are shrunk on the host, so that a batch waiting for the GPU stays small.
+const MOST_UPLOADED_PIXELS: usize = 1920 * 1088;
+
 /// Width and height, or columns and rows.
 pub type Size = (usize, usize);
 
-pub fn resize(image: &RgbImage, (width, height): Size, filter: Filter) -> RgbImage {
-    let pixels = resize_rgb(
-        image,
-        (image.width() as usize, image.height() as usize),
-        (width, height),
-        filter,
-    );
-    RgbImage::from_raw(width as u32, height as u32, pixels)
-        .expect("the resizer fills the size asked for")
+fn size_of(image: &RgbImage) -> Size {
+    (image.width() as usize, image.height() as usize)
 }
 
-/// The cells of a grid, row by row.
-pub fn row_major((columns, rows): Size) -> impl Iterator<Item = Size> {
-    (0..rows).flat_map(move |row| (0..columns).map(move |column| (column, row)))
+pub fn resize(image: &RgbImage, size: Size, filter: Filter) -> RgbImage {
+    let pixels = resize_rgb(image, size_of(image), size, filter);
+    RgbImage::from_raw(size.0 as u32, size.1 as u32, pixels)
+        .expect("the resizer fills the size asked for")
 }
 
 /// One or more images of one size, a row for each patch.
@@ -35,22 +32,68 @@ pub struct Patches {
 }
 
 impl Patches {
-    pub fn concat(all: &[Self]) -> Result<Self> {
-        let values: Vec<_> = all.iter().map(|patches| &patches.values).collect();
-        Ok(Self {
-            values: Tensor::cat(&values, 0)?,
-            grid: all[0].grid,
-        })
+    pub fn per_image(&self) -> usize {
+        self.grid.0 * self.grid.1
     }
 
-    /// On the device, in the type of activations.
-    pub fn upload(&self, kernels: &Kernels) -> Result<Self> {
-        Ok(Self {
-            values: self
-                .values
-                .to_device(kernels.device())?
-                .to_dtype(kernels.dtype())?,
-            ..*self
+    pub fn images(&self) -> usize {
+        self.values.dims()[0] / self.per_image()
+    }
+
+    /// A copy of `rows: [patches, n]` for each image.
+    pub fn for_each_image(&self, rows: &Tensor) -> Result<Tensor> {
+        Ok(Tensor::cat(&vec![rows; self.images()], 0)?)
+    }
+}
+
+/// One input of a tower, still in 8 bits.
+pub struct Pixels {
+    frames: Vec<u8>,
+    pub layout: PatchLayout,
+}
+
+/// Inputs of one size on their way to the device.
+///
+/// For a CPU, the caller's thread makes the patches, beside the model's work. A GPU is sent the
+/// 8-bit frames, which are a fraction of the size, and makes them itself.
+#[derive(Default)]
+pub struct Staged {
+    made: Vec<Tensor>,
+    waiting: Vec<Pixels>,
+    grid: Size,
+}
+
+impl Staged {
+    pub fn add(&mut self, mut pixels: Pixels, kernels: &Kernels) -> Result<()> {
+        let PatchLayout {
+            from, to, filter, ..
+        } = pixels.layout;
+        self.grid = pixels.layout.grid();
+        if !kernels.is_gpu() {
+            self.made
+                .push(kernels.patchify(&pixels.frames, &pixels.layout)?);
+            return Ok(());
+        }
+        if from.0 * from.1 > MOST_UPLOADED_PIXELS.max(to.0 * to.1) {
+            pixels.frames = pixels
+                .frames
+                .chunks(3 * from.0 * from.1)
+                .flat_map(|frame| resize_rgb(frame, from, to, filter))
+                .collect();
+            pixels.layout.from = to;
+        }
+        self.waiting.push(pixels);
+        Ok(())
+    }
+
+    /// On the engine's thread.
+    pub fn finish(mut self, kernels: &Kernels) -> Result<Patches> {
+        for Pixels { frames, layout } in &self.waiting {
+            self.made.push(kernels.patchify(frames, layout)?);
+        }
+        Ok(Patches {
+            values: Tensor::cat(&self.made, 0)?,
+            grid: self.grid,
         })
     }
 }
@@ -86,8 +129,9 @@ impl PixelSettings {
         json!({"resample": 3, "do_rescale": true, "rescale_factor": 1.0 / 255.0, "do_normalize": true, "image_mean": half, "image_std": half})
     }
 
-    /// The normalised value of each 8-bit level, by channel.
-    fn levels(&self) -> [[f32; 256]; 3] {
+    /// Frames of one size, to be resized to `to` and cut as a plain convolution would cut one.
+    /// A family may amend the layout.
+    pub fn pixels(&self, frames: &[RgbImage], to: Size, patch: usize) -> Pixels {
         let scale = if self.do_rescale {
             self.rescale_factor
         } else {
@@ -98,48 +142,28 @@ impl PixelSettings {
         } else {
             ([0.0; 3], [1.0; 3])
         };
-        std::array::from_fn(|channel| {
+        let levels = Box::new([0, 1, 2].map(|channel| {
             std::array::from_fn(|level| {
                 ((level as f64 * scale - mean[channel]) / std[channel]) as f32
             })
-        })
-    }
-
-    /// The patches of one image, row by row.
-    pub fn patches(&self, image: &RgbImage, patch: usize) -> Result<Patches> {
-        self.patches_in_order(&[image], patch, row_major)
-    }
-
-    /// The patches that `order` names in the grid, each ordered by channel, frame, y and x as a
-    /// convolution's weights are. Pixels past the last whole patch are dropped, as it drops them.
-    pub fn patches_in_order<Cells: Iterator<Item = Size>>(
-        &self,
-        frames: &[&RgbImage],
-        patch: usize,
-        order: impl FnOnce(Size) -> Cells,
-    ) -> Result<Patches> {
-        let (width, levels) = (frames[0].width() as usize, self.levels());
-        let grid = (width / patch, frames[0].height() as usize / patch);
-        let mut values = Vec::with_capacity(frames.len() * frames[0].len());
-        for (column, row) in order(grid) {
-            for (channel, levels) in levels.iter().enumerate() {
-                for frame in frames {
-                    for line in frame.as_chunks::<3>().0[row * patch * width..]
-                        .chunks_exact(width)
-                        .take(patch)
-                    {
-                        values.extend(
-                            line[column * patch..][..patch]
-                                .iter()
-                                .map(|pixel| levels[usize::from(pixel[channel])]),
-                        );
-                    }
-                }
-            }
+        }));
+        let layout = PatchLayout {
+            from: size_of(&frames[0]),
+            to,
+            filter: self.resample,
+            levels,
+            patch,
+            block: 1,
+            depth: 1,
+            channels_last: false,
+        };
+        Pixels {
+            frames: frames
+                .iter()
+                .map(|frame| frame.as_raw().as_slice())
+                .collect::<Vec<_>>()
+                .concat(),
+            layout,
         }
-        Ok(Patches {
-            values: Tensor::from_vec(values, ((), 3 * frames.len() * patch * patch), &Device::Cpu)?,
-            grid,
-        })
     }
 }

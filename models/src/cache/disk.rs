@@ -28,16 +28,19 @@ pub enum Kind {
     Replies,
     /// The digests of large files.
     Files,
+    /// The CUDA kernels as PTX, once they have passed their check on a GPU.
+    Kernels,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Embeddings, Self::Replies, Self::Files];
+    pub const ALL: [Self; 4] = [Self::Embeddings, Self::Replies, Self::Files, Self::Kernels];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Embeddings => "embeddings",
             Self::Replies => "replies",
             Self::Files => "files",
+            Self::Kernels => "kernels",
         }
     }
 

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::encoder::{EncoderConfig, VisionConfig};
 use crate::family::{EmbedderFamily, ImageTower, TextTower};
-use crate::patches::{Patches, PixelSettings, resize};
+use crate::patches::{PixelSettings, Pixels, resize};
 use crate::prompt::Tokenizer;
 
 /// A strip longer than this many times its width is cut before it is enlarged, to bound memory.
@@ -102,7 +102,7 @@ fn centre(image: &RgbImage, width: u32, height: u32) -> RgbImage {
 }
 
 impl EmbedderFamily for Clip {
-    fn patches(&self, image: &RgbImage) -> Result<Patches> {
+    fn pixels(&self, image: RgbImage) -> Pixels {
         let (ShortSide::Bare(edge)
         | ShortSide::Named {
             shortest_edge: edge,
@@ -116,15 +116,16 @@ impl EmbedderFamily for Clip {
         let scaled = |length: u32| side.max(edge.get().into()) * length as usize / short as usize;
         let size = (scaled(width), scaled(height));
         let resized = match (width, height) == image.dimensions() {
-            true => resize(image, size, self.images.pixels.resample),
+            true => resize(&image, size, self.images.pixels.resample),
             false => resize(
-                &centre(image, width, height),
+                &centre(&image, width, height),
                 size,
                 self.images.pixels.resample,
             ),
         };
-        self.images.pixels.patches(
-            &centre(&resized, side as u32, side as u32),
+        self.images.pixels.pixels(
+            &[centre(&resized, side as u32, side as u32)],
+            (side, side),
             self.config.vision_config.patch_size(),
         )
     }

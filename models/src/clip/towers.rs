@@ -135,7 +135,7 @@ impl TextTower for ClipTextTower {
         }
         let x = (self.token_embedding.forward(&texts.concat())?
             + self.position_embedding.forward(&positions)?)?;
-        let x = self.encoder.forward(x, &sequences)?;
+        let x = self.encoder.forward(x, sequences)?;
         let pooled = x.index_select(&Tensor::new(last_rows, x.device())?, 0)?;
         Ok(self
             .projection

@@ -1,12 +1,10 @@
 //! Softmax attention over the paged pool, with each family's variations.
 
-use std::ops::Range;
-
 use candle_core::Tensor;
-use vlrig_kernels::{Activation, Kernels, Linear};
+use vlrig_kernels::{Activation, HeadSteps, Kernels, Linear, NewKv, Slots};
 
 use super::kv::LayerKv;
-use super::step::AttentionPlan;
+use super::step::Sight;
 use super::{AttentionSpec, DecoderSpec};
 use crate::Result;
 use crate::checkpoint::Weights;
@@ -20,7 +18,7 @@ pub struct Attention {
     owns_kv: bool,
     q_norm: Option<Norm>,
     k_norm: Option<Norm>,
-    v_norm: Option<Norm>,
+    eps: f32,
     pub o_proj: Linear,
 }
 
@@ -54,21 +52,18 @@ impl Attention {
             owns_kv,
             q_norm: norm(spec.qk_norm, "q_norm")?,
             k_norm: norm(spec.qk_norm && owns_kv, "k_norm")?,
-            v_norm: spec
-                .value_norm
-                .then(|| Norm::constant(weights.kernels, dim, 1.0, decoder.norm_eps))
-                .transpose()?,
+            eps: decoder.norm_eps,
             o_proj: weights.linear("o_proj", q_width, decoder.width, spec.bias)?,
         })
     }
 
-    /// The heads' outputs, before `o_proj`. New keys and values go to the pool's `new_rows`.
+    /// The heads' outputs, before `o_proj`. New keys and values go to the pool's `slots`.
     pub fn mix(
         &self,
         x: &Tensor,
-        plan: &AttentionPlan,
-        kv: &LayerKv,
-        new_rows: &[Range<usize>],
+        sight: &Sight,
+        LayerKv { keys, values }: &LayerKv,
+        slots: &Slots,
     ) -> Result<Tensor> {
         let (heads, kv_width, tokens) = (self.spec.heads, self.spec.kv_width(), x.dim(0)?);
         let projected = self.projection.forward(x)?;
@@ -79,28 +74,38 @@ impl Attention {
             let half = |index| by_head.narrow(2, index, 1)?.reshape((tokens, q_width / 2));
             (q, gate) = (half(0)?, Some(half(1)?));
         }
-        let normed = |norm: &Option<Norm>, x: Tensor| {
-            norm.as_ref().map_or(Ok(x.clone()), |norm| norm.forward(&x))
+        let [q_norm, k_norm] =
+            [&self.q_norm, &self.k_norm].map(|norm| norm.as_ref().map(|norm| &norm.weights.weight));
+        let (cos, sin) = (&sight.angles.cos, &sight.angles.sin);
+        let steps = HeadSteps {
+            dim: heads.dim,
+            q_norm,
+            k_norm,
+            value_norm: self.spec.value_norm,
+            eps: self.eps,
+            cos,
+            sin,
         };
-        let turned = |norm, x| {
-            plan.angles
-                .turn(&self.kernels, &normed(norm, x)?, heads.dim)
+        let q = if self.owns_kv {
+            let (k, v) = (
+                &projected.narrow(1, q_width, kv_width)?,
+                &projected.narrow(1, projected.dim(1)? - kv_width, kv_width)?,
+            );
+            self.kernels.prepare_heads(
+                &q,
+                Some(&NewKv {
+                    k,
+                    v,
+                    keys,
+                    values,
+                    slots,
+                }),
+                &steps,
+            )?
+        } else {
+            self.kernels.prepare_heads(&q, None, &steps)?
         };
-        if self.owns_kv {
-            let values = projected.narrow(1, projected.dim(1)? - kv_width, kv_width)?;
-            kv.write(
-                &turned(&self.k_norm, projected.narrow(1, q_width, kv_width)?)?,
-                &normed(&self.v_norm, values)?,
-                new_rows,
-            )?;
-        }
-        let mixed = self.kernels.attention(
-            &turned(&self.q_norm, q)?,
-            &kv.keys,
-            &kv.values,
-            heads,
-            &plan.sequences,
-        )?;
+        let mixed = self.kernels.attention(&q, keys, values, &sight.plan)?;
         Ok(match gate {
             Some(gate) => self.kernels.gated(&gate, &mixed, Activation::Sigmoid)?,
             None => mixed,

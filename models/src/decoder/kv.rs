@@ -48,24 +48,6 @@ impl KvPool {
     }
 }
 
-impl LayerKv {
-    /// Stores consecutive rows of `keys` and `values` in the pool's rows `runs`.
-    pub fn write(&self, keys: &Tensor, values: &Tensor, runs: &[Range<usize>]) -> Result<()> {
-        let mut first = 0;
-        for run in runs {
-            for (pool, new) in [(&self.keys, keys), (&self.values, values)] {
-                pool.slice_set(
-                    &new.narrow(0, first, run.len())?.contiguous()?,
-                    0,
-                    run.start,
-                )?;
-            }
-            first += run.len();
-        }
-        Ok(())
-    }
-}
-
 /// The pool's rows for a sequence's `positions`, with neighbouring pages joined into one run.
 pub fn rows(pages: &[usize], positions: Range<usize>) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();

@@ -1,13 +1,11 @@
 //! One decoder layer: a mixer across tokens, then a gated MLP.
 
-use std::ops::Range;
-
 use candle_core::Tensor;
 use vlrig_kernels::{Activation, Kernels, Linear};
 
 use super::attention::Attention;
 use super::delta::DeltaNet;
-use super::step::AttentionPlan;
+use super::step::Step;
 use super::{Chunk, DecoderSpec, KvPool, MixerSpec};
 use crate::checkpoint::Weights;
 use crate::layers::Norm;
@@ -33,7 +31,7 @@ pub struct Layer {
     activation: Activation,
     down_proj: Linear,
     after_mlp: Option<Norm>,
-    pub scalar: Option<f64>,
+    pub scalar: Option<f32>,
 }
 
 impl Layer {
@@ -91,8 +89,7 @@ impl Layer {
             scalar: spec
                 .layer_scalars
                 .then(|| weights.number("layer_scalar"))
-                .transpose()?
-                .map(f64::from),
+                .transpose()?,
         })
     }
 
@@ -100,9 +97,8 @@ impl Layer {
         &self,
         x: &Tensor,
         chunks: &mut [Chunk],
-        plans: &[AttentionPlan],
+        step: &Step,
         pool: &KvPool,
-        new_rows: &[Range<usize>],
     ) -> Result<Tensor> {
         let normed = self.before_mixer.forward(x)?;
         let (mixed, projection) = match &self.mixer {
@@ -111,36 +107,36 @@ impl Layer {
                 kind,
                 kv_layer,
             } => (
-                attention.mix(&normed, &plans[*kind], &pool.layers[*kv_layer], new_rows)?,
+                attention.mix(
+                    &normed,
+                    &step.sights[*kind],
+                    &pool.layers[*kv_layer],
+                    &step.slots,
+                )?,
                 &attention.o_proj,
             ),
             Mixer::Delta(delta) => (delta.mix(&normed, chunks, self.index)?, &delta.out_proj),
         };
-        let x = join(x, &mixed, projection, &self.after_mixer)?;
-        let gate_up = self
-            .gate_up
-            .forward(&self.before_mlp.forward(&x)?)?
-            .chunk(2, 1)?;
-        join(
-            &x,
-            &self
-                .kernels
-                .gated(&gate_up[0], &gate_up[1], self.activation)?,
-            &self.down_proj,
-            &self.after_mlp,
-        )
+        let (x, normed) = match &self.after_mixer {
+            Some(norm) => {
+                let x = self.add_normed(x, &projection.forward(&mixed)?, norm)?;
+                (x.clone(), self.before_mlp.forward(&x)?)
+            }
+            None => projection.forward_added_normed(&mixed, x, &self.before_mlp.weights)?,
+        };
+        let gate_up = self.gate_up.forward(&normed)?.chunk(2, 1)?;
+        let inner = self
+            .kernels
+            .gated(&gate_up[0], &gate_up[1], self.activation)?;
+        match &self.after_mlp {
+            Some(norm) => self.add_normed(&x, &self.down_proj.forward(&inner)?, norm),
+            None => Ok(self.down_proj.forward_added(&inner, &x)?),
+        }
     }
-}
 
-/// Adds a branch to the residual.
-fn join(
-    residual: &Tensor,
-    branch: &Tensor,
-    projection: &Linear,
-    norm: &Option<Norm>,
-) -> Result<Tensor> {
-    Ok(match norm {
-        Some(norm) => (norm.forward(&projection.forward(branch)?)? + residual)?,
-        None => projection.forward_added(branch, residual)?,
-    })
+    fn add_normed(&self, residual: &Tensor, branch: &Tensor, norm: &Norm) -> Result<Tensor> {
+        Ok(self
+            .kernels
+            .scaled_sum(&norm.forward(branch)?, Some(residual), 1.0)?)
+    }
 }

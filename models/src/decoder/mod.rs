@@ -6,6 +6,7 @@
 mod attention;
 mod config;
 mod delta;
+mod graphs;
 mod kv;
 mod layer;
 mod per_layer;
@@ -18,13 +19,14 @@ use std::ops::Range;
 use candle_core::{DType, Tensor};
 pub use config::{LayerType, TextConfig, is_full};
 pub use delta::RecurrentState;
+pub use graphs::Graphs;
 pub use kv::{KvPool, PAGE_TOKENS};
 use layer::Layer;
 use per_layer::PerLayerInputs;
 pub use rope::{Angles, Rope, RopeConfig, RopeParameters};
 pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
-use step::AttentionPlan;
 pub use step::{Chunk, Scene, VisualRun};
+use step::{Sight, Step};
 use vlrig_kernels::{Kernels, Linear};
 
 use crate::Result;
@@ -111,17 +113,23 @@ impl Decoder {
         self.spec.layers.iter().map(bytes).sum()
     }
 
+    /// For one KV pool. A recurrent state moves at each step, so a graph cannot address it.
+    pub fn graphs(&self) -> Graphs {
+        Graphs::new(self.kernels.can_record() && self.state_bytes() == 0)
+    }
+
     pub fn kv_pool(&self, pages: usize) -> Result<KvPool> {
         KvPool::new(&self.kernels, self.kv_widths(), pages)
     }
 
     /// Runs one step and adds its keys and values to `pool`. Gives a row of f32 logits for each
     /// chunk that wants them, or `None` if none does.
-    pub fn forward(&self, chunks: &mut [Chunk], pool: &mut KvPool) -> Result<Option<Tensor>> {
-        let new_rows: Vec<_> = chunks
-            .iter()
-            .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
-            .collect();
+    pub fn forward(
+        &self,
+        chunks: &mut [Chunk],
+        pool: &mut KvPool,
+        graphs: &mut Graphs,
+    ) -> Result<Option<Tensor>> {
         let (mut visuals, mut last_rows, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for chunk in chunks.iter() {
             let first = ids.len();
@@ -133,14 +141,58 @@ impl Decoder {
             }
             last_rows.extend(chunk.wants_logits.then(|| ids.len() as u32 - 1));
         }
-        let mut x = self.embed(&ids, &visuals)?;
-        let mut per_layer = self
-            .per_layer
-            .as_ref()
-            .map(|per_layer| per_layer.inputs(&ids, &x))
-            .transpose()?;
+        let x = self.embed(&ids, &visuals)?;
+        let step = Step {
+            sights: self.sights(chunks.iter().map(|chunk| (chunk, chunk.span())))?,
+            slots: self.kernels.slots(
+                chunks
+                    .iter()
+                    .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
+                    .collect(),
+            )?,
+            per_layer_inputs: self
+                .per_layer
+                .as_ref()
+                .map(|per_layer| per_layer.inputs(&ids, &x))
+                .transpose()?,
+        };
 
-        // Layers past the last that stores anything matter only to the tokens that need logits.
+        let only_decodes = last_rows.len() == ids.len() && visuals.is_empty();
+        let logits = match step
+            .tensors()
+            .filter(|_| only_decodes && graphs.are_on() && ids.len() <= graphs::MOST_SEQUENCES)
+        {
+            Some(inputs) => {
+                graphs.run(&self.kernels, [vec![x.clone()], inputs].concat(), || {
+                    self.head(self.run(0..self.layers.len(), &x, &mut [], &step, pool)?)
+                })?
+            }
+            None if only_decodes => {
+                self.head(self.run(0..self.layers.len(), &x, chunks, &step, pool)?)?
+            }
+            None => match self.prefill(x, chunks, step, pool, &visuals, last_rows)? {
+                Some(last) => self.head(last)?,
+                None => return Ok(None),
+            },
+        };
+        let logits = logits.to_dtype(DType::F32)?;
+        Ok(Some(match self.spec.logit_cap {
+            Some(cap) => ((logits / cap)?.tanh()? * cap)?,
+            None => logits,
+        }))
+    }
+
+    /// The last layer's output for `last_rows`, if there are any. Layers past the last that stores
+    /// anything matter to those rows alone, and run on nothing else.
+    fn prefill(
+        &self,
+        mut x: Tensor,
+        chunks: &mut [Chunk],
+        step: Step,
+        pool: &KvPool,
+        visuals: &[(usize, Tensor)],
+        last_rows: Vec<u32>,
+    ) -> Result<Option<Tensor>> {
         let stores = |layer: &LayerSpec| !matches!(layer.mixer, MixerSpec::SharedAttention(_));
         let storing = self
             .spec
@@ -148,57 +200,82 @@ impl Decoder {
             .iter()
             .rposition(stores)
             .map_or(0, |last| last + 1);
-        let plans = self.plans(chunks.iter().map(|chunk| (chunk, chunk.span())))?;
+        // Uploaded first, so that the host never waits for the device between layers.
+        let last_rows = (!last_rows.is_empty())
+            .then(|| Tensor::new(last_rows, x.device()))
+            .transpose()?;
+        let last_tokens = chunks
+            .iter()
+            .filter(|chunk| chunk.wants_logits)
+            .map(|chunk| (chunk, chunk.span().end - 1..chunk.span().end));
+        let sights = if last_rows.is_some() && storing < self.layers.len() {
+            self.sights(last_tokens)?
+        } else {
+            Vec::new()
+        };
         for index in 0..storing {
-            x = self.end_layer(
-                index,
-                &self.layers[index].forward(&x, chunks, &plans, pool, &new_rows)?,
-                &per_layer,
-            )?;
-            self.add_deep_features(&x, &visuals, index)?;
+            x = self.run(index..index + 1, &x, chunks, &step, pool)?;
+            self.add_deep_features(&x, visuals, index)?;
         }
-        if last_rows.is_empty() {
+        let Some(last_rows) = last_rows else {
             return Ok(None);
-        }
-        let last_rows = Tensor::new(last_rows, x.device())?;
-        x = x.index_select(&last_rows, 0)?;
-        if storing < self.layers.len() {
-            per_layer = per_layer
-                .map(|inputs| inputs.index_select(&last_rows, 0))
-                .transpose()?;
-            let last_tokens = chunks
-                .iter()
-                .filter(|chunk| chunk.wants_logits)
-                .map(|chunk| (chunk, chunk.span().end - 1..chunk.span().end));
-            let plans = self.plans(last_tokens)?;
-            for index in storing..self.layers.len() {
-                x = self.end_layer(
-                    index,
-                    &self.layers[index].forward(&x, &mut [], &plans, pool, &[])?,
-                    &per_layer,
-                )?;
-            }
-        }
-
-        let logits = self
-            .lm_head
-            .forward(&self.norm.forward(&x)?)?
-            .to_dtype(DType::F32)?;
-        Ok(Some(match self.spec.logit_cap {
-            Some(cap) => ((logits / cap)?.tanh()? * cap)?,
-            None => logits,
-        }))
+        };
+        let per_layer_inputs = step
+            .per_layer_inputs
+            .map(|inputs| inputs.index_select(&last_rows, 0))
+            .transpose()?;
+        let step = Step {
+            sights,
+            per_layer_inputs,
+            ..step
+        };
+        self.run(
+            storing..self.layers.len(),
+            &x.index_select(&last_rows, 0)?,
+            &mut [],
+            &step,
+            pool,
+        )
+        .map(Some)
     }
 
-    fn plans<'a, 'b: 'a>(
+    /// Only recurrent layers use `chunks`. Without those, this is fit to be recorded.
+    fn run(
+        &self,
+        layers: Range<usize>,
+        x: &Tensor,
+        chunks: &mut [Chunk],
+        step: &Step,
+        pool: &KvPool,
+    ) -> Result<Tensor> {
+        let mut x = x.clone();
+        for index in layers {
+            x = self.layers[index].forward(&x, chunks, step, pool)?;
+            if let Some((per_layer, inputs)) =
+                self.per_layer.as_ref().zip(step.per_layer_inputs.as_ref())
+            {
+                x = per_layer.add(&x, inputs, index)?;
+            }
+            if let Some(scalar) = self.layers[index].scalar {
+                x = self.kernels.scaled_sum(&x, None, scalar)?;
+            }
+        }
+        Ok(x)
+    }
+
+    fn head(&self, x: Tensor) -> Result<Tensor> {
+        Ok(self.lm_head.forward(&self.norm.forward(&x)?)?)
+    }
+
+    fn sights<'a, 'b: 'a>(
         &self,
         queries: impl Iterator<Item = (&'a Chunk<'b>, Range<usize>)>,
-    ) -> Result<Vec<AttentionPlan>> {
+    ) -> Result<Vec<Sight>> {
         let queries: Vec<_> = queries.collect();
         self.spec
             .attentions
             .iter()
-            .map(|spec| AttentionPlan::new(spec, &queries, self.kernels.device()))
+            .map(|spec| Sight::new(spec, &queries, &self.kernels))
             .collect()
     }
 
@@ -216,23 +293,6 @@ impl Decoder {
             )?;
         }
         Ok(x)
-    }
-
-    /// What follows layer `index`'s MLP.
-    fn end_layer(
-        &self,
-        index: usize,
-        x: &Tensor,
-        per_layer_inputs: &Option<Tensor>,
-    ) -> Result<Tensor> {
-        let x = match self.per_layer.as_ref().zip(per_layer_inputs.as_ref()) {
-            Some((per_layer, inputs)) => per_layer.add(x, inputs, index)?,
-            None => x.clone(),
-        };
-        Ok(match self.layers[index].scalar {
-            Some(scalar) => (x * scalar)?,
-            None => x,
-        })
     }
 
     fn add_deep_features(

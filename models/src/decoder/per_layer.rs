@@ -82,6 +82,8 @@ impl PerLayerInputs {
             &inputs.narrow(1, layer * self.width, self.width)?,
             self.activation,
         )?;
-        Ok((norm.forward(&projection.forward(&gated)?)? + x)?)
+        Ok(self
+            .kernels
+            .scaled_sum(&norm.forward(&projection.forward(&gated)?)?, Some(x), 1.0)?)
     }
 }

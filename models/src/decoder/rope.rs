@@ -5,8 +5,8 @@ use std::f32::consts::TAU;
 
 use candle_core::{Device, Tensor};
 use serde::Deserialize;
-use vlrig_kernels::Kernels;
 
+use crate::patches::Patches;
 use crate::{Error, Result};
 
 /// A token's place along time, rows and columns. For text the three are equal.
@@ -60,8 +60,8 @@ pub struct Rope(Vec<(f32, usize)>);
 
 /// `[tokens, frequencies]` each.
 pub struct Angles {
-    cos: Tensor,
-    sin: Tensor,
+    pub cos: Tensor,
+    pub sin: Tensor,
 }
 
 fn frequencies(theta: f32, dims: usize) -> impl Iterator<Item = f32> + Clone {
@@ -172,7 +172,10 @@ impl Rope {
 }
 
 impl Angles {
-    pub fn turn(&self, kernels: &Kernels, x: &Tensor, head_dim: usize) -> Result<Tensor> {
-        Ok(kernels.rope(x, head_dim, &self.cos, &self.sin)?)
+    pub fn for_each_image(&self, patches: &Patches) -> Result<Self> {
+        Ok(Self {
+            cos: patches.for_each_image(&self.cos)?,
+            sin: patches.for_each_image(&self.sin)?,
+        })
     }
 }

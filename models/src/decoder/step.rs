@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use candle_core::{Device, Tensor};
-use vlrig_kernels::Sequence;
+use candle_core::Tensor;
+use vlrig_kernels::{AttentionPlan, Kernels, Sequence, Slots};
 
 use super::rope::{Angles, Position};
 use super::{AttentionSpec, RecurrentState, kv};
@@ -101,17 +101,17 @@ impl Scene {
 }
 
 /// What the layers with one kind of attention share in a step.
-pub struct AttentionPlan {
+pub struct Sight {
     pub angles: Angles,
-    pub sequences: Vec<Sequence>,
+    pub plan: AttentionPlan,
 }
 
-impl AttentionPlan {
+impl Sight {
     /// `queries` are the tokens, chunk by chunk, that are still going through the layers.
     pub fn new(
         spec: &AttentionSpec,
         queries: &[(&Chunk, Range<usize>)],
-        device: &Device,
+        kernels: &Kernels,
     ) -> Result<Self> {
         let sequence = |(chunk, tokens): &(&Chunk, Range<usize>)| {
             let sees = |index: usize| {
@@ -132,8 +132,30 @@ impl AttentionPlan {
             .iter()
             .flat_map(|(chunk, tokens)| tokens.clone().map(|index| chunk.scene.position(index)));
         Ok(Self {
-            angles: spec.rope.angles(positions, device)?,
-            sequences: queries.iter().map(sequence).collect(),
+            angles: spec.rope.angles(positions, kernels.device())?,
+            plan: kernels.plan_attention(spec.heads, queries.iter().map(sequence).collect())?,
         })
+    }
+}
+
+/// All that the layers read besides their weights, uploaded before the first of them runs.
+pub struct Step {
+    /// One for each kind of attention.
+    pub sights: Vec<Sight>,
+    /// Where the new keys and values go.
+    pub slots: Slots,
+    pub per_layer_inputs: Option<Tensor>,
+}
+
+impl Step {
+    /// The tensors on the device, or `None` if an attention has no kernel that reads them there.
+    pub fn tensors(&self) -> Option<Vec<Tensor>> {
+        let sights = self.sights.iter().flat_map(|Sight { angles, plan }| {
+            [Some(&angles.cos), Some(&angles.sin), plan.table()]
+        });
+        let all = sights
+            .chain([self.slots.table()])
+            .chain(self.per_layer_inputs.iter().map(Some));
+        all.map(Option::<&Tensor>::cloned).collect()
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
 
-use candle_core::Device;
+use candle_core::{Device, Tensor};
 use rayon::prelude::*;
-use vlrig_kernels::Kernels;
+use vlrig_kernels::{Draw, Kernels};
 
 use super::reply::{Goal, Reply};
 use super::scheduler::{Capacity, Outline, Plan, Scheduler};
 use super::timings::Stopwatch;
-use crate::decoder::{Chunk, Decoder, KvPool, PAGE_TOKENS, RecurrentState, Scene};
-use crate::{Error, Result};
+use crate::decoder::{Chunk, Decoder, Graphs, KvPool, PAGE_TOKENS, RecurrentState, Scene};
+use crate::{Error, Event, Observer, Result};
 
 pub struct Finished {
     pub reply: Reply,
@@ -36,17 +36,25 @@ pub struct Batcher {
     decoder: Decoder,
     pool: KvPool,
     scheduler: Scheduler<RecurrentState, Running>,
-    /// Tokens are chosen on the host, whatever the device.
-    host: Kernels,
+    graphs: Graphs,
+    kernels: Kernels,
+    observer: Observer,
 }
 
 impl Batcher {
-    pub fn new(decoder: Decoder, capacity: Capacity) -> Result<Self> {
+    pub fn new(
+        decoder: Decoder,
+        capacity: Capacity,
+        kernels: &Kernels,
+        observer: &Observer,
+    ) -> Result<Self> {
         Ok(Self {
+            graphs: decoder.graphs(),
             pool: decoder.kv_pool(capacity.pages)?,
             decoder,
             scheduler: Scheduler::new(capacity),
-            host: Kernels::new(Device::Cpu),
+            kernels: kernels.clone(),
+            observer: observer.clone(),
         })
     }
 
@@ -137,36 +145,74 @@ impl Batcher {
                 wants_logits: end == sequence.tokens.len(),
             })
             .collect();
-        let logits = self.decoder.forward(&mut chunks, &mut self.pool)?;
+        let logits = self
+            .decoder
+            .forward(&mut chunks, &mut self.pool, &mut self.graphs)?;
+        if let Some(fault) = self.graphs.fault.take() {
+            (self.observer)(Event::Warning(&format!(
+                "CUDA GRAPHS ARE OFF, so decoding is slower: {fault}"
+            )));
+        }
         self.scheduler.advance(ends);
-        let Some(logits) = logits else { return Ok(()) };
+        logits.map_or(Ok(()), |logits| self.choose(&logits))
+    }
 
-        let logits = logits.to_device(&Device::Cpu)?;
-        let logprobs = self.host.log_softmax(&logits)?;
+    /// Gives each sequence that has caught up its row of logits.
+    fn choose(&mut self, logits: &Tensor) -> Result<()> {
         let ready: Vec<_> = self
             .scheduler
             .running
             .iter_mut()
             .filter(|sequence| sequence.computed == sequence.tokens.len())
             .collect();
+        let draws: Vec<_> = ready
+            .iter()
+            .map(|sequence| sequence.task.task.goal.plain_draw(&sequence.task.reply))
+            .collect();
+        let picks = self.kernels.sample(
+            logits,
+            &draws
+                .iter()
+                .map(|draw| draw.unwrap_or(Draw::GREEDY))
+                .collect::<Vec<_>>(),
+        )?;
+        let download = |(row, draw): (usize, &Option<Draw>)| {
+            draw.is_none()
+                .then(|| logits.get(row)?.to_vec1::<f32>())
+                .transpose()
+        };
+        let rows = draws
+            .iter()
+            .enumerate()
+            .map(download)
+            .collect::<candle_core::Result<Vec<_>>>()?;
         ready
             .into_par_iter()
-            .enumerate()
-            .try_for_each(|(row, sequence)| {
+            .zip(picks)
+            .zip(rows)
+            .try_for_each(|((sequence, pick), row)| {
                 let Running {
                     task,
                     reply,
                     failure,
                 } = &mut sequence.task;
-                *failure = task
-                    .goal
-                    .step(
-                        reply,
-                        &sequence.tokens,
-                        logits.get(row)?.to_vec1()?,
-                        &logprobs.get(row)?.to_vec1()?,
-                    )
-                    .err();
+                let extended = match row {
+                    None => task.goal.take(reply, pick),
+                    Some(row) => {
+                        let logprobs = Kernels::cpu().log_softmax(&Tensor::from_slice(
+                            &row,
+                            (1, row.len()),
+                            &Device::Cpu,
+                        )?)?;
+                        task.goal.step(
+                            reply,
+                            &sequence.tokens,
+                            row,
+                            &logprobs.squeeze(0)?.to_vec1()?,
+                        )
+                    }
+                };
+                *failure = extended.err();
                 sequence.tokens.extend(reply.token_ids.last());
                 Ok(())
             })

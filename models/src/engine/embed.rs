@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use candle_core::{DType, Tensor};
+use vlrig_kernels::Kernels;
 
+use super::Engine;
 use super::worker::{Pending, Resident, pipelined};
-use super::{DeviceChoice, Engine};
 use crate::cache::Kind;
 use crate::checkpoint::Checkpoint;
 use crate::family::{self, EmbedderFamily};
-use crate::patches::Patches;
+use crate::patches::Staged;
 use crate::source::PixelReader;
 use crate::{Digest, Error, Image, Result};
 
@@ -72,15 +73,18 @@ impl Engine {
                 let patches = self.shared.stopwatch.time(
                     |stage| &mut stage.prepare_images,
                     || {
-                        // One at a time: a batch of full-size frames could outweigh the model.
-                        let prepare = |image| embedder.family.patches(&reader.read(image)?);
-                        Patches::concat(
-                            &batch.into_iter().map(prepare).collect::<Result<Vec<_>>>()?,
-                        )
+                        let mut staged = Staged::default();
+                        for image in batch {
+                            staged.add(
+                                embedder.family.pixels(reader.read(image)?),
+                                &self.shared.worker.kernels,
+                            )?;
+                        }
+                        Ok::<_, Error>(staged)
                     },
                 )?;
                 Ok(self.shared.worker.send(move |resident: &mut Resident| {
-                    let patches = patches.upload(&resident.kernels)?;
+                    let patches = patches.finish(&resident.kernels)?;
                     let tower = resident
                         .image_embedder
                         .get(&embedder.checkpoint, |weights| {
@@ -167,10 +171,10 @@ impl Engine {
         missing.sort_by_key(|(input, _)| order(input));
 
         let mut advance = task.map(|task| shared.progress(task, missing.len()));
-        let batch_size = if shared.settings.device == DeviceChoice::Cpu {
-            4
-        } else {
+        let batch_size = if shared.worker.kernels.is_gpu() {
             64
+        } else {
+            4
         };
         pipelined(
             missing.chunks(batch_size),
@@ -223,14 +227,7 @@ impl Engine {
 
     /// For each query, its cosine with each key.
     pub fn similarities(&self, queries: &Embeddings, keys: &Embeddings) -> Result<Vec<Vec<f32>>> {
-        let (Some(query_vectors), Some(key_vectors)) =
-            (queries.vectors.clone(), keys.vectors.clone())
-        else {
-            return Ok(vec![Vec::new(); queries.len()]);
-        };
-        self.shared
-            .worker
-            .run(move |_| Ok(query_vectors.matmul(&key_vectors.t()?)?.to_vec2()?))
+        self.compare(queries, keys, |_, cosines| cosines.to_vec2())
     }
 
     /// For each query, the indices and cosines of its `k` nearest keys: best first, and the
@@ -241,17 +238,37 @@ impl Engine {
         keys: &Embeddings,
         k: usize,
     ) -> Result<Vec<Vec<(usize, f32)>>> {
-        let best = |scores: Vec<f32>| {
-            let mut ranked: Vec<_> = scores.into_iter().enumerate().collect();
-            ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-            ranked.truncate(k);
-            ranked
-        };
-        Ok(self
-            .similarities(queries, keys)?
+        let rows = self.compare(queries, keys, move |kernels, cosines| {
+            kernels.top_k(cosines, k)
+        })?;
+        Ok(rows
             .into_iter()
-            .map(best)
+            .map(|row| {
+                row.into_iter()
+                    .map(|(index, cosine)| (index as usize, cosine))
+                    .collect()
+            })
             .collect())
+    }
+
+    /// Has `read` take a row for each query from their cosines with the keys, on the device.
+    fn compare<T: Clone + Send + 'static>(
+        &self,
+        queries: &Embeddings,
+        keys: &Embeddings,
+        read: impl FnOnce(&Kernels, &Tensor) -> candle_core::Result<Vec<Vec<T>>> + Send + 'static,
+    ) -> Result<Vec<Vec<T>>> {
+        let (Some(query_vectors), Some(key_vectors)) =
+            (queries.vectors.clone(), keys.vectors.clone())
+        else {
+            return Ok(vec![Vec::new(); queries.len()]);
+        };
+        self.shared.worker.run(move |resident| {
+            Ok(read(
+                &resident.kernels,
+                &query_vectors.matmul(&key_vectors.t()?)?,
+            )?)
+        })
     }
 }
 

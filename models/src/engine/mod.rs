@@ -4,6 +4,7 @@
 //! device's thread does nothing but model work.
 
 mod batcher;
+mod device;
 mod embed;
 mod generate;
 mod memory;
@@ -45,7 +46,7 @@ pub struct Engine {
 struct Shared {
     settings: Settings,
     worker: Worker,
-    disk: DiskCache,
+    disk: Arc<DiskCache>,
     stopwatch: Stopwatch,
     vlm: Mutex<Option<Arc<vlm::Vlm>>>,
     embedder: Mutex<Option<Arc<embed::Embedder>>>,
@@ -55,13 +56,14 @@ impl Engine {
     /// Opens the device. Models are found, downloaded and loaded on first use.
     pub fn new(settings: Settings) -> Result<Self> {
         let stopwatch = Stopwatch::default();
+        let disk = Arc::new(DiskCache::new(
+            settings.cache_dir.clone(),
+            settings.disk_cache_bytes,
+            settings.observer.clone(),
+        ));
         let shared = Shared {
-            worker: Worker::start(&settings, &stopwatch)?,
-            disk: DiskCache::new(
-                settings.cache_dir.clone(),
-                settings.disk_cache_bytes,
-                settings.observer.clone(),
-            ),
+            worker: Worker::start(&settings, &stopwatch, disk.clone())?,
+            disk,
             stopwatch,
             settings,
             vlm: Mutex::default(),
@@ -87,17 +89,12 @@ impl Engine {
     }
 
     /// Compares each kernel on the device with its reference, and names those that disagree.
-    pub fn faulty_kernels(&self) -> Result<Vec<&'static str>> {
-        let comparisons = self.shared.worker.run(|resident| {
-            Ok(vlrig_kernels::check::compare_with_reference(
-                &resident.kernels,
+    pub fn faulty_kernels(&self) -> Result<Vec<String>> {
+        self.shared.worker.run(|resident| {
+            Ok(vlrig_kernels::check::faulty_operations(
+                &resident.kernels.clone().replacing(&[]),
             )?)
-        })?;
-        Ok(comparisons
-            .iter()
-            .filter(|comparison| !comparison.passed())
-            .map(|comparison| comparison.operation)
-            .collect())
+        })
     }
 
     pub fn timings(&self) -> Timings {
@@ -137,11 +134,7 @@ impl Shared {
 
     /// What a model's results on disk are filed under: its files and the precision that it runs in.
     fn identity(&self, checkpoint: &Checkpoint) -> Result<Digest> {
-        let precision = if self.settings.device == DeviceChoice::Cpu {
-            "f32"
-        } else {
-            "bf16"
-        };
+        let precision = self.worker.kernels.dtype().as_str();
         // Hashing a folder of weights takes seconds, which is wasted if nothing is filed.
         let files = if self.disk.is_on() {
             checkpoint.identity(&self.disk)?

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use vlrig_kernels::{Draw, largest};
 
-use super::sampling::largest;
 use super::schema::Constraint;
 use super::vlm::Vlm;
 use super::{Finish, Sampling};
@@ -21,11 +21,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn push(&mut self, token: u32, logprobs: &[f32]) -> Result<()> {
-        let logprob = logprobs
-            .get(token as usize)
-            .copied()
-            .filter(|logprob| logprob.is_finite());
+    fn push(&mut self, token: u32, logprob: Option<f32>) -> Result<()> {
+        let logprob = logprob.filter(|logprob| logprob.is_finite());
         self.logprobs.push(logprob.ok_or_else(|| Error::Device("the model gave values that are not numbers; check its weights, or try --device cpu".into()))?);
         self.token_ids.push(token);
         Ok(())
@@ -50,48 +47,71 @@ pub struct Generating {
 }
 
 impl Goal {
-    /// Extends `reply`. `tokens` is the prompt and the reply so far.
-    pub fn step(
-        &mut self,
-        reply: &mut Reply,
-        tokens: &[u32],
-        logits: Vec<f32>,
-        logprobs: &[f32],
-    ) -> Result<()> {
+    /// The next draw, if it is all that the logits are needed for. They can then stay on the device.
+    pub fn plain_draw(&self, reply: &Reply) -> Option<Draw> {
+        let Self::Generate(generating) = self else {
+            return None;
+        };
+        let Sampling {
+            repetition_penalty,
+            presence_penalty,
+            top_logprobs,
+            ..
+        } = generating.sampling;
+        let plain = generating.constraint.is_none()
+            && (repetition_penalty, presence_penalty, top_logprobs) == (1.0, 0.0, 0);
+        plain.then(|| generating.sampling.draw(reply.token_ids.len()))
+    }
+
+    /// Extends `reply` by the result of its plain draw.
+    pub fn take(&mut self, reply: &mut Reply, (token, logprob): (u32, f32)) -> Result<()> {
         match self {
-            Self::Generate(generating) => generating.step(reply, tokens, logits, logprobs),
-            Self::Score { path, ends } => match path.get(reply.token_ids.len()) {
-                Some(&token) => reply.push(token, logprobs),
-                None => {
-                    reply.finish = Some(Finish::Stop);
-                    ends.iter()
-                        .try_for_each(|&token| reply.push(token, logprobs))
-                }
-            },
+            Self::Generate(generating) => generating.take(reply, token, Some(logprob)),
+            Self::Score { .. } => Ok(()),
         }
     }
-}
 
-impl Generating {
-    fn step(
+    /// Extends `reply` from a whole row. `tokens` is the prompt and the reply so far.
+    pub fn step(
         &mut self,
         reply: &mut Reply,
         tokens: &[u32],
         mut logits: Vec<f32>,
         logprobs: &[f32],
     ) -> Result<()> {
-        self.sampling
-            .penalise(&mut logits, tokens, reply.token_ids.len());
-        if let Some(constraint) = &mut self.constraint {
-            constraint.mask(&mut logits)?;
+        let (logprob, replied) = (
+            |token: u32| logprobs.get(token as usize).copied(),
+            reply.token_ids.len(),
+        );
+        match self {
+            Self::Generate(generating) => {
+                generating.sampling.penalise(&mut logits, tokens, replied);
+                if let Some(constraint) = &mut generating.constraint {
+                    constraint.mask(&mut logits)?;
+                }
+                if generating.sampling.top_logprobs > 0 {
+                    reply
+                        .top_logprobs
+                        .push(largest(logprobs, generating.sampling.top_logprobs));
+                }
+                let token = generating.sampling.draw(replied).choose(&logits);
+                generating.take(reply, token, logprob(token))
+            }
+            Self::Score { path, .. } if replied < path.len() => {
+                reply.push(path[replied], logprob(path[replied]))
+            }
+            Self::Score { ends, .. } => {
+                reply.finish = Some(Finish::Stop);
+                ends.iter()
+                    .try_for_each(|&token| reply.push(token, logprob(token)))
+            }
         }
-        let token = self.sampling.choose(&logits, reply.token_ids.len());
-        reply.push(token, logprobs)?;
-        if self.sampling.top_logprobs > 0 {
-            reply
-                .top_logprobs
-                .push(largest(logprobs, self.sampling.top_logprobs));
-        }
+    }
+}
+
+impl Generating {
+    fn take(&mut self, reply: &mut Reply, token: u32, logprob: Option<f32>) -> Result<()> {
+        reply.push(token, logprob)?;
         let stopped = self.vlm.format.stop_tokens.contains(&token)
             || self
                 .constraint

@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use candle_core::Device;
 use vlrig_kernels::Kernels;
 
-use crate::error::first_line;
-use crate::{Error, Observer, Result};
+use crate::Observer;
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -21,7 +19,7 @@ pub struct Settings {
     pub device: DeviceChoice,
     /// Threads for CPU kernels; 0 is one for each core.
     pub threads: usize,
-    /// Runs plain candle operations on the CPU too, as a check on the fused kernels.
+    /// Runs plain candle operations in place of the fused kernels.
     pub reference_kernels: bool,
     /// Never opens a connection.
     pub offline: bool,
@@ -43,6 +41,9 @@ pub struct Settings {
     /// Whether video frames are cut into tiles as pictures are, in families that tile.
     pub tile_frames: bool,
     pub observer: Observer,
+    /// Runs these in place of the device's own, as the tests do to emulate a GPU.
+    #[doc(hidden)]
+    pub kernels: Option<Kernels>,
 }
 
 impl Settings {
@@ -64,16 +65,8 @@ impl Settings {
             thinking: None,
             tile_frames: false,
             observer: Arc::new(|_| {}),
+            kernels: None,
         }
-    }
-
-    pub(super) fn kernels(&self) -> Result<Kernels> {
-        let device = self.device.open()?;
-        Ok(if self.reference_kernels {
-            Kernels::reference(device)
-        } else {
-            Kernels::new(device)
-        })
     }
 }
 
@@ -93,18 +86,6 @@ impl DeviceChoice {
             return Self::Cuda(0);
         }
         Self::Cpu
-    }
-
-    fn open(self) -> Result<Device> {
-        match self {
-            Self::Cpu => Ok(Device::Cpu),
-            Self::Cuda(_) if !cfg!(feature = "cuda") => {
-                Err(Error::Device(format!("--device {self}: this build has no CUDA support; build with `make cuda`, or use --device cpu")))
-            }
-            Self::Cuda(ordinal) => Device::new_cuda(ordinal).map_err(|error| {
-                Error::Device(format!("--device {self}: {}; check that nvidia-smi lists this GPU, or use --device cpu", first_line(&error)))
-            }),
-        }
     }
 }
 

@@ -13,11 +13,15 @@ use super::{Engine, Part};
 use crate::cache::MemoryCache;
 use crate::checkpoint::Checkpoint;
 use crate::decoder::{Scene, VisualRun};
-use crate::family::{self, ImageTower, Treatment, VlmFamily};
-use crate::patches::Patches;
+use crate::family::{self, ImageTower, Treatment, View, VlmFamily};
+use crate::patches::Staged;
 use crate::prompt::{Piece, Prompt, PromptFormat};
 use crate::source::PixelReader;
 use crate::{Digest, Error, Image, Result, Source};
+
+/// Visual tokens in one pass of a GPU's tower: enough to fill it, and few enough that the next
+/// frames are decoded meanwhile. One image fills a CPU.
+const GPU_BATCH_TOKENS: usize = 2048;
 
 /// What callers use: no weights.
 pub struct Vlm {
@@ -56,29 +60,47 @@ impl Vlm {
             Ok(LoadedVlm {
                 tower,
                 visual_tokens: MemoryCache::new(visual_bytes),
-                batcher: Batcher::new(decoder, capacity)?,
+                batcher: Batcher::new(decoder, capacity, weights.kernels, &settings.observer)?,
             })
         })
     }
 
-    fn encode(&self, resident: &mut Resident, key: Digest, patches: &Patches) -> Result<Tensor> {
-        let (patches, stopwatch) = (
-            patches.upload(&resident.kernels)?,
-            resident.stopwatch.clone(),
-        );
+    /// The visual tokens of views of one size, in order.
+    fn encode(
+        &self,
+        resident: &mut Resident,
+        keys: &[Digest],
+        staged: Staged,
+    ) -> Result<Vec<Tensor>> {
+        let (kernels, stopwatch) = (resident.kernels.clone(), resident.stopwatch.clone());
         let loaded = self.load(resident)?;
-        // Another caller may have asked for the same view meanwhile.
-        if let Some(tokens) = loaded.visual_tokens.get(key) {
-            return Ok(tokens);
+        // Another caller may have asked for the same views meanwhile.
+        if let Some(known) = keys
+            .iter()
+            .map(|&key| loaded.visual_tokens.get(key))
+            .collect()
+        {
+            return Ok(known);
         }
-        let tokens =
-            stopwatch.time(|stage| &mut stage.vision, || loaded.tower.forward(&patches))?;
-        loaded.visual_tokens.put(
-            key,
-            tokens.clone(),
-            (tokens.elem_count() * tokens.dtype().size_in_bytes()) as u64,
-        );
-        Ok(tokens)
+        let all = stopwatch.time(
+            |stage| &mut stage.vision,
+            || loaded.tower.forward(&staged.finish(&kernels)?),
+        )?;
+        let keep = |(tokens, &key): (&Tensor, &Digest)| {
+            // A copy, so that evicting one view frees its memory.
+            let tokens = tokens.force_contiguous()?;
+            loaded.visual_tokens.put(
+                key,
+                tokens.clone(),
+                (tokens.elem_count() * tokens.dtype().size_in_bytes()) as u64,
+            );
+            Ok(tokens)
+        };
+        all.chunk(keys.len(), 0)?
+            .iter()
+            .zip(keys)
+            .map(keep)
+            .collect()
     }
 }
 
@@ -181,7 +203,7 @@ impl Engine {
 
     /// The prompt's visual tokens, and how many views were not cached. A scene keeps its tensors
     /// alive, so a request may be larger than the cache.
-    pub(super) fn scene(&self, vlm: &Arc<Vlm>, prompt: &Prompt) -> Result<(Scene, usize)> {
+    pub(super) fn scene<'a>(&self, vlm: &Arc<Vlm>, prompt: &'a Prompt) -> Result<(Scene, usize)> {
         let shared = &self.shared;
         let keys: Vec<_> = prompt.views.iter().map(|view| view.key()).collect();
         let mut known = HashMap::new();
@@ -208,28 +230,42 @@ impl Engine {
             PixelReader::default(),
             shared.progress("Looking at images", missing.len()),
         );
+        let budget = if shared.worker.kernels.is_gpu() {
+            GPU_BATCH_TOKENS
+        } else {
+            0
+        };
+        let alike = missing.chunk_by(|(a, _), (b, _)| (a.size, a.grid) == (b.size, b.grid));
+        let mut stage = |batch: &[(&'a View, Digest)]| {
+            let mut staged = Staged::default();
+            for (view, _) in batch {
+                let frames = view
+                    .frames
+                    .iter()
+                    .map(|frame| reader.read(frame))
+                    .collect::<Result<Vec<_>>>()?;
+                vlm.family
+                    .pixels(view, &frames)
+                    .into_iter()
+                    .try_for_each(|pixels| staged.add(pixels, &shared.worker.kernels))?;
+            }
+            Ok::<_, Error>(staged)
+        };
         pipelined(
-            &missing,
-            |&(view, key)| {
-                let patches = shared.stopwatch.time(
-                    |stage| &mut stage.prepare_images,
-                    || {
-                        let frames = view
-                            .frames
-                            .iter()
-                            .map(|frame| reader.read(frame))
-                            .collect::<Result<Vec<_>>>()?;
-                        vlm.family.patches(view, &frames)
-                    },
-                )?;
-                let vlm = vlm.clone();
+            alike.flat_map(|views| views.chunks((budget / views[0].0.tokens()).max(1))),
+            |batch| {
+                let staged = shared
+                    .stopwatch
+                    .time(|stage| &mut stage.prepare_images, || stage(batch))?;
+                let (vlm, keys): (_, Vec<_>) =
+                    (vlm.clone(), batch.iter().map(|(_, key)| *key).collect());
                 Ok(shared
                     .worker
-                    .send(move |resident| vlm.encode(resident, key, &patches)))
+                    .send(move |resident| vlm.encode(resident, &keys, staged)))
             },
-            |&(_, key), tokens| {
-                known.insert(key, tokens);
-                advance(1);
+            |batch, tokens| {
+                known.extend(batch.iter().map(|(_, key)| *key).zip(tokens));
+                advance(batch.len());
             },
         )?;
 

@@ -1,5 +1,6 @@
 //! The one thread that owns the device and the weights. Callers send it jobs and wait.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -8,6 +9,7 @@ use vlrig_kernels::Kernels;
 use super::Settings;
 use super::timings::Stopwatch;
 use super::vlm::LoadedVlm;
+use crate::cache::DiskCache;
 use crate::checkpoint::{Checkpoint, Weights};
 
 use crate::family::{ImageTower, TextTower};
@@ -82,6 +84,8 @@ impl<T> OnDemand<T> {
 type Job = Box<dyn FnOnce(&mut Resident) + Send>;
 
 pub struct Worker {
+    /// For callers to tell what kind of device it is, and to prepare patches for a CPU.
+    pub kernels: Kernels,
     /// Taken on drop, which ends the thread.
     running: Option<(Sender<Job>, JoinHandle<()>)>,
 }
@@ -101,7 +105,11 @@ impl<T> Pending<T> {
 
 impl Worker {
     /// Returns once the device is open.
-    pub fn start(settings: &Settings, stopwatch: &Stopwatch) -> Result<Self> {
+    pub fn start(
+        settings: &Settings,
+        stopwatch: &Stopwatch,
+        cache: Arc<DiskCache>,
+    ) -> Result<Self> {
         let ((jobs, queue), (ready, started)) = (mpsc::channel::<Job>(), mpsc::channel());
         let (settings, stopwatch) = (settings.clone(), stopwatch.clone());
         let cannot_start = |error: &dyn std::error::Error| {
@@ -118,12 +126,12 @@ impl Worker {
                 .build();
             let (_pool, kernels) = match pool
                 .map_err(|error| cannot_start(&error))
-                .and_then(|pool| Ok((pool, settings.kernels()?)))
+                .and_then(|pool| Ok((pool, super::device::open(&settings, &cache)?)))
             {
                 Ok(opened) => opened,
                 Err(error) => return drop(ready.send(Err(error))),
             };
-            let _ = ready.send(Ok(()));
+            let _ = ready.send(Ok(kernels.clone()));
             let mut resident = Resident {
                 vlm: OnDemand::new(&kernels, &stopwatch),
                 image_embedder: OnDemand::new(&kernels, &stopwatch),
@@ -138,8 +146,8 @@ impl Worker {
             .name("engine".into())
             .spawn(serve)
             .map_err(|error| cannot_start(&error))?;
-        Pending(started).wait()?;
         Ok(Self {
+            kernels: Pending(started).wait()?,
             running: Some((jobs, thread)),
         })
     }

@@ -3,6 +3,7 @@
 use candle_core::Tensor;
 use serde::Deserialize;
 use serde_json::json;
+use vlrig_kernels::Linear;
 use vlrig_media::RgbImage;
 
 use super::text::{self, Gemma3Text};
@@ -11,7 +12,7 @@ use crate::decoder::{Decoder, DecoderSpec};
 use crate::encoder::{EncoderConfig, VisionConfig, VisionTransformer};
 use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
 use crate::layers::Norm;
-use crate::patches::{Patches, PixelSettings, resize};
+use crate::patches::{Patches, PixelSettings, Pixels};
 use crate::prompt::Tokenizer;
 use crate::{Image, Result};
 
@@ -108,11 +109,11 @@ impl VlmFamily for Gemma3 {
         }
     }
 
-    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
-        self.pixels.patches(
-            &resize(&frames[0], view.size, self.pixels.resample),
-            self.config.vision_config.patch_size(),
-        )
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels> {
+        vec![
+            self.pixels
+                .pixels(frames, view.size, self.config.vision_config.patch_size()),
+        ]
     }
 
     /// Published checkpoints have the first of each list of prefixes.
@@ -131,8 +132,12 @@ impl VlmFamily for Gemma3 {
                 width,
                 vision.encoder.layer_norm_eps,
             )?,
-            projection: projector
-                .tensor("mm_input_projection_weight", &[width, self.decoder.width])?,
+            // Stored as [inputs, outputs].
+            projection: weights.kernels.linear_over(
+                &projector
+                    .tensor("mm_input_projection_weight", &[width, self.decoder.width])?
+                    .t()?,
+            )?,
         };
         let (text, head) = (
             weights.first_of(&["language_model.model", "model.language_model"]),
@@ -149,14 +154,13 @@ struct Tower {
     vision_model: VisionTransformer,
     kernel: usize,
     norm: Norm,
-    /// Stored as `[inputs, outputs]`.
-    projection: Tensor,
+    projection: Linear,
 }
 
 impl ImageTower for Tower {
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
         let x = self.vision_model.forward(&patches.values)?;
-        let pooled = super::average_pool(&x, patches.grid, self.kernel)?.to_dtype(x.dtype())?;
-        Ok(self.norm.forward(&pooled)?.matmul(&self.projection)?)
+        let pooled = super::average_pool(&x, patches.grid.0, self.kernel)?.to_dtype(x.dtype())?;
+        Ok(self.projection.forward(&self.norm.forward(&pooled)?)?)
     }
 }

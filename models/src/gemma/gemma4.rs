@@ -11,7 +11,7 @@ use super::tower::{Tower, VisionConfig};
 use crate::checkpoint::{Checkpoint, Weights};
 use crate::decoder::{Decoder, DecoderSpec};
 use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily, evenly};
-use crate::patches::{Patches, PixelSettings, Size, resize};
+use crate::patches::{PixelSettings, Pixels, Size};
 use crate::prompt::Tokenizer;
 use crate::{Image, Result};
 
@@ -145,20 +145,21 @@ impl VlmFamily for Gemma4 {
         evenly(video, most.min(self.videos.num_frames))
     }
 
-    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
-        let (pixels, patch) = (
-            &self.settings(view.treatment).pixels,
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels> {
+        let mut pixels = self.settings(view.treatment).pixels.pixels(
+            frames,
+            view.size,
             self.config.vision_config.patch(),
         );
-        let Patches { values, grid } =
-            pixels.patches(&resize(&frames[0], view.size, pixels.resample), patch)?;
-        // This tower wants channels innermost, and values from -1 to 1.
-        let values = values
-            .reshape(((), 3, patch * patch))?
-            .transpose(1, 2)?
-            .reshape(values.shape())?
-            .affine(2.0, -1.0)?;
-        Ok(Patches { values, grid })
+        pixels.layout.channels_last = true;
+        // The model itself moves the processor's 0 to 1 to between -1 and 1.
+        pixels
+            .layout
+            .levels
+            .as_flattened_mut()
+            .iter_mut()
+            .for_each(|level| *level = 2.0 * (*level - 0.5));
+        vec![pixels]
     }
 
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {

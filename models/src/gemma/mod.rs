@@ -10,17 +10,12 @@ pub use gemma3::open as open_gemma3;
 pub use gemma4::open as open_gemma4;
 
 use crate::Result;
-use crate::patches::Size;
 
-/// The f32 mean of each `kernel × kernel` block of a grid of patches, row by row.
-fn average_pool(x: &Tensor, (columns, rows): Size, kernel: usize) -> Result<Tensor> {
-    let (x, tokens) = (
-        x.to_dtype(DType::F32)?,
-        (columns / kernel) * (rows / kernel),
-    );
+/// The f32 mean of each `kernel × kernel` block of patches that lie row by row, `columns` to a row.
+fn average_pool(x: &Tensor, columns: usize, kernel: usize) -> Result<Tensor> {
+    let (x, width) = (x.to_dtype(DType::F32)?, x.dim(1)?);
     let blocks = x
-        .reshape((rows / kernel, kernel, columns / kernel, kernel, ()))?
-        .transpose(1, 2)?
-        .reshape((tokens, kernel * kernel, ()))?;
-    Ok(blocks.mean(1)?)
+        .reshape(((), kernel, columns / kernel, kernel, width))?
+        .transpose(1, 2)?;
+    Ok(blocks.reshape(((), kernel * kernel, width))?.mean(1)?)
 }

@@ -5,14 +5,15 @@ use std::num::NonZeroU8;
 use candle_core::Tensor;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use vlrig_kernels::{Activation, Heads, Kernels, Linear, Sequence};
+use vlrig_kernels::{Activation, AttentionPlan, Heads, Kernels, Linear, block_order};
 
 use crate::Result;
 use crate::checkpoint::Weights;
 use crate::decoder::{Angles, Rope, RopeParameters};
+use crate::encoder::stacked;
 use crate::family::ImageTower;
 use crate::layers::{Norm, activation_by_name};
-use crate::patches::{Patches, row_major};
+use crate::patches::Patches;
 
 #[derive(Deserialize)]
 pub struct VisionConfig {
@@ -222,11 +223,19 @@ impl Tower {
             .reshape(((), 2, 2, self.heads.dim / 4))?
             .transpose(1, 2)?
             .reshape(x.shape())?;
-        angles.turn(&self.kernels, &swapped, self.heads.dim)
+        Ok(self
+            .kernels
+            .rope(&swapped, self.heads.dim, &angles.cos, &angles.sin)?)
     }
 
-    fn layer(&self, layer: &Layer, x: &Tensor, angles: &Angles) -> Result<Tensor> {
-        let (normed, rows) = (layer.input_layernorm.forward(x)?, x.dim(0)?);
+    fn layer(
+        &self,
+        layer: &Layer,
+        x: &Tensor,
+        plan: &AttentionPlan,
+        angles: &Angles,
+    ) -> Result<Tensor> {
+        let normed = layer.input_layernorm.forward(x)?;
         let q = self.turn(
             &layer.q_norm.forward(&layer.q_proj.forward(&normed)?)?,
             angles,
@@ -236,9 +245,7 @@ impl Tower {
             angles,
         )?;
         let v = self.v_norm.forward(&layer.v_proj.forward(&normed)?)?;
-        let mixed =
-            self.kernels
-                .attention(&q, &k, &v, self.heads, &[Sequence::full(rows, 0..rows)])?;
+        let mixed = self.kernels.attention(&q, &k, &v, plan)?;
         let x = (layer
             .post_attention_layernorm
             .forward(&layer.o_proj.forward(&mixed)?)?
@@ -257,24 +264,31 @@ impl Tower {
 }
 
 impl ImageTower for Tower {
-    fn forward(&self, Patches { values, grid }: &Patches) -> Result<Tensor> {
+    fn forward(&self, patches: &Patches) -> Result<Tensor> {
+        let Patches { values, grid } = patches;
         let along = |axis, count| self.position_table.get(axis)?.narrow(0, 0, count);
         let positions = along(1, grid.1)?
             .unsqueeze(1)?
             .broadcast_add(&along(0, grid.0)?)?
             .flatten_to(1)?;
         let angles = self.rope.angles(
-            row_major(*grid).map(|(x, y)| [0, y as u32, x as u32]),
+            block_order(*grid, 1).map(|(x, y)| [0, y as u32, x as u32]),
             self.kernels.device(),
         )?;
-        let x = self.input_proj.forward_added(values, &positions)?;
+        let angles = angles.for_each_image(patches)?;
+        let plan = self
+            .kernels
+            .plan_attention(self.heads, stacked(values.dim(0)?, patches.per_image()))?;
+        let x = self
+            .input_proj
+            .forward_added(values, &patches.for_each_image(&positions)?)?;
         let x = self
             .layers
             .iter()
-            .try_fold(x, |x, layer| self.layer(layer, &x, &angles))?;
+            .try_fold(x, |x, layer| self.layer(layer, &x, &plan, &angles))?;
 
         let mut pooled =
-            (super::average_pool(&x, *grid, self.pooling)? * (x.dim(1)? as f64).sqrt())?;
+            (super::average_pool(&x, grid.0, self.pooling)? * (x.dim(1)? as f64).sqrt())?;
         if let Some((bias, scale)) = &self.standardization {
             pooled = pooled.broadcast_sub(bias)?.broadcast_mul(scale)?;
         }

@@ -15,7 +15,7 @@ use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::decoder::{Decoder, DecoderSpec, MixerSpec, Rope, RopeConfig, TextConfig};
 use crate::encoder::{EncoderConfig, VisionConfig, VisionTransformer};
 use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
-use crate::patches::Patches;
+use crate::patches::{Patches, Pixels};
 use crate::prompt::Tokenizer;
 use crate::{Image, Result};
 
@@ -134,20 +134,17 @@ impl VlmFamily for Idefics3 {
         }
     }
 
-    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
-        let patches = |tile| {
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels> {
+        let pixels = |tile| {
             self.tiling
                 .pixels
-                .patches(&tile, self.config.vision_config.patch_size())
+                .pixels(&[tile], view.size, self.config.vision_config.patch_size())
         };
-        Patches::concat(
-            &self
-                .tiling
-                .tiles(&frames[0], view.treatment)
-                .into_iter()
-                .map(patches)
-                .collect::<Result<Vec<_>>>()?,
-        )
+        self.tiling
+            .tiles(&frames[0], view.treatment)
+            .into_iter()
+            .map(pixels)
+            .collect()
     }
 
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {

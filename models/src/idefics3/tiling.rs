@@ -82,7 +82,7 @@ impl Tiling {
             .then_some(grid)
     }
 
-    /// The tiles, row-major, and then the overview.
+    /// The tiles, row-major, and then the overview, which has yet to be shrunk to a tile's size.
     pub fn tiles(&self, image: &RgbImage, treatment: Treatment) -> Vec<RgbImage> {
         let (filter, tile) = (self.pixels.resample, self.tile());
         let mut whole = resize(image, self.first_size(image.dimensions()), filter);
@@ -101,7 +101,7 @@ impl Tiling {
                 .to_image()
             }));
         }
-        tiles.push(resize(&whole, (tile, tile), filter));
+        tiles.push(whole);
         tiles
     }
 }

@@ -8,13 +8,13 @@ use config::{Config, Qwen3Text, Qwen35Text, VisionConfig};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sizing::{ImageSettings, VideoSettings};
-use tower::{Tower, block_order};
+use tower::Tower;
 use vlrig_media::{RgbImage, Video};
 
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::decoder::{Decoder, DecoderSpec};
 use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
-use crate::patches::{Patches, Size, resize};
+use crate::patches::{Pixels, Size};
 use crate::prompt::Tokenizer;
 use crate::{Image, Result};
 
@@ -156,23 +156,17 @@ impl VlmFamily for Qwen {
             .sample(video.frame_count(), video.duration(), most)
     }
 
-    fn patches(&self, view: &View, frames: &[RgbImage]) -> Result<Patches> {
-        let pixels = if view.treatment == Treatment::Video {
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels> {
+        let settings = if view.treatment == Treatment::Video {
             &self.videos.pixels
         } else {
             &self.images.pixels
         };
-        let resized: Vec<_> = frames
-            .iter()
-            .map(|frame| resize(frame, view.size, pixels.resample))
-            .collect();
-        // A picture, or a video's odd last frame, is repeated to fill the patch's depth.
-        let filled: Vec<_> = (0..self.vision.frames_per_patch())
-            .map(|index| &resized[index.min(resized.len() - 1)])
-            .collect();
-        pixels.patches_in_order(&filled, self.vision.patch(), |grid| {
-            block_order(grid, self.vision.merge())
-        })
+        let mut pixels = settings.pixels(frames, view.size, self.vision.patch());
+        // The patches of one visual token are neighbours, and a picture is repeated along time.
+        (pixels.layout.block, pixels.layout.depth) =
+            (self.vision.merge(), self.vision.frames_per_patch());
+        vec![pixels]
     }
 
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {

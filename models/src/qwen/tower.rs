@@ -1,24 +1,16 @@
 //! Qwen's vision tower: any size, 2-D RoPE, and features tapped on the way for DeepStack.
 
 use candle_core::Tensor;
-use vlrig_kernels::{Activation, Kernels, Linear, Sequence};
+use vlrig_kernels::{Activation, Heads, Kernels, Linear, block_order};
 
 use super::config::VisionConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
 use crate::decoder::Rope;
-use crate::encoder::{EncoderLayer, Mlp};
+use crate::encoder::{EncoderLayer, Mlp, stacked};
 use crate::family::ImageTower;
 use crate::layers::Norm;
-use crate::patches::{Patches, Size, row_major};
-
-/// Blocks of `merge × merge` patches row by row, and likewise within each, so that the patches of
-/// one visual token are neighbours.
-pub fn block_order((columns, rows): Size, merge: usize) -> impl Iterator<Item = Size> {
-    row_major((columns / merge, rows / merge)).flat_map(move |(left, top)| {
-        row_major((merge, merge)).map(move |(x, y)| (left * merge + x, top * merge + y))
-    })
-}
+use crate::patches::{Patches, Size};
 
 /// Joins each block of patches into one visual token.
 struct Merger {
@@ -54,6 +46,7 @@ impl Merger {
 
 pub struct Tower {
     kernels: Kernels,
+    heads: Heads,
     merge: usize,
     patch_embed: Linear,
     /// f32 `[side * side, hidden]`.
@@ -76,7 +69,7 @@ impl Tower {
             let weights = weights.at("blocks").at(index);
             Ok(EncoderLayer {
                 kernels: weights.kernels.clone(),
-                heads: encoder.heads(),
+                head_dim: encoder.heads().dim,
                 norm1: encoder.norm(&weights, "norm1")?,
                 qkv: weights.linear("attn.qkv", width, 3 * width, true)?,
                 out_proj: weights.linear("attn.proj", width, width, true)?,
@@ -97,6 +90,7 @@ impl Tower {
         };
         Ok(Self {
             kernels: weights.kernels.clone(),
+            heads: encoder.heads(),
             merge: config.merge(),
             patch_embed: weights.merged_linear(
                 &[("patch_embed.proj", width)],
@@ -133,7 +127,7 @@ impl Tower {
             let place = move |index: usize| {
                 index as f32 * (side - 1) as f32 / count.saturating_sub(1).max(1) as f32
             };
-            let weights = row_major((side, count))
+            let weights = block_order((side, count), 1)
                 .map(|(old, new)| (1.0 - (place(new) - old as f32).abs()).max(0.0));
             Tensor::from_iter(weights, device)?.reshape((count, side))
         };
@@ -155,16 +149,20 @@ impl Tower {
 
 impl ImageTower for Tower {
     /// The main features, with DeepStack's beside them.
-    fn forward(&self, Patches { values, grid }: &Patches) -> Result<Tensor> {
+    fn forward(&self, patches: &Patches) -> Result<Tensor> {
+        let Patches { values, grid } = patches;
         let places = block_order(*grid, self.merge).map(|(x, y)| [0, y as u32, x as u32]);
         let angles = self.rope.angles(places, self.kernels.device())?;
-        let image = [Sequence::full(values.dim(0)?, 0..values.dim(0)?)];
+        let angles = angles.for_each_image(patches)?;
+        let plan = self
+            .kernels
+            .plan_attention(self.heads, stacked(values.dim(0)?, patches.per_image()))?;
         let mut x = self
             .patch_embed
-            .forward_added(values, &self.positions(*grid)?)?;
+            .forward_added(values, &patches.for_each_image(&self.positions(*grid)?)?)?;
         let mut features = Vec::new();
         for (index, block) in self.blocks.iter().enumerate() {
-            x = block.forward(&x, &image, Some(&angles))?;
+            x = block.forward(&x, &plan, Some(&angles))?;
             if let Some((_, merger)) = self.deepstack.iter().find(|(after, _)| *after == index) {
                 features.push(merger.forward(&x)?);
             }

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::encoder::{EncoderConfig, VisionConfig};
 use crate::family::{EmbedderFamily, ImageTower, TextTower};
-use crate::patches::{Patches, PixelSettings, resize};
+use crate::patches::{PixelSettings, Pixels};
 use crate::prompt::Tokenizer;
 
 #[derive(Deserialize)]
@@ -58,13 +58,12 @@ pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
 }
 
 impl EmbedderFamily for Siglip {
-    fn patches(&self, image: &RgbImage) -> Result<Patches> {
+    fn pixels(&self, image: RgbImage) -> Pixels {
         let (side, patch) = (
             self.config.vision_config.image_size(),
             self.config.vision_config.patch_size(),
         );
-        self.pixels
-            .patches(&resize(image, (side, side), self.pixels.resample), patch)
+        self.pixels.pixels(&[image], (side, side), patch)
     }
 
     /// The tower pools its last position and was trained without a mask, so every text is padded

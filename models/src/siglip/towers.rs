@@ -71,8 +71,7 @@ impl ImageTower for SiglipImageTower {
             &queries,
             &kv.narrow(1, 0, width)?,
             &kv.narrow(1, width, width)?,
-            self.heads,
-            &images,
+            &self.kernels.plan_attention(self.heads, images)?,
         )?;
         let pooled = self.out_proj.forward(&mixed)?;
         self.mlp

@@ -2,6 +2,9 @@
 
 mod batching;
 mod caches;
+#[path = "../../../kernels/tests/kernels/emulator.rs"]
+mod emulator;
+mod gpu;
 mod parity;
 mod replies;
 mod support;

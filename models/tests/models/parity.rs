@@ -14,7 +14,8 @@ use sha2::Digest;
 use vlrig_kernels::{Filter, resize_rgb};
 use vlrig_models::{Engine, Finish, Part, Request, Settings};
 
-use crate::support::{fixture, image, model};
+use crate::gpu::emulated_engine;
+use crate::support::{fixture, image, model, tiny_model};
 
 const TINY_MODELS: [&str; 9] = [
     "smolvlm",
@@ -150,7 +151,10 @@ impl Vectors {
     fn assert_match(&self, reference_kernels: bool, least_cosine: f32) {
         let mut settings = Settings::new("", model(&self.model));
         settings.reference_kernels = reference_kernels;
-        let engine = Engine::new(settings).unwrap();
+        self.assert_match_on(Engine::new(settings).unwrap(), least_cosine);
+    }
+
+    fn assert_match_on(&self, engine: Engine, least_cosine: f32) {
         let (mut images, mut texts) = (Vec::new(), Vec::new());
         for case in &self.cases {
             match case.part.open(&engine) {
@@ -176,7 +180,6 @@ impl Vectors {
     }
 }
 
-/// The reference kernels are the code that a GPU runs.
 #[test]
 fn tiny_checkpoints_match_transformers_on_both_kinds_of_kernel() {
     for reference_kernels in [false, true] {
@@ -187,6 +190,64 @@ fn tiny_checkpoints_match_transformers_on_both_kinds_of_kernel() {
         for name in ["tiny-siglip", "tiny-clip", "tiny-clip-published"] {
             reference::<Vectors>(name).assert_match(reference_kernels, 0.99999);
         }
+    }
+}
+
+/// The whole GPU path in bf16: the CUDA sources, their launches, batched images and graphs.
+#[test]
+fn tiny_checkpoints_match_transformers_on_an_emulated_gpu() {
+    for name in [
+        "smolvlm",
+        "qwen3-vl",
+        "qwen3.5",
+        "gemma3",
+        "gemma4",
+        "gemma4-variant",
+    ] {
+        let expected: Generations = reference(&format!("tiny-{name}"));
+        let (engine, gpu) = emulated_engine(tiny_model(name), |_, _| {});
+        let short = expected
+            .cases
+            .iter()
+            .filter(|case| case.prompt_token_ids.len() < 300);
+        // Up to the first token that differs: after a near tie, two replies go their own ways.
+
+        let (mut worst, mut count) = (0f32, 0);
+        for case in short.rev().take(3) {
+            let mut request = Request::new(
+                case.parts.iter().map(|part| part.open(&engine)).collect(),
+                6,
+            );
+            request.sampling.top_logprobs = 20;
+            let got = engine.generate(&request).unwrap();
+            for ((top, token), (wanted, logprob)) in got
+                .top_logprobs
+                .iter()
+                .zip(&got.token_ids)
+                .zip(case.token_ids.iter().zip(&case.logprobs))
+            {
+                worst =
+                    worst.max((top.iter().find(|(id, _)| id == wanted).unwrap().1 - logprob).abs());
+                count += 1;
+                if token != wanted {
+                    break;
+                }
+            }
+        }
+        println!("{name}: {count} log-probabilities within {worst:.3} in bf16");
+        assert!(count >= 6 && worst < 0.15, "{name}: {count} within {worst}");
+        assert_eq!(
+            (gpu.warnings(), gpu.replayed() > 0),
+            (vec![], name != "qwen3.5"),
+            "{name}"
+        );
+    }
+    for name in ["tiny-siglip", "tiny-clip"] {
+        let expected: Vectors = reference(name);
+        expected.assert_match_on(
+            emulated_engine(Settings::new("", model(&expected.model)), |_, _| {}).0,
+            0.999,
+        );
     }
 }
 

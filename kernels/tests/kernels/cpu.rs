@@ -2,10 +2,10 @@
 
 use candle_core::{DType, Device, Tensor};
 use vlrig_kernels::check::compare_with_reference;
-use vlrig_kernels::{Heads, Kernels, Sequence, StoredMatrix};
+use vlrig_kernels::{Draw, Heads, Kernels, NormWeights, Sequence, StoredMatrix};
 
 fn both() -> [Kernels; 2] {
-    [Kernels::new(Device::Cpu), Kernels::reference(Device::Cpu)]
+    [Kernels::cpu(), Kernels::reference(Device::Cpu)]
 }
 
 fn wave(rows: usize, columns: usize) -> Tensor {
@@ -18,12 +18,13 @@ fn wave(rows: usize, columns: usize) -> Tensor {
 
 #[test]
 fn every_kernel_matches_the_reference() {
-    for kernels in [Kernels::new(Device::Cpu), Kernels::portable()] {
+    for kernels in [Kernels::cpu(), Kernels::portable()] {
         for comparison in compare_with_reference(&kernels).unwrap() {
             assert!(comparison.passed(), "{kernels:?}: {comparison:?}");
             // Two implementations round differently; no difference would mean one ran twice.
             assert!(
-                comparison.error > 0.0 || ["rope", "clamp"].contains(&comparison.operation),
+                comparison.error > 0.0
+                    || ["clamp", "scaled_sum", "patchify", "top_k"].contains(&comparison.operation),
                 "{comparison:?}"
             );
         }
@@ -53,7 +54,12 @@ fn attention_reads_the_rows_that_its_pages_name() {
     ];
     for kernels in both() {
         let means = kernels
-            .attention(&zeros(4), &zeros(10), &values, heads, &sequences)
+            .attention(
+                &zeros(4),
+                &zeros(10),
+                &values,
+                &kernels.plan_attention(heads, sequences.to_vec()).unwrap(),
+            )
             .unwrap();
         assert_eq!(
             means.to_vec2::<f32>().unwrap(),
@@ -75,7 +81,7 @@ fn a_row_gives_the_same_bits_alone_and_in_a_batch() {
         inputs: 900,
         bytes: bytemuck::cast_slice(&weights),
     };
-    let layer = Kernels::new(Device::Cpu).linear(&[stored], None).unwrap();
+    let layer = Kernels::cpu().linear(&[stored], None).unwrap();
     let x = wave(200, 900);
     let batch = layer.forward(&x).unwrap().to_vec2::<f32>().unwrap();
     for row in [0, 101, 199] {
@@ -94,14 +100,28 @@ fn mismatched_shapes_are_errors() {
     };
     let (q, kv) = (wave(3, 8), wave(5, 4));
     for kernels in both() {
-        let attend = |sequence| kernels.attention(&q, &kv, &kv, heads, &[sequence]);
+        let attend = |sequence| {
+            kernels.attention(
+                &q,
+                &kv,
+                &kv,
+                &kernels.plan_attention(heads, vec![sequence])?,
+            )
+        };
         assert!(attend(Sequence::full(3, 0..5)).is_ok());
         assert!(attend(Sequence::full(2, 0..5)).is_err());
         assert!(attend(Sequence::full(3, 0..6)).is_err());
         assert!(attend(Sequence::full(3, 2..2)).is_err());
         assert!(
             kernels
-                .rms_norm(&q, &wave(1, 7).squeeze(0).unwrap(), 1e-6)
+                .norm(
+                    &q,
+                    &NormWeights {
+                        weight: wave(1, 7).squeeze(0).unwrap(),
+                        bias: None,
+                        eps: 1e-6
+                    }
+                )
                 .is_err()
         );
         assert!(kernels.rope(&q, 4, &wave(3, 3), &wave(3, 3)).is_err());
@@ -111,4 +131,43 @@ fn mismatched_shapes_are_errors() {
                 .is_err()
         );
     }
+}
+
+#[test]
+fn draws_follow_the_distribution_that_their_settings_describe() {
+    let logits = [0.1f32, 0.4, 0.0, 0.3, 0.2].map(f32::ln);
+    for (temperature, top_k, top_p, weights) in [
+        (0.0, 0, 1.0, [0.0, 1.0, 0.0, 0.0, 0.0]),
+        (1.0, 0, 1.0, [1.0, 4.0, 0.0, 3.0, 2.0]),
+        (0.5, 0, 1.0, [1.0, 16.0, 0.0, 9.0, 4.0]),
+        (1.0, 2, 1.0, [0.0, 4.0, 0.0, 3.0, 0.0]),
+        (1.0, 0, 0.75, [0.0, 4.0, 0.0, 3.0, 2.0]),
+        // top_p counts within the top_k: 7 of 9 is past three quarters.
+        (1.0, 3, 0.75, [0.0, 4.0, 0.0, 3.0, 0.0]),
+        (1.0, 0, 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]),
+    ] {
+        let mut counts = [0f32; 5];
+        for step in 0..1000 {
+            counts[Draw {
+                temperature,
+                top_k,
+                top_p,
+                uniform: step as f32 / 1000.0,
+            }
+            .choose(&logits) as usize] += 1.0;
+        }
+        let expected = weights.map(|weight: f32| 1000.0 * weight / weights.iter().sum::<f32>());
+        let close = counts.iter().zip(expected).all(|(count, expected)| {
+            (count - expected).abs() < 2.0 && (*count == 0.0) == (expected == 0.0)
+        });
+        assert!(close, "{temperature} {top_k} {top_p}: {counts:?}");
+    }
+}
+
+#[test]
+fn the_largest_come_in_order_with_ties_to_the_earlier() {
+    assert_eq!(
+        vlrig_kernels::largest(&[1.0, 3.0, 2.0, 3.0], 3),
+        [(1, 3.0), (3, 3.0), (2, 2.0)]
+    );
 }

@@ -1,0 +1,240 @@
+// Flash attention on the tensor cores, over paged keys and values.
+//
+// A row is one query head of one query. The heads that share a key head are neighbouring rows, so
+// a block reads those keys once for all of them, and a decoding step fills a tile with its group.
+// When there are too few tiles to occupy the GPU, each tile's keys are split among several blocks
+// and `join_splits` adds their parts up.
+
+constexpr int PAGE = 32;
+// Finite, so that a row that has seen no key yet subtracts without a NaN.
+constexpr float NO_SCORE = -1e30f;
+
+struct Tile {
+    u32 first_row, rows, first_page;
+    // The keys that some row sees, and those that all see.
+    u32 any_start, any_end, all_start, all_end;
+};
+
+struct AttentionArguments {
+    Rows out, q, k, v;
+    // [split][query][head][dim + 2]: the unscaled sums, the top score and the total weight.
+    float* parts;
+    // For each query, where its keys start and end.
+    const u32* visible;
+    const Tile* tiles;
+    // The pool's row for the first key of each page.
+    const u32* pages;
+    i64 queries, heads, group, dim, splits;
+    double scale;
+};
+
+// Fills COUNT rows of shared memory from `source(row)`, with zeros past `rows` and `columns`.
+// Rows are padded by 16 bytes, so that the eight of a matrix fall in different banks.
+template <int COUNT, int WIDTH, int THREADS, typename Source>
+DEVICE void stage(bf16* to, int rows, int columns, bool vectors, Source source) {
+    if (vectors) {
+#pragma unroll 4
+        for (int index = threadIdx.x; index < COUNT * WIDTH / 8; index += THREADS) {
+            const int row = index / (WIDTH / 8), column = index % (WIDTH / 8) * 8;
+            const bool present = row < rows && column < columns;
+            copy_async(to + row * (WIDTH + 8) + column, source(present ? row : 0) + (present ? column : 0), present);
+        }
+    } else {
+#pragma unroll 1
+        for (int index = threadIdx.x; index < COUNT * WIDTH; index += THREADS) {
+            const int row = index / WIDTH, column = index % WIDTH;
+            to[row * (WIDTH + 8) + column] = row < rows && column < columns ? source(row)[column] : (bf16)0;
+        }
+    }
+}
+
+// A block has WARPS warps of BANDS bands of 16 rows, and takes KEYS keys at a time. Heads are
+// padded to DIM. It computes OUT of their columns, because 512 would not fit in its registers.
+template <int DIM, int OUT, int KEYS, int WARPS, int BANDS>
+DEVICE void attend(const AttentionArguments& a) {
+    constexpr int ROWS = WARPS * BANDS * 16, THREADS = WARPS * WARP;
+    bf16* const q_shared = (bf16*)shared_memory();
+    bf16* const k_shared = q_shared + ROWS * (DIM + 8);
+    bf16* const v_shared = k_shared + KEYS * (DIM + 8);
+
+    const Tile* const tile = a.tiles + blockIdx.x;
+    const int lane = threadIdx.x % WARP, warp_row = threadIdx.x / WARP * BANDS * 16;
+    const int dim = (int)a.dim, group = (int)a.group, rows = tile->rows;
+    const int split = blockIdx.z / (DIM / OUT), first_column = blockIdx.z % (DIM / OUT) * OUT;
+    const int share = (tile->any_end - tile->any_start + (int)a.splits * KEYS - 1) / ((int)a.splits * KEYS) * KEYS;
+    const int start = tile->any_start + split * share, end = least(start + share, tile->any_end);
+    const bool vectors = (dim | a.q.stride | a.k.stride | a.v.stride) % 8 == 0 && is_aligned(a.q.data) && is_aligned(a.k.data) && is_aligned(a.v.data);
+    const float to_exponent = (float)a.scale * LOG2_E;
+
+    const u32* const pages = a.pages + tile->first_page;
+    auto pool_row = [&](u32 key) { return pages[key / PAGE] + key % PAGE; };
+    auto stage_keys = [&](int first) {
+        stage<KEYS, DIM, THREADS>(k_shared, end - first, dim, vectors, [&](int row) { return row_of(a.k, pool_row(first + row)) + blockIdx.y * dim; });
+    };
+    auto query_of = [&](int row) { return (tile->first_row + row) / group; };
+    auto head_of = [&](int row) { return blockIdx.y * group + (tile->first_row + row) % group; };
+
+    if (start < end) {
+        stage<ROWS, DIM, THREADS>(q_shared, rows, dim, vectors, [&](int row) { return row_of(a.q, query_of(row)) + head_of(row) * dim; });
+        stage_keys(start);
+    }
+
+    // A lane holds rows lane / 4 and lane / 4 + 8 of each band, in two columns of every eight.
+    float sums[BANDS][OUT / 8][4] = {}, top[BANDS][2], total[BANDS][2] = {};
+#pragma unroll
+    for (int band = 0; band < BANDS; band++) top[band][0] = top[band][1] = NO_SCORE;
+
+    for (int first = start; first < end; first += KEYS) {
+        // Values arrive while the scores are computed, and the next keys while they are mixed.
+        wait_for_copies();
+        __syncthreads();
+        stage<KEYS, OUT, THREADS>(v_shared, end - first, dim - first_column, vectors, [&](int row) {
+            return row_of(a.v, pool_row(first + row)) + blockIdx.y * dim + first_column;
+        });
+
+        float scores[BANDS][KEYS / 8][4] = {};
+        if (warp_row < rows) {
+#pragma unroll
+            for (int column = 0; column < DIM; column += 16) {
+                unsigned q[BANDS][4], k[4];
+#pragma unroll
+                for (int band = 0; band < BANDS; band++)
+                    load_matrices(q[band], q_shared + (warp_row + band * 16 + lane % 16) * (DIM + 8) + column + lane / 16 * 8);
+#pragma unroll
+                for (int key = 0; key < KEYS; key += 16) {
+                    load_matrices(k, k_shared + (key + lane / 16 * 8 + lane % 8) * (DIM + 8) + column + lane / 8 % 2 * 8);
+#pragma unroll
+                    for (int band = 0; band < BANDS; band++) {
+                        multiply_add(scores[band][key / 8], q[band], k[0], k[1]);
+                        multiply_add(scores[band][key / 8 + 1], q[band], k[2], k[3]);
+                    }
+                }
+            }
+        }
+        wait_for_copies();
+        __syncthreads();
+        if (first + KEYS < end) stage_keys(first + KEYS);
+        if (warp_row >= rows) continue;
+
+        const bool masked = first < (int)tile->all_start || first + KEYS > (int)tile->all_end;
+#pragma unroll
+        for (int band = 0; band < BANDS; band++) {
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                if (masked) {
+                    const u32* const seen = a.visible + 2 * query_of(least(warp_row + band * 16 + half * 8 + lane / 4, rows - 1));
+                    const int from = (int)seen[0] - first - lane % 4 * 2, to = (int)seen[1] - first - lane % 4 * 2;
+#pragma unroll
+                    for (int i = 0; i < KEYS / 4; i++) {
+                        const int key = i / 2 * 8 + i % 2;
+                        if (key < from || key >= to) scores[band][i / 2][2 * half + i % 2] = MINUS_INFINITY;
+                    }
+                }
+                float best = top[band][half];
+#pragma unroll
+                for (int i = 0; i < KEYS / 4; i++) best = fmaxf(best, scores[band][i / 2][2 * half + i % 2]);
+                best = reduce_lanes<true, 4>(best);
+                const float fade = fast_exp2((top[band][half] - best) * to_exponent);
+                top[band][half] = best;
+                total[band][half] *= fade;
+#pragma unroll
+                for (int i = 0; i < OUT / 4; i++) sums[band][i / 2][2 * half + i % 2] *= fade;
+#pragma unroll
+                for (int i = 0; i < KEYS / 4; i++) {
+                    float& score = scores[band][i / 2][2 * half + i % 2];
+                    score = fast_exp2((score - best) * to_exponent);
+                    total[band][half] += score;
+                }
+            }
+        }
+
+#pragma unroll
+        for (int key = 0; key < KEYS; key += 16) {
+            // Two neighbouring result tiles have the layout of one left operand.
+            unsigned weights[BANDS][4], v[4];
+#pragma unroll
+            for (int band = 0; band < BANDS; band++) {
+#pragma unroll
+                for (int i = 0; i < 4; i++) weights[band][i] = pack(scores[band][key / 8 + i / 2][i % 2 * 2], scores[band][key / 8 + i / 2][i % 2 * 2 + 1]);
+            }
+#pragma unroll
+            for (int column = 0; column < OUT; column += 16) {
+                load_matrices_transposed(v, v_shared + (key + lane % 16) * (OUT + 8) + column + lane / 16 * 8);
+#pragma unroll
+                for (int band = 0; band < BANDS; band++) {
+                    multiply_add(sums[band][column / 8], weights[band], v[0], v[1]);
+                    multiply_add(sums[band][column / 8 + 1], weights[band], v[2], v[3]);
+                }
+            }
+        }
+    }
+
+#pragma unroll
+    for (int band = 0; band < BANDS; band++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float weight = reduce_lanes<false, 4>(total[band][half]), share_of = __fdividef(1.0f, weight);
+            const int row = warp_row + band * 16 + half * 8 + lane / 4;
+            if (row >= rows) continue;
+            bf16* const out = row_of(a.out, query_of(row)) + head_of(row) * dim;
+            float* const part = a.parts + ((split * a.queries + query_of(row)) * a.heads + head_of(row)) * (dim + 2);
+#pragma unroll
+            for (int i = 0; i < OUT / 8; i++) {
+                const int column = first_column + i * 8 + lane % 4 * 2;
+                const float left = sums[band][i][2 * half], right = sums[band][i][2 * half + 1];
+                if (column >= dim) continue;
+                if (a.parts) {
+                    part[column] = left;
+                    if (column + 1 < dim) part[column + 1] = right;
+                } else if (vectors) {
+                    *(u32*)(out + column) = pack(left * share_of, right * share_of);
+                } else {
+                    out[column] = narrow(left * share_of);
+                    if (column + 1 < dim) out[column + 1] = narrow(right * share_of);
+                }
+            }
+            if (a.parts && first_column == 0 && lane % 4 == 0) {
+                part[dim] = top[band][half] * to_exponent;
+                part[dim + 1] = weight;
+            }
+        }
+    }
+}
+
+// src/gpu/attention.rs has the same table. Each fits in the 99 KB of shared memory that the
+// smallest Ampere GPUs allow a block.
+KERNEL(attend_wide_64, AttentionArguments, 128) { attend<64, 64, 64, 4, 2>(a); }
+KERNEL(attend_wide_80, AttentionArguments, 128) { attend<80, 80, 64, 4, 2>(a); }
+KERNEL(attend_wide_128, AttentionArguments, 128) { attend<128, 128, 32, 4, 2>(a); }
+KERNEL(attend_wide_256, AttentionArguments, 128) { attend<256, 256, 32, 4, 1>(a); }
+KERNEL(attend_wide_512, AttentionArguments, 128) { attend<512, 256, 16, 4, 1>(a); }
+KERNEL(attend_narrow_64, AttentionArguments, 32) { attend<64, 64, 64, 1, 1>(a); }
+KERNEL(attend_narrow_80, AttentionArguments, 32) { attend<80, 80, 64, 1, 1>(a); }
+KERNEL(attend_narrow_128, AttentionArguments, 32) { attend<128, 128, 64, 1, 1>(a); }
+KERNEL(attend_narrow_256, AttentionArguments, 32) { attend<256, 256, 32, 1, 1>(a); }
+KERNEL(attend_narrow_512, AttentionArguments, 32) { attend<512, 256, 16, 1, 1>(a); }
+
+struct JoinArguments {
+    bf16* out;
+    const float* parts;
+    i64 dim, splits;
+};
+
+// One block for each head of each query.
+KERNEL(join_splits, JoinArguments, 128) {
+    const float* const first = a.parts + blockIdx.x * (a.dim + 2);
+    const i64 step = gridDim.x * (a.dim + 2);
+    float top = MINUS_INFINITY;
+    for (int split = 0; split < a.splits; split++) top = fmaxf(top, first[split * step + a.dim]);
+    for (int column = threadIdx.x; column < a.dim; column += blockDim.x) {
+        float sum = 0.0f, total = 0.0f;
+#pragma unroll 4
+        for (int split = 0; split < a.splits; split++) {
+            const float* const part = first + split * step;
+            const float fade = fast_exp2(part[a.dim] - top);
+            sum += part[column] * fade;
+            total += part[a.dim + 1] * fade;
+        }
+        a.out[blockIdx.x * a.dim + column] = narrow(__fdividef(sum, total));
+    }
+}

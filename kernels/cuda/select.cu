@@ -1,0 +1,115 @@
+// Picking from rows of scores: nearest neighbours and tokens. One block takes one row.
+// Indices and counts pass through float reductions, which hold them exactly up to 2^24.
+
+constexpr int SELECT_THREADS = 512;
+
+// The first index of the largest value that comes after (`value`, `index`) in rank, which is then
+// stored in them. The index is `count` if there is none.
+DEVICE void next_in_rank(const float* values, int count, float& value, int& index) {
+    float best = MINUS_INFINITY;
+    int at = count;
+    for (int i = threadIdx.x; i < count; i += SELECT_THREADS) {
+        const float candidate = values[i];
+        const bool later = candidate < value || (candidate == value && i > index);
+        if (later && (candidate > best || at == count)) {
+            best = candidate;
+            at = i;
+        }
+    }
+    value = block_max(best);
+    index = (int)-block_max(-(float)(best == value ? at : count));
+}
+
+struct TopArguments {
+    // [row][k][2]: an index and its score.
+    float* out;
+    const float* scores;
+    i64 count, k;
+};
+
+KERNEL(top_k, TopArguments, SELECT_THREADS) {
+    float value = -MINUS_INFINITY;
+    int index = -1;
+    for (int rank = 0; rank < a.k; rank++) {
+        next_in_rank(a.scores + blockIdx.x * a.count, (int)a.count, value, index);
+        if (threadIdx.x < 2) a.out[(blockIdx.x * a.k + rank) * 2 + threadIdx.x] = threadIdx.x ? value : (float)index;
+    }
+}
+
+struct Draw {
+    float temperature, top_k, top_p, uniform;
+};
+
+struct SampleArguments {
+    // [row][2]: a token and its log-probability.
+    float* out;
+    const float* logits;
+    const Draw* draws;
+    i64 count;
+};
+
+// The highest cut such that the tokens weighing at least that much reach `goal` together, in
+// number if COUNTING and else in weight. Positive floats order as their bits do.
+template <bool COUNTING, typename Weight>
+DEVICE float highest_cut(Weight weight, int count, float goal) {
+    u32 bits = 0;
+    for (u32 bit = 1u << 29; bit; bit >>= 1) {
+        const float cut = __uint_as_float(bits | bit);
+        float reached = 0.0f;
+        for (int i = threadIdx.x; i < count; i += SELECT_THREADS) {
+            const float w = weight(i);
+            if (w >= cut) reached += COUNTING ? 1.0f : w;
+        }
+        if (block_sum(reached) >= goal) bits |= bit;
+    }
+    return __uint_as_float(bits);
+}
+
+KERNEL(sample, SampleArguments, SELECT_THREADS) {
+    const float* const logits = a.logits + blockIdx.x * a.count;
+    const int count = (int)a.count;
+    const Draw draw = a.draws[blockIdx.x];
+    float top = -MINUS_INFINITY, total = 0.0f;
+    int token = -1;
+    next_in_rank(logits, count, top, token);
+    for (int i = threadIdx.x; i < count; i += SELECT_THREADS) total += fast_exp2((logits[i] - top) * LOG2_E);
+    const float log_total = logf(block_sum(total));
+
+    if (draw.temperature > 0.0f) {
+        const float to_exponent = LOG2_E / fmaxf(draw.temperature, 1e-20f);
+        float cut = 0.0f;
+        auto weight = [&](int i) {
+            const float w = fast_exp2((logits[i] - top) * to_exponent);
+            return w >= cut ? w : 0.0f;
+        };
+        if (draw.top_k > 0.0f) cut = highest_cut<true>(weight, count, draw.top_k);
+        if (draw.top_p < 1.0f) {
+            float kept = 0.0f;
+            for (int i = threadIdx.x; i < count; i += SELECT_THREADS) kept += weight(i);
+            // The best token weighs 1, so it always stays.
+            cut = fmaxf(cut, highest_cut<false>(weight, count, fmaxf(block_sum(kept) * draw.top_p, 1.0f)));
+        }
+
+        // The draw lands in the order of the ids: first in one thread's run, then within it.
+        float* const by_thread = (float*)shared_memory() + WARP;
+        const int run = (count + SELECT_THREADS - 1) / SELECT_THREADS;
+        float sum = 0.0f;
+        for (int i = threadIdx.x * run; i < least(count, (threadIdx.x + 1) * run); i++) sum += weight(i);
+        by_thread[threadIdx.x] = sum;
+        float left = block_sum(sum) * draw.uniform;
+        if (threadIdx.x == 0) {
+            int owner = 0;
+            for (; owner < SELECT_THREADS - 1 && left >= by_thread[owner]; owner++) left -= by_thread[owner];
+            for (int i = owner * run; i < least(count, (owner + 1) * run) && left >= 0.0f; i++) {
+                const float w = weight(i);
+                if (w > 0.0f) token = i;
+                left -= w;
+            }
+        }
+    }
+    if (threadIdx.x == 0) {
+        a.out[2 * blockIdx.x] = (float)token;
+        // A row of NaNs has no best token, and reports a NaN.
+        a.out[2 * blockIdx.x + 1] = logits[token < count ? token : 0] - top - log_total;
+    }
+}

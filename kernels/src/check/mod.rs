@@ -1,0 +1,115 @@
+//! Compares every operation with the reference on the CPU, at ragged and boundary sizes.
+//!
+//! The same cases serve the unit tests and the check of a GPU, where no test runner is at hand.
+
+mod cases;
+
+use candle_core::{DType, Device, Result, Tensor};
+use half::bf16;
+
+use crate::Kernels;
+
+/// How far one operation is from the reference.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub operation: &'static str,
+    /// The largest `|got - expected| / (1 + |expected|)` over all cases; infinite for a NaN.
+    pub error: f32,
+    pub tolerance: f32,
+}
+
+impl Comparison {
+    pub fn passed(&self) -> bool {
+        self.error <= self.tolerance
+    }
+}
+
+type Cases = fn(&mut Inputs) -> Result<Vec<Tensor>>;
+
+/// Runs every operation on `kernels` and on the f32 reference, from the same inputs.
+pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
+    // bf16 keeps 8 bits, and the plain operations round several times on the way.
+    let tolerance = if kernels.dtype() == DType::F32 {
+        2e-5
+    } else {
+        2e-2
+    };
+    let compare = |(operation, cases): (&'static str, Cases)| {
+        let run = |kernels| cases(&mut Inputs { kernels, state: 1 });
+        let mut error = 0f32;
+        // A kernel that cannot even be launched is as faulty as one that is wrong.
+        let Ok(results) = run(kernels.clone()) else {
+            return Ok(Comparison {
+                operation,
+                error: f32::INFINITY,
+                tolerance,
+            });
+        };
+        for (got, expected) in results.iter().zip(run(Kernels::reference(Device::Cpu))?) {
+            let gaps = (got.to_dtype(DType::F32)?.to_device(&Device::Cpu)? - &expected)?.abs()?;
+            for gap in (gaps / (expected.abs()? + 1.0)?)?
+                .flatten_all()?
+                .to_vec1::<f32>()?
+            {
+                error = error.max(if gap.is_nan() { f32::INFINITY } else { gap });
+            }
+        }
+        Ok(Comparison {
+            operation,
+            error,
+            tolerance,
+        })
+    };
+    cases::OPERATIONS.into_iter().map(compare).collect()
+}
+
+/// The operations that disagree with the reference, for [`Kernels::replacing`].
+pub fn faulty_operations(kernels: &Kernels) -> Result<Vec<String>> {
+    let faulty = compare_with_reference(kernels)?
+        .into_iter()
+        .filter(|comparison| !comparison.passed());
+    Ok(faulty
+        .map(|comparison| comparison.operation.into())
+        .collect())
+}
+
+/// Seeded inputs that bf16 holds exactly, so that every device starts from the same numbers.
+struct Inputs {
+    kernels: Kernels,
+    state: u64,
+}
+
+impl Inputs {
+    fn values(&mut self, count: usize, bound: f32) -> Vec<f32> {
+        let next = |_| {
+            self.state = self
+                .state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            bf16::from_f32(((self.state >> 40) as f32 / (1 << 23) as f32 - 1.0) * bound).to_f32()
+        };
+        (0..count).map(next).collect()
+    }
+
+    /// Some columns of a wider matrix, as slices of a merged projection are. It is aligned for
+    /// vector loads if its width allows them.
+    fn matrix(&mut self, rows: usize, columns: usize, bound: f32) -> Result<Tensor> {
+        let margin = if columns.is_multiple_of(8) { 8 } else { 3 };
+        self.vector(rows * (columns + margin), bound)?
+            .reshape((rows, columns + margin))?
+            .narrow(1, margin, columns)
+    }
+
+    fn f32_matrix(&mut self, rows: usize, columns: usize, bound: f32) -> Result<Tensor> {
+        Tensor::from_vec(
+            self.values(rows * columns, bound),
+            (rows, columns),
+            self.kernels.device(),
+        )
+    }
+
+    fn vector(&mut self, len: usize, bound: f32) -> Result<Tensor> {
+        Tensor::new(self.values(len, bound), self.kernels.device())?.to_dtype(self.kernels.dtype())
+    }
+}

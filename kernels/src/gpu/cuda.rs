@@ -1,0 +1,247 @@
+//! The driver for a real GPU: NVRTC, kernel launches, cuBLAS and graphs, through cudarc.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use candle_core::{DType, Device, Error, Result, Storage, Tensor, bail};
+use cudarc::cublas::{self, CudaBlas};
+use cudarc::driver::{
+    self, CudaFunction, CudaModule, CudaStream, DevicePtr, LaunchConfig, PushKernelArg, sys,
+};
+use cudarc::nvrtc::{CompileError, CompileOptions, Ptx, compile_ptx_with_opts};
+use half::bf16;
+
+use super::{Command, Driver};
+use crate::Kernels;
+
+/// The most that every Ampere or newer GPU allows a block.
+const MOST_SHARED_BYTES: i32 = 99 << 10;
+
+/// Compiles the kernels' source to PTX for Ampere, which the driver finishes for any newer GPU.
+/// It needs no GPU.
+pub fn compile(source: &str) -> Result<String> {
+    let options = CompileOptions {
+        arch: Some("compute_80"),
+        options: vec!["--std=c++17".into()],
+        ..CompileOptions::default()
+    };
+    match compile_ptx_with_opts(source, options) {
+        Ok(ptx) => Ok(ptx.to_src()),
+        Err(CompileError::CompileError { log, .. }) => {
+            bail!("the CUDA kernels do not compile: {}", log.to_string_lossy())
+        }
+        Err(other) => Err(Error::wrap(other)),
+    }
+}
+
+/// Opens a GPU with one stream for all threads, so that a tensor is freed in order with the work
+/// on it, whichever thread drops it.
+pub fn open(ordinal: usize) -> Result<Device> {
+    let device = Device::new_cuda_with_stream(ordinal)?;
+    let cuda = device.as_cuda_device()?;
+    let mut keep_all = u64::MAX;
+    // SAFETY: events only order the use of memory across streams, and all work here runs on one.
+    // The attribute takes a u64. Without it, the pool returns freed memory at every
+    // synchronisation, and each step pays to map it again.
+    unsafe {
+        cuda.disable_event_tracking();
+        let pool =
+            driver::result::device::get_default_mem_pool(cuda.cuda_stream().context().cu_device());
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // A GPU without pools allocates directly, and has nothing to set.
+        let _ = pool.and_then(|pool| {
+            driver::result::mem_pool::set_attribute(pool, threshold, (&raw mut keep_all).cast())
+        });
+    }
+    Ok(device)
+}
+
+/// The kernels in `ptx`, from [`compile`], on a device from [`open`].
+pub fn kernels(device: &Device, ptx: &str) -> Result<Kernels> {
+    let cuda = device.as_cuda_device()?;
+    let stream = cuda.cuda_stream();
+    let context = stream.context();
+    let capture_stream = context.new_stream().map_err(Error::wrap)?;
+    let driver = Cuda {
+        module: context
+            .load_module(Ptx::from_src(ptx))
+            .map_err(Error::wrap)?,
+        functions: Mutex::default(),
+        multiprocessors: context
+            .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+            .map_err(Error::wrap)? as usize,
+        capturing: Queue {
+            blas: Arc::new(CudaBlas::new(capture_stream.clone()).map_err(Error::wrap)?),
+            stream: capture_stream,
+        },
+        running: Queue {
+            blas: cuda.cublas_handle(),
+            stream,
+        },
+    };
+    Ok(Kernels::on_gpu(device.clone(), Box::new(driver)))
+}
+
+struct Queue {
+    stream: Arc<CudaStream>,
+    blas: Arc<CudaBlas>,
+}
+
+struct Cuda {
+    module: Arc<CudaModule>,
+    functions: Mutex<HashMap<&'static str, CudaFunction>>,
+    multiprocessors: usize,
+    /// candle's own stream.
+    running: Queue,
+    /// Never runs anything. Apart, so that a tensor freed by another thread is not captured too.
+    capturing: Queue,
+}
+
+impl Cuda {
+    fn function(&self, name: &'static str) -> Result<CudaFunction> {
+        let mut functions = self
+            .functions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if !functions.contains_key(name) {
+            let function = self.module.load_function(name).map_err(Error::wrap)?;
+            let shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            function
+                .set_attribute(shared, MOST_SHARED_BYTES)
+                .map_err(Error::wrap)?;
+            functions.insert(name, function);
+        }
+        Ok(functions[name].clone())
+    }
+
+    /// # Safety
+    /// As for [`Driver::run`].
+    unsafe fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
+        match *command {
+            Command::Kernel {
+                name,
+                grid,
+                threads,
+                shared_bytes,
+                ref arguments,
+            } => {
+                let config = LaunchConfig {
+                    grid_dim: grid.into(),
+                    block_dim: (threads, 1, 1),
+                    shared_mem_bytes: shared_bytes,
+                };
+                // SAFETY: the kernel's one parameter is a struct that is a prefix of `arguments`,
+                // and the caller vouches for the addresses in it.
+                unsafe {
+                    queue
+                        .stream
+                        .launch_builder(&self.function(name)?)
+                        .arg(&**arguments)
+                        .launch(config)
+                }
+                .map(drop)
+                .map_err(Error::wrap)
+            }
+            Command::Product {
+                out,
+                x,
+                weight,
+                rows,
+                inputs,
+                outputs,
+                x_stride,
+            } => {
+                use cublas::sys::{
+                    cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType,
+                };
+                const BF16: cudaDataType = cudaDataType::CUDA_R_16BF;
+                let ((one, zero), [rows, inputs, outputs, x_stride]) = (
+                    (1f32, 0f32),
+                    [rows, inputs, outputs, x_stride].map(|size| size as i32),
+                );
+                queue
+                    .stream
+                    .context()
+                    .bind_to_thread()
+                    .map_err(Error::wrap)?;
+                // SAFETY: the caller vouches for the addresses. cuBLAS is column-major, so it sees
+                // each matrix transposed, and this is outᵀ = weight xᵀ.
+                let enqueued = unsafe {
+                    cublas::result::gemm_ex(
+                        *queue.blas.handle(),
+                        cublasOperation_t::CUBLAS_OP_T,
+                        cublasOperation_t::CUBLAS_OP_N,
+                        outputs,
+                        rows,
+                        inputs,
+                        (&raw const one).cast(),
+                        weight as *const _,
+                        BF16,
+                        inputs,
+                        x as *const _,
+                        BF16,
+                        x_stride,
+                        (&raw const zero).cast(),
+                        out as *mut _,
+                        BF16,
+                        outputs,
+                        cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                        cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                    )
+                };
+                enqueued.map_err(Error::wrap)
+            }
+        }
+    }
+}
+
+impl Driver for Cuda {
+    fn address(&self, tensor: &Tensor) -> Result<u64> {
+        let ((storage, layout), stream) = (tensor.storage_and_layout(), &self.running.stream);
+        let Storage::Cuda(storage) = &*storage else {
+            bail!("a GPU kernel was given a tensor on the host")
+        };
+        let start = match tensor.dtype() {
+            DType::BF16 => storage.as_cuda_slice::<bf16>()?.device_ptr(stream).0,
+            DType::F32 => storage.as_cuda_slice::<f32>()?.device_ptr(stream).0,
+            DType::U32 => storage.as_cuda_slice::<u32>()?.device_ptr(stream).0,
+            _ => storage.as_cuda_slice::<u8>()?.device_ptr(stream).0,
+        };
+        Ok(start + (layout.start_offset() * tensor.dtype().size_in_bytes()) as u64)
+    }
+
+    fn multiprocessors(&self) -> usize {
+        self.multiprocessors
+    }
+
+    unsafe fn run(&self, command: &Command) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.enqueue(&self.running, command) }
+    }
+
+    unsafe fn capture(&self, commands: Vec<Command>) -> Result<Box<dyn Fn() -> Result<()>>> {
+        let stream = &self.capturing.stream;
+        // Relaxed, because cuBLAS may set itself up on its first call.
+        stream
+            .begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)
+            .map_err(Error::wrap)?;
+        // SAFETY: passed on from the caller.
+        let enqueued = commands
+            .iter()
+            .try_for_each(|command| unsafe { self.enqueue(&self.capturing, command) });
+        // Ended even after a failure, or the stream would stay in capture.
+        let graph = stream.end_capture(
+            sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
+        );
+        enqueued?;
+        let Some(graph) = graph.map_err(Error::wrap)? else {
+            bail!("the capture gave no graph")
+        };
+        let running = self.running.stream.clone();
+        // SAFETY: the graph lives in this closure, and the caller keeps its tensors alive.
+        Ok(Box::new(move || {
+            unsafe { driver::result::graph::launch(graph.cu_graph_exec(), running.cu_stream()) }
+                .map_err(Error::wrap)
+        }))
+    }
+}

@@ -1,0 +1,138 @@
+//! Operations that treat each row alone.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use crate::gpu::Map;
+use crate::{Kernels, cpu, expect_width, reference};
+
+/// An elementwise non-linearity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by its tanh approximation.
+    GeluTanh,
+    /// `x * sigmoid(1.702 x)`.
+    QuickGelu,
+    /// `x * sigmoid(x)`.
+    Silu,
+    Sigmoid,
+}
+
+/// Layer norm if there is a bias, and RMS norm if not.
+pub struct NormWeights {
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    pub eps: f32,
+}
+
+impl NormWeights {
+    pub(crate) fn expect_to_fit(&self, x: &Tensor) -> Result<()> {
+        std::iter::once(&self.weight)
+            .chain(&self.bias)
+            .try_for_each(|vector| expect_width("norm", x, vector.dims1()?))
+    }
+}
+
+fn expect_same_shape(operation: &str, a: &Tensor, b: &Tensor) -> Result<()> {
+    if a.dims2()? != b.dims2()? {
+        bail!("{operation}: {:?} does not fit {:?}", a.dims(), b.dims());
+    }
+    Ok(())
+}
+
+impl Kernels {
+    pub fn norm(&self, x: &Tensor, norm: &NormWeights) -> Result<Tensor> {
+        norm.expect_to_fit(x)?;
+        match (self.gpu_for("norm"), self.isa) {
+            (Some(gpu), _) => gpu.norm(x, norm, None),
+            (_, Some(isa)) => cpu::rows::norm(isa, x, &norm.weight, norm.bias.as_ref(), norm.eps),
+            _ => reference::norm(x, norm),
+        }
+    }
+
+    /// `activation(gate) * x`.
+    pub fn gated(&self, gate: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        expect_same_shape("gated", gate, x)?;
+        match (self.gpu_for("gated"), self.isa) {
+            (Some(gpu), _) => gpu.map(
+                gate,
+                Map {
+                    activation: Some(activation),
+                    times: Some(x),
+                    ..Map::default()
+                },
+            ),
+            (_, Some(isa)) => cpu::rows::gated(isa, gate, x, activation),
+            _ => reference::activate(gate, activation)? * x,
+        }
+    }
+
+    /// `(x + y) * factor`.
+    pub fn scaled_sum(&self, x: &Tensor, y: Option<&Tensor>, factor: f32) -> Result<Tensor> {
+        y.map_or(Ok(()), |y| expect_same_shape("scaled_sum", x, y))?;
+        if let Some(gpu) = self.gpu_for("scaled_sum") {
+            return gpu.map(
+                x,
+                Map {
+                    plus: y,
+                    factor: Some(factor),
+                    ..Map::default()
+                },
+            );
+        }
+        let sum = y.map_or(Ok(x.clone()), |y| x + y)?;
+        if factor == 1.0 {
+            Ok(sum)
+        } else {
+            sum * f64::from(factor)
+        }
+    }
+
+    /// Limits every value to `low..=high`.
+    pub fn clamp(&self, x: &Tensor, low: f32, high: f32) -> Result<Tensor> {
+        match (self.gpu_for("clamp"), self.isa) {
+            (Some(gpu), _) => gpu.map(
+                x,
+                Map {
+                    bounds: Some((low, high)),
+                    ..Map::default()
+                },
+            ),
+            (_, Some(_)) => cpu::rows::clamp(x, low, high),
+            _ => x.clamp(low, high),
+        }
+    }
+
+    /// SiLU of a convolution of each column along the rows, without padding: `taps` is
+    /// `[width, columns]`, and the result has `width - 1` rows fewer than `x`.
+    pub fn convolve_silu(&self, x: &Tensor, taps: &Tensor) -> Result<Tensor> {
+        let (width, columns) = taps.dims2()?;
+        expect_width("convolve_silu", x, columns)?;
+        if width == 0 || x.dim(0)? < width {
+            bail!("convolve_silu: {width} taps do not fit {:?}", x.dims());
+        }
+        match (self.gpu_for("convolve_silu"), self.isa) {
+            (Some(gpu), _) => gpu.convolve_silu(x, taps),
+            (_, Some(isa)) => cpu::rows::convolve_silu(isa, x, taps),
+            _ => reference::convolve_silu(x, taps),
+        }
+    }
+
+    /// The softmax of each row, in f32.
+    pub fn softmax(&self, x: &Tensor) -> Result<Tensor> {
+        match self.isa {
+            Some(isa) => cpu::rows::softmax(isa, x, false),
+            None => candle_nn::ops::softmax_last_dim(&x.to_dtype(DType::F32)?.contiguous()?),
+        }
+    }
+
+    /// The logarithm of the softmax of each row, in f32.
+    pub fn log_softmax(&self, x: &Tensor) -> Result<Tensor> {
+        match self.isa {
+            Some(isa) => cpu::rows::softmax(isa, x, true),
+            None => candle_nn::ops::log_softmax(&x.to_dtype(DType::F32)?, 1),
+        }
+    }
+}

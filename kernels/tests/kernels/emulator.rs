@@ -1,0 +1,142 @@
+//! A driver that runs the CUDA sources on the CPU, compiled by the C++ compiler over `emulator.h`.
+#![allow(unsafe_code)]
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::process::Command as Process;
+use std::sync::{Arc, LazyLock};
+use std::{fs, slice};
+
+use candle_core::{CpuStorage, Device, Result, Storage, Tensor};
+use half::bf16;
+use libloading::Library;
+use vlrig_kernels::Kernels;
+use vlrig_kernels::gpu::{Command, Driver, SOURCES};
+
+static KERNELS: LazyLock<Library> = LazyLock::new(|| {
+    let source: String = SOURCES
+        .map(|(name, text)| {
+            if name == "device.cuh" {
+                include_str!("emulator.h")
+            } else {
+                text
+            }
+        })
+        .concat();
+    let mut hasher = DefaultHasher::new();
+    source.hash(&mut hasher);
+    let library =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("emulated-{:x}.so", hasher.finish()));
+    if !library.exists() {
+        let (input, built) = (
+            library.with_extension("cpp"),
+            library.with_extension(std::process::id().to_string()),
+        );
+        fs::write(&input, source).unwrap();
+        let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -o";
+        assert!(
+            Process::new("g++")
+                .args(flags.split(' '))
+                .arg(&built)
+                .arg(&input)
+                .status()
+                .unwrap()
+                .success()
+        );
+        fs::rename(built, &library).unwrap();
+    }
+    // SAFETY: it was just built from our own sources, and has no initialisers of note.
+    unsafe { Library::new(library) }.unwrap()
+});
+
+/// Sees each command, with whether a graph is running it, and may alter it.
+pub type Tap = Arc<dyn Fn(&mut Command, bool) + Send + Sync>;
+
+struct Emulator(Tap);
+
+pub fn emulated(tap: impl Fn(&mut Command, bool) + Send + Sync + 'static) -> Kernels {
+    Kernels::on_gpu(Device::Cpu, Box::new(Emulator(Arc::new(tap))))
+}
+
+/// # Safety
+/// As for `Driver::run`.
+unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
+    tap(&mut command, in_graph);
+    match command {
+        Command::Kernel {
+            name,
+            grid,
+            threads,
+            shared_bytes,
+            arguments,
+        } => {
+            // SAFETY: this is the signature that `KERNEL` gives, and the caller vouches for the rest.
+            unsafe {
+                let kernel = KERNELS
+                    .get::<unsafe extern "C" fn(*const u64, *const u32, u32, u32)>(name.as_bytes())
+                    .unwrap();
+                kernel(arguments.as_ptr(), grid.as_ptr(), threads, shared_bytes);
+            }
+        }
+        Command::Product {
+            out,
+            x,
+            weight,
+            rows,
+            inputs,
+            outputs,
+            x_stride,
+        } => {
+            // SAFETY: the caller vouches for the addresses and shapes.
+            let (out, x, weight) = unsafe {
+                (
+                    slice::from_raw_parts_mut(out as *mut bf16, rows * outputs),
+                    slice::from_raw_parts(x as *const bf16, (rows - 1) * x_stride + inputs),
+                    slice::from_raw_parts(weight as *const bf16, outputs * inputs),
+                )
+            };
+            for (index, cell) in out.iter_mut().enumerate() {
+                let pairs = x[index / outputs * x_stride..]
+                    .iter()
+                    .zip(&weight[index % outputs * inputs..][..inputs]);
+                *cell = bf16::from_f32(pairs.map(|(a, b)| a.to_f32() * b.to_f32()).sum());
+            }
+        }
+    }
+}
+
+impl Driver for Emulator {
+    fn address(&self, tensor: &Tensor) -> Result<u64> {
+        let (storage, layout) = tensor.storage_and_layout();
+        let start = match &*storage {
+            Storage::Cpu(CpuStorage::BF16(values)) => values.as_ptr() as u64,
+            Storage::Cpu(CpuStorage::F32(values)) => values.as_ptr() as u64,
+            Storage::Cpu(CpuStorage::U32(values)) => values.as_ptr() as u64,
+            Storage::Cpu(CpuStorage::U8(values)) => values.as_ptr() as u64,
+            _ => unreachable!("no kernel takes {:?}", tensor.dtype()),
+        };
+        Ok(start + (layout.start_offset() * tensor.dtype().size_in_bytes()) as u64)
+    }
+
+    /// Few, so that the check's large batches are not split and its small ones are.
+    fn multiprocessors(&self) -> usize {
+        4
+    }
+
+    unsafe fn run(&self, command: &Command) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { run(&self.0, command.clone(), false) };
+        Ok(())
+    }
+
+    unsafe fn capture(&self, commands: Vec<Command>) -> Result<Box<dyn Fn() -> Result<()>>> {
+        let tap = self.0.clone();
+        Ok(Box::new(move || {
+            // SAFETY: passed on from the caller.
+            commands
+                .iter()
+                .for_each(|command| unsafe { run(&tap, command.clone(), true) });
+            Ok(())
+        }))
+    }
+}
