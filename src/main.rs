@@ -1,5 +1,6 @@
 //! The command line: parse, call a crate, print.
 
+mod allocator;
 mod ask;
 mod cache;
 mod config;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
     {
         return vlrig_runtime::sandbox_main();
     }
+    allocator::keep_freed_memory();
     let cli = Cli::parse();
     let terminal = Terminal::new(cli.json);
     let result = cli.options.resolve().and_then(|config| match cli.command {

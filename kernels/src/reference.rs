@@ -124,7 +124,9 @@ pub fn attention(
                 heads.dim,
             ))?;
             // Scores rounded to bf16 would move the weights by several percent.
-let scores = grouped.to_dtype(DType::F32)?.matmul(&gather(k)?.to_dtype(DType::F32)?.t()?)?;
+            let scores = grouped
+                .to_dtype(DType::F32)?
+                .matmul(&gather(k)?.to_dtype(DType::F32)?.t()?)?;
             let scores = (scores * f64::from(heads.scale))?.reshape((
                 heads.query,
                 queries,

@@ -179,8 +179,12 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
                 row_stride: task.k.stride,
                 step_stride: 1,
             };
-            let tile =
-                accumulate::<S, ROWS, false>(s, [[s.splat_f32s(0.0); 2]; ROWS], keys, queries);
+            let tile = accumulate::<S, ROWS, false, false>(
+                s,
+                [[s.splat_f32s(0.0); 2]; ROWS],
+                keys,
+                queries,
+            );
             pairs::<S>(scores)[key..key + ROWS].copy_from_slice(&tile);
         });
         for (lane, seen) in self.visible.iter().enumerate() {
@@ -203,8 +207,9 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
                 row_stride: 1,
                 step_stride: task.v.stride,
             };
-            mixed[dim..dim + ROWS]
-                .copy_from_slice(&accumulate::<S, ROWS, false>(s, tile, values, weights));
+            mixed[dim..dim + ROWS].copy_from_slice(&accumulate::<S, ROWS, false, false>(
+                s, tile, values, weights,
+            ));
         });
     }
 

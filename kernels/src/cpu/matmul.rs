@@ -7,13 +7,14 @@
 
 use std::ops::Range;
 
+use bytes::BytesMut;
 use candle_core::{DType, Device, Result, Tensor};
 use pulp::Simd;
 use rayon::prelude::*;
 
 use super::math::{activate, load, store};
-use super::memory::{Aligned, Block, Matrix, with_matrices};
-use super::tile::{Scalars, TILE_ROWS, accumulate, for_each_tile};
+use super::memory::{Block, Matrix, weight_memory, with_matrices};
+use super::tile::{Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
 use crate::{Activation, StoredMatrix};
 
@@ -21,6 +22,8 @@ use crate::{Activation, StoredMatrix};
 const PASS_INPUTS: usize = 384;
 /// Rows in a task: their inputs for one pass stay in the second-level cache.
 const TASK_ROWS: usize = 24 * TILE_ROWS;
+/// Up to this many rows, as in decoding, the speed of memory bounds the product.
+const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// Enough tasks for stealing to even out threads that are sharing a core with other work.
 const TASKS_PER_THREAD: usize = 6;
 
@@ -29,7 +32,7 @@ pub struct PackedMatrix {
     inputs: usize,
     outputs: usize,
     bf16: bool,
-    panels: Aligned,
+    panels: BytesMut,
     /// Empty without a bias; loads past the end give zeros.
     bias: Vec<f32>,
 }
@@ -58,26 +61,12 @@ impl PackedMatrix {
             .collect();
 
         let step = if bf16 { lanes } else { 2 * lanes };
-        let mut panels = Aligned::zeroed(rows.len().div_ceil(2 * lanes) * inputs * step);
-        panels
+        let mut panels = weight_memory(4 * rows.len().div_ceil(2 * lanes) * inputs * step);
+        let cells: &mut [u32] = bytemuck::cast_slice_mut(&mut panels);
+        cells
             .par_chunks_mut(inputs * step)
             .zip(rows.par_chunks(2 * lanes))
-            .for_each(|(panel, rows)| {
-                let panel: &mut [u32] = bytemuck::cast_slice_mut(panel);
-                for (output, row) in rows.iter().enumerate() {
-                    let cells = panel[output % step..].iter_mut().step_by(step);
-                    if bf16 {
-                        let shift = output / lanes * 16;
-                        cells.zip(row.as_chunks().0).for_each(|(cell, value)| {
-                            *cell |= u32::from(u16::from_le_bytes(*value)) << shift
-                        });
-                    } else {
-                        cells
-                            .zip(row.as_chunks().0)
-                            .for_each(|(cell, value)| *cell = u32::from_le_bytes(*value));
-                    }
-                }
-            });
+            .for_each(|(panel, rows)| pack(panel, rows, step, bf16));
         let bias = bias.map(Tensor::to_vec1).transpose()?.unwrap_or_default();
         Ok(Self {
             isa,
@@ -98,7 +87,7 @@ impl PackedMatrix {
         with_matrices([x, residual.unwrap_or(x)], |[x, added]| {
             let product = Product {
                 weights: self,
-                x,
+                x: &interleave(x),
                 activation,
                 residual: residual.map(|_| added),
             };
@@ -122,9 +111,62 @@ impl PackedMatrix {
     }
 }
 
+/// Transposes `rows` into a zeroed panel of `step` cells an input, a few inputs at a time so that
+/// the cells being written stay in the first-level cache.
+fn pack(panel: &mut [u32], rows: &[&[u8]], step: usize, bf16: bool) {
+    const INPUTS: usize = 128;
+    for (strip, cells) in panel.chunks_mut(INPUTS * step).enumerate() {
+        for (output, row) in rows.iter().enumerate() {
+            let (lane, inputs) = (output % step, cells.chunks_exact_mut(step));
+            if !bf16 {
+                inputs
+                    .zip(&row.as_chunks().0[strip * INPUTS..])
+                    .for_each(|(cells, value)| cells[lane] = u32::from_le_bytes(*value));
+                continue;
+            }
+            let values = row.as_chunks().0[strip * INPUTS..]
+                .iter()
+                .map(|value| u32::from(u16::from_le_bytes(*value)));
+            // The low half is assigned: reading fresh memory first would forfeit its huge page.
+            if output < step {
+                inputs
+                    .zip(values)
+                    .for_each(|(cells, value)| cells[lane] = value);
+            } else {
+                inputs
+                    .zip(values)
+                    .for_each(|(cells, value)| cells[lane] |= value << 16);
+            }
+        }
+    }
+}
+
+/// Each tile's rows, input by input, so that the inner loop reads them too in one stream.
+fn interleave(x: Matrix) -> Vec<f32> {
+    let mut tiles = vec![0f32; x.rows * x.columns];
+    tiles
+        .par_chunks_mut(TILE_ROWS * x.columns)
+        .enumerate()
+        .with_min_len(4)
+        .for_each(|(index, tile)| {
+            let first = index * TILE_ROWS;
+            for_each_tile!(first..first + tile.len() / x.columns, |top, ROWS| {
+                let rows: [_; ROWS] = std::array::from_fn(|row| x.row(top + row));
+                for (input, cells) in tile.as_chunks_mut::<ROWS>().0[..x.columns]
+                    .iter_mut()
+                    .enumerate()
+                {
+                    *cells = std::array::from_fn(|row| rows[row][input]);
+                }
+            });
+        });
+    tiles
+}
+
 struct Product<'a> {
     weights: &'a PackedMatrix,
-    x: Matrix<'a>,
+    /// From [`interleave`].
+    x: &'a [f32],
     activation: Option<Activation>,
     residual: Option<Matrix<'a>>,
 }
@@ -133,21 +175,22 @@ dispatched!(multiply = multiply_block(product: &'a Product<'a>, out: Block<'a>))
 
 #[inline(always)]
 fn multiply_block<S: Simd>(s: S, product: &Product, mut out: Block) {
-    if product.weights.bf16 {
-        product.block::<S, true>(s, &mut out);
-    } else {
-        product.block::<S, false>(s, &mut out);
+    match (product.weights.bf16, out.rows().len() <= FEW_ROWS) {
+        (true, true) => product.block::<S, true, true>(s, &mut out),
+        (true, false) => product.block::<S, true, false>(s, &mut out),
+        (false, true) => product.block::<S, false, true>(s, &mut out),
+        (false, false) => product.block::<S, false, false>(s, &mut out),
     }
 }
 
 impl Product<'_> {
     #[inline(always)]
-    fn block<S: Simd, const BF16: bool>(&self, s: S, out: &mut Block) {
+    fn block<S: Simd, const BF16: bool, const STREAMING: bool>(&self, s: S, out: &mut Block) {
         let (inputs, panel_width) = (self.weights.inputs, 2 * S::F32_LANES);
         let step_vectors = if BF16 { 1 } else { 2 };
-        let panels = S::as_simd_f32s(&self.weights.panels).0;
-        // A single tile reuses nothing, and reads fastest from one end of a panel to the other.
-        let passes = if out.rows().len() <= TILE_ROWS {
+        let panels = S::as_simd_f32s(bytemuck::cast_slice(&self.weights.panels)).0;
+        // With little to reuse, it is fastest to read from one end of a panel to the other.
+        let passes = if STREAMING {
             1
         } else {
             inputs.div_ceil(PASS_INPUTS)
@@ -157,20 +200,29 @@ impl Product<'_> {
             for column in out.columns().step_by(panel_width) {
                 let start = column / panel_width * inputs + span.start;
                 let panel = &panels[start * step_vectors..][..span.len() * step_vectors];
-                for_each_tile!(out.rows(), |row, ROWS| self.tile::<S, ROWS, BF16>(
-                    s,
-                    out,
-                    (row, column),
-                    &span,
-                    panel
-                ));
+                // Each tile fetches its share of the next panel.
+                let line = 64 / size_of::<S::f32s>();
+                let share = panel
+                    .len()
+                    .div_ceil(out.rows().len().div_ceil(TILE_ROWS))
+                    .next_multiple_of(line);
+                let mut next = inputs * step_vectors;
+                for_each_tile!(out.rows(), |row, ROWS| {
+                    if !STREAMING {
+                        (next..next + share)
+                            .step_by(line)
+                            .for_each(|at| prefetch(panel, at));
+                        next += share;
+                    }
+                    self.tile::<S, ROWS, BF16, STREAMING>(s, out, (row, column), &span, panel)
+                });
             }
         }
     }
 
     /// Adds the inputs in `span` to one tile, and finishes the tile if they are the last.
     #[inline(always)]
-    fn tile<S: Simd, const ROWS: usize, const BF16: bool>(
+    fn tile<S: Simd, const ROWS: usize, const BF16: bool, const STREAMING: bool>(
         &self,
         s: S,
         out: &mut Block,
@@ -181,20 +233,22 @@ impl Product<'_> {
         let (lanes, at) = (S::F32_LANES, column - out.columns().start);
         let bias = &self.weights.bias;
         let mut sums = [[load(s, bias, column), load(s, bias, column + lanes)]; ROWS];
-        if span.start > 0 {
-            for (row, sums) in sums.iter_mut().enumerate() {
-                let partial = out.row(top + row);
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let partial = out.row(top + row);
+            if span.start > 0 {
                 *sums = [load(s, partial, at), load(s, partial, at + lanes)];
             }
+            // This row's cells in the next panel, which is the next to touch them.
+            prefetch(partial, at + 4 * lanes - 1);
         }
-        let data = &self.x.data[top * self.x.stride + span.start..];
-        let sums = accumulate::<S, ROWS, BF16>(
+        let data = &self.x[top * self.weights.inputs + span.start * ROWS..];
+        let sums = accumulate::<S, ROWS, BF16, STREAMING>(
             s,
             sums,
             Scalars {
                 data,
-                row_stride: self.x.stride,
-                step_stride: 1,
+                row_stride: 1,
+                step_stride: ROWS,
             },
             panel,
         );

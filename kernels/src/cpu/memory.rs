@@ -1,10 +1,14 @@
 //! How the CPU kernels see memory: borrowed matrices, aligned buffers and a shared output.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
+use bytes::BytesMut;
 use candle_core::{Result, Storage, Tensor, bail};
+
+const LINE: usize = 64;
 
 /// An f32 matrix whose rows are contiguous but may lie apart.
 #[derive(Clone, Copy)]
@@ -71,7 +75,6 @@ pub struct Aligned {
 
 impl Aligned {
     pub fn zeroed(len: usize) -> Self {
-        const LINE: usize = 64;
         let values = vec![0f32; len + LINE / 4];
         let start = values.as_ptr().addr().wrapping_neg() % LINE / 4;
         Self {
@@ -94,6 +97,34 @@ impl DerefMut for Aligned {
     fn deref_mut(&mut self) -> &mut [f32] {
         &mut self.values[self.used.clone()]
     }
+}
+
+/// Zeroed memory for weights that starts on a cache line.
+///
+/// Matrices are cut from large slabs that ask for huge pages. Most are smaller than one such page,
+/// and on small pages loading is mostly page faults and decoding waits on address translation.
+/// A slab takes memory only where it is written, and is freed with its last matrix.
+pub fn weight_memory(bytes: usize) -> BytesMut {
+    const SLAB: usize = 256 << 20;
+    const HUGE_PAGE: usize = 2 << 20;
+    thread_local!(static UNUSED: RefCell<BytesMut> = RefCell::default());
+    let taken = bytes.next_multiple_of(LINE);
+    UNUSED.with_borrow_mut(|unused| {
+        if unused.len() < taken {
+            let mut slab = BytesMut::zeroed(SLAB.max(taken) + HUGE_PAGE);
+            *unused = slab.split_off(slab.as_ptr().addr().wrapping_neg() % HUGE_PAGE);
+            #[cfg(target_os = "linux")]
+            // SAFETY: the range is ours, and the advice changes no content. It may be declined.
+            unsafe {
+                libc::madvise(
+                    unused.as_mut_ptr().cast(),
+                    unused.len(),
+                    libc::MADV_HUGEPAGE,
+                );
+            }
+        }
+        unused.split_to(taken).split_to(bytes)
+    })
 }
 
 /// A rectangle of a row-major matrix that one task may write, as a `&mut` slice is a run of one.

@@ -17,13 +17,28 @@ pub struct Scalars<'a> {
     pub step_stride: usize,
 }
 
+/// Asks for the cache line at `values[at]`, which may lie past the end.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+            values.as_ptr().wrapping_add(at).cast(),
+        );
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (values, at);
+}
+
 /// `tile[row] += Σ scalars(row, step) * panel[step]`.
 ///
 /// A step of `panel` is two f32 vectors or, with `BF16`, one vector whose lanes hold the first
 /// vector's value in their low half and the second's in their high half. Widening is then one
-/// shift and one mask.
+/// shift and one mask. `STREAMING` says that the panel comes from memory, where the hardware's own
+/// prefetching stops at every page.
 #[inline(always)]
-pub fn accumulate<S: Simd, const ROWS: usize, const BF16: bool>(
+pub fn accumulate<S: Simd, const ROWS: usize, const BF16: bool, const STREAMING: bool>(
     s: S,
     mut tile: [Pair<S>; ROWS],
     scalars: Scalars,
@@ -37,6 +52,9 @@ pub fn accumulate<S: Simd, const ROWS: usize, const BF16: bool>(
                 < scalars.data.len()
     );
     for (step, vectors) in panel.chunks_exact(step_vectors).enumerate() {
+        if STREAMING {
+            prefetch(vectors, 2048 / size_of::<S::f32s>());
+        }
         let (first, second) = if BF16 {
             let bits = s.transmute_u32s_f32s(vectors[0]);
             let low = s.wrapping_dyn_shl_u32s(bits, s.splat_u32s(16));
