@@ -1,0 +1,282 @@
+//! Each stage of the engine, and whole questions, through the public API.
+//!
+//! ```sh
+//! cargo bench --workspace --bench engine [-- FILTER]
+//! ```
+//!
+//! `VLRIG_BENCH_DEVICE`, `VLRIG_BENCH_MODEL` and `VLRIG_BENCH_EMBEDDER` take what the flags of
+//! those names do. Every time is for one item: a frame, a token, a query or a question.
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use criterion::{Criterion, SamplingMode, Throughput};
+use vlrig_media::Media;
+use vlrig_models::{DeviceChoice, Engine, Image, Part, Request, Settings, Source, Timings};
+use vlrig_runtime::{Harness, Item, Limits, Runner, Status};
+
+const VIDEO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/sample.mp4");
+const QUESTION: &str = "What color is the astronaut's suit?";
+
+/// What to run, and how much of it at once: a GPU needs a full load to show its speed.
+struct Setup {
+    settings: Settings,
+    tower_frames: usize,
+    prompt_frames: usize,
+    pool: usize,
+    concurrent_questions: usize,
+}
+
+impl Setup {
+    fn from_environment() -> Self {
+        let variable = |name, default: &str| env::var(name).unwrap_or_else(|_| default.into());
+        // These settings keep nothing on disk, so no embedding or reply is ever cached.
+        let mut settings = Settings::new(
+            variable("VLRIG_BENCH_MODEL", "HuggingFaceTB/SmolVLM-256M-Instruct"),
+            variable("VLRIG_BENCH_EMBEDDER", "google/siglip-base-patch16-224"),
+        );
+        settings.device = variable("VLRIG_BENCH_DEVICE", "cpu").parse().unwrap();
+        let on_cpu = settings.device == DeviceChoice::Cpu;
+        let size = |cpu, gpu| if on_cpu { cpu } else { gpu };
+        Self {
+            settings,
+            tower_frames: size(1, 40),
+            prompt_frames: size(4, 40),
+            pool: size(8, 320),
+            concurrent_questions: size(1, 8),
+        }
+    }
+
+    fn engine(&self) -> Engine {
+        Engine::new(self.settings.clone()).unwrap()
+    }
+
+    fn engine_without_visual_cache(&self) -> Engine {
+        let mut settings = self.settings.clone();
+        settings.visual_cache_bytes = Some(0);
+        Engine::new(settings).unwrap()
+    }
+}
+
+/// Reports the time for one item. `work` gives the seconds that it took and how many items it did.
+///
+/// Its second argument is new each time: at the start of a prompt, it defeats the prefix cache.
+/// `prepare` runs only if the filter selects this benchmark, so that others load no model.
+fn per_item<State>(
+    criterion: &mut Criterion,
+    (group, name): (&str, &str),
+    prepare: impl FnOnce() -> State,
+    work: impl Fn(&State, usize) -> (f64, usize),
+) {
+    let state = LazyCell::new(|| {
+        let state = prepare();
+        // Models load on first use.
+        work(&state, 0);
+        state
+    });
+    let mut serial = 0;
+    let mut once = || {
+        serial += 1;
+        let (seconds, items) = work(&state, serial);
+        assert!(items > 0, "{group}/{name} had nothing to time");
+        seconds / items as f64
+    };
+    criterion
+        .benchmark_group(group)
+        .sampling_mode(SamplingMode::Flat)
+        .throughput(Throughput::Elements(1))
+        .bench_function(name, |bencher| {
+            bencher.iter_custom(|count| Duration::from_secs_f64((0..count).map(|_| once()).sum()));
+        });
+}
+
+fn wall_time<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let started = Instant::now();
+    let result = black_box(work());
+    (started.elapsed().as_secs_f64(), result)
+}
+
+fn stage_time<T>(engine: &Engine, stage: fn(Timings) -> f64, work: impl FnOnce() -> T) -> (f64, T) {
+    let before = stage(engine.timings());
+    let result = work();
+    (stage(engine.timings()) - before, result)
+}
+
+fn open_video(engine: &Engine) -> Source {
+    engine.open(Path::new(VIDEO)).unwrap()
+}
+
+fn with_frames(engine: Engine, count: usize) -> (Engine, Vec<Image>) {
+    let video = open_video(&engine);
+    let frames = (0..count).map(|index| video.image(index).unwrap());
+    (engine, frames.collect())
+}
+
+fn one_token_request(serial: usize, frames: &[Image]) -> Request {
+    let mut parts = vec![Part::Text(format!("{serial}."))];
+    parts.extend(frames.iter().cloned().map(Part::Image));
+    parts.push(Part::Text(QUESTION.into()));
+    Request::new(parts, 1)
+}
+
+fn video_sampling(criterion: &mut Criterion) {
+    // Sparse frames each need a seek; dense ones are two a second, as retrieval takes them.
+    for (name, seconds_apart) in [("sparse", 14.5), ("dense", 0.5)] {
+        let open = || match Media::open(Path::new(VIDEO)).unwrap() {
+            Media::Video(video) => video,
+            other => panic!("{VIDEO} is not a video: {other:?}"),
+        };
+        per_item(criterion, ("video", name), open, |video, _| {
+            let count = (video.duration() / seconds_apart).ceil() as usize;
+            wall_time(|| {
+                let mut reader = video.reader().unwrap();
+                for step in 0..count {
+                    let index = video.index_at(step as f64 * seconds_apart);
+                    black_box(reader.read(index).unwrap());
+                }
+                count
+            })
+        });
+    }
+}
+
+fn embedding(criterion: &mut Criterion, setup: &Setup) {
+    per_item(
+        criterion,
+        ("embedding", "frame"),
+        || with_frames(setup.engine(), setup.pool),
+        |(engine, frames), _| {
+            let embed = || engine.embed_images(frames).unwrap().computed();
+            stage_time(engine, |stage| stage.embed, embed)
+        },
+    );
+}
+
+fn nearest_neighbours(criterion: &mut Criterion, setup: &Setup) {
+    for key_count in [320, 32_768] {
+        let prepare = || {
+            let (engine, frames) = with_frames(setup.engine(), setup.pool);
+            // A repeated frame is embedded once, or so many keys would take hours on a CPU.
+            let repeated: Vec<_> = frames.into_iter().cycle().take(key_count).collect();
+            let keys = engine.embed_images(&repeated).unwrap();
+            let query = engine.embed_texts(&[QUESTION.into()]).unwrap();
+            (engine, query, keys)
+        };
+        let name = format!("40 of {key_count}");
+        per_item(
+            criterion,
+            ("knn", &name),
+            prepare,
+            |(engine, query, keys), _| wall_time(|| engine.nearest(query, keys, 40).unwrap().len()),
+        );
+    }
+}
+
+fn vision_tower(criterion: &mut Criterion, setup: &Setup) {
+    per_item(
+        criterion,
+        ("vision", "frame"),
+        || with_frames(setup.engine_without_visual_cache(), setup.tower_frames),
+        |(engine, frames), serial| {
+            let request = one_token_request(serial, frames);
+            let encode = || engine.generate(&request).unwrap().usage.images_encoded;
+            stage_time(engine, |stage| stage.vision, encode)
+        },
+    );
+}
+
+fn prefill(criterion: &mut Criterion, setup: &Setup) {
+    per_item(
+        criterion,
+        ("prefill", "token"),
+        || with_frames(setup.engine(), setup.prompt_frames),
+        |(engine, frames), serial| {
+            let request = one_token_request(serial, frames);
+            let read = || {
+                let usage = engine.generate(&request).unwrap().usage;
+                usage.prompt_token_ids.len() - usage.reused_tokens
+            };
+            stage_time(engine, |stage| stage.prefill, read)
+        },
+    );
+}
+
+fn decode(criterion: &mut Criterion, setup: &Setup) {
+    let prompt = Part::Text("Write a very long story about a cat.".into());
+    let request = Request::new(vec![prompt], 64);
+    per_item(
+        criterion,
+        ("decode", "token"),
+        || setup.engine(),
+        |engine, _| {
+            // The first token comes from the prefill.
+            let write = || engine.generate(&request).unwrap().token_ids.len() - 1;
+            stage_time(engine, |stage| stage.decode, write)
+        },
+    );
+}
+
+/// Retrieval questions about a video that is already indexed, with no frame seen before.
+fn questions(criterion: &mut Criterion, setup: &Setup) {
+    let prepare = || {
+        let engine = setup.engine_without_visual_cache();
+        let mut limits = Limits::default();
+        (limits.frames, limits.pool, limits.max_tokens) = (setup.prompt_frames, setup.pool, 16);
+        // This layout puts the question, and so its serial number, before the frames.
+        let params = BTreeMap::from([("layout".into(), "paper".into())]);
+        let (video, harness) = (open_video(&engine), Harness::load("clip-knn").unwrap());
+        let runner = Runner::new(engine, harness, &params, limits).unwrap();
+        (runner, video)
+    };
+    let ask_together = |(runner, video): &(Runner, Source), serial| {
+        let ask = |place| {
+            let options = ["white", "blue", "orange", "green"].map(String::from);
+            let question = format!("{serial}.{place}. {QUESTION}");
+            let outcome = runner.answer(&Item::new(question, options.into(), vec![video.clone()]));
+            assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.error);
+            let call = &outcome.calls[0];
+            assert!(
+                call.reused_tokens < call.visual_tokens,
+                "a prefix was cached"
+            );
+        };
+        wall_time(|| {
+            thread::scope(|scope| {
+                for place in 0..setup.concurrent_questions {
+                    scope.spawn(move || ask(place));
+                }
+            });
+            setup.concurrent_questions
+        })
+    };
+    per_item(criterion, ("questions", "clip-knn"), prepare, ask_together);
+}
+
+fn main() -> ExitCode {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == vlrig_runtime::SANDBOX_ARGUMENT)
+    {
+        return vlrig_runtime::sandbox_main();
+    }
+    // `cargo test --all-targets` starts this too, without the flag, and must not fetch models.
+    if !env::args_os().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    let setup = Setup::from_environment();
+    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    video_sampling(&mut criterion);
+    embedding(&mut criterion, &setup);
+    nearest_neighbours(&mut criterion, &setup);
+    vision_tower(&mut criterion, &setup);
+    prefill(&mut criterion, &setup);
+    decode(&mut criterion, &setup);
+    questions(&mut criterion, &setup);
+    criterion.final_summary();
+    ExitCode::SUCCESS
+}
