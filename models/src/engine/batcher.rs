@@ -176,9 +176,10 @@ impl Batcher {
                 .map(|draw| draw.unwrap_or(Draw::GREEDY))
                 .collect::<Vec<_>>(),
         )?;
+        // Copied out first, because candle downloads all the memory behind a view.
         let download = |(row, draw): (usize, &Option<Draw>)| {
             draw.is_none()
-                .then(|| logits.get(row)?.to_vec1::<f32>())
+                .then(|| logits.get(row)?.force_contiguous()?.to_vec1::<f32>())
                 .transpose()
         };
         let rows = draws
