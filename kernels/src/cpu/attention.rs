@@ -12,8 +12,8 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::math::{dot, exp2, load, shifted_exp, store, vectors};
-use super::memory::{Aligned, Block, Matrix, with_matrices};
-use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile};
+use super::memory::{Aligned, Block, Matrix, with_matrices, zeros};
+use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
 use crate::attention::seen_by_any;
 use crate::{Heads, Sequence};
@@ -41,7 +41,7 @@ pub fn attend(
         })
         .collect();
     with_matrices([q, k, v], |[q, k, v]| {
-        let mut out = vec![0f32; q.rows * q.columns];
+        let mut out = zeros(q.rows * q.columns);
         let heights = bands.iter().map(|(_, visible)| visible.len());
         let mut blocks: Vec<_> = Block::grid(&mut out, q.columns, heights, heads.dim)
             .into_iter()
@@ -143,6 +143,10 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
         let width = 2 * S::F32_LANES;
         let mut queries = Aligned::zeroed(task.q.columns * width);
         for lane in 0..visible.len() {
+            // The rows lie far apart, and were last touched by another thread.
+            (0..task.q.columns)
+                .step_by(16)
+                .for_each(|at| prefetch(task.q.data, (first + lane + 4) * task.q.stride + at));
             for (cells, value) in queries
                 .chunks_exact_mut(width)
                 .zip(task.q.row(first + lane))

@@ -5,6 +5,7 @@
 //! decoding. Each output sums its inputs in order whatever the blocking, so a row's result does
 //! not depend on the other rows in its batch or on the number of threads.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::BytesMut;
@@ -13,7 +14,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::math::{activate, load, store};
-use super::memory::{Block, Matrix, weight_memory, with_matrices};
+use super::memory::{Block, Matrix, weight_memory, with_matrices, zeros};
 use super::tile::{Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
 use crate::{Activation, StoredMatrix};
@@ -85,9 +86,12 @@ impl PackedMatrix {
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
         with_matrices([x, residual.unwrap_or(x)], |[x, added]| {
+            // Reused, because zeroing a new one would keep the other threads waiting.
+            thread_local!(static TILES: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
+            let mut tiles = TILES.take();
             let product = Product {
                 weights: self,
-                x: &interleave(x),
+                x: interleave(x, &mut tiles),
                 activation,
                 residual: residual.map(|_| added),
             };
@@ -102,10 +106,11 @@ impl PackedMatrix {
                 .div_ceil(splits)
                 .next_multiple_of(2 * self.isa.lanes());
 
-            let mut out = vec![0f32; x.rows * self.outputs];
+            let mut out = zeros(x.rows * self.outputs);
             Block::grid(&mut out, self.outputs, heights, width)
                 .into_par_iter()
                 .for_each(|block| multiply(self.isa, &product, block));
+            TILES.set(tiles);
             Tensor::from_vec(out, (x.rows, self.outputs), &Device::Cpu)
         })
     }
@@ -142,8 +147,9 @@ fn pack(panel: &mut [u32], rows: &[&[u8]], step: usize, bf16: bool) {
 }
 
 /// Each tile's rows, input by input, so that the inner loop reads them too in one stream.
-fn interleave(x: Matrix) -> Vec<f32> {
-    let mut tiles = vec![0f32; x.rows * x.columns];
+fn interleave<'a>(x: Matrix, buffer: &'a mut Vec<f32>) -> &'a [f32] {
+    buffer.resize(buffer.len().max(x.rows * x.columns), 0.0);
+    let tiles = &mut buffer[..x.rows * x.columns];
     tiles
         .par_chunks_mut(TILE_ROWS * x.columns)
         .enumerate()

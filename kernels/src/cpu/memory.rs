@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use bytes::BytesMut;
 use candle_core::{Result, Storage, Tensor, bail};
+use rayon::prelude::*;
 
 const LINE: usize = 64;
 
@@ -65,6 +66,19 @@ pub fn with_matrices<const N: usize, T>(
         };
     }
     body(matrices)
+}
+
+/// Filled by all threads, which would otherwise wait for the allocator to do it on one.
+pub fn zeros(len: usize) -> Vec<f32> {
+    const TASK_VALUES: usize = 1 << 16;
+    if len <= TASK_VALUES {
+        return vec![0.0; len];
+    }
+    (0..len)
+        .into_par_iter()
+        .with_min_len(TASK_VALUES)
+        .map(|_| 0.0)
+        .collect()
 }
 
 /// Zeroed values that start on a cache line, so that no vector load straddles two.

@@ -5,7 +5,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::math::{activate, dot, load, shifted_exp, store, sum, vectors};
-use super::memory::{Matrix, with_matrices};
+use super::memory::{Matrix, with_matrices, zeros};
 use super::{Isa, dispatched};
 use crate::Activation;
 
@@ -14,7 +14,7 @@ const TASK_VALUES: usize = 16_384;
 
 /// A new `[rows, width]` matrix, filled by `fill(row index, row)`.
 fn fill_rows(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
-    let mut out = vec![0f32; rows * width];
+    let mut out = zeros(rows * width);
     let chunk = width.max(1);
     out.par_chunks_mut(chunk)
         .enumerate()
