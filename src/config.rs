@@ -185,7 +185,7 @@ impl Layer {
         .into_iter()
         .flatten()
         {
-            if folder.join(&name).exists() {
+            if !name.is_empty() && folder.join(&name).exists() {
                 *name = folder.join(&name).to_string_lossy().into_owned();
             }
         }

@@ -7,7 +7,7 @@ fn flags_beat_the_file_which_beats_the_preset() {
     let scratch = Scratch::new();
     scratch.write(
         "run.toml",
-        "\u{feff}# Saved on Windows\r\n\r\nharness = 'uniform'\r\nframes = 3\r\n",
+        "\u{feff}# Saved on Windows\r\n\r\nharness = 'Uniform'\r\nframes = 3\r\n",
     );
     let shown = |more: &[&str]| {
         let result = scratch
@@ -19,10 +19,10 @@ fn flags_beat_the_file_which_beats_the_preset() {
         )
     };
     assert_eq!(shown(&[]), (r#""clip-knn""#.into(), 4));
-    assert_eq!(shown(&["--config", "run.toml"]), (r#""uniform""#.into(), 3));
+    assert_eq!(shown(&["--config", "run.toml"]), (r#""Uniform""#.into(), 3));
     assert_eq!(
         shown(&["--config", "run.toml", "--frames", "2"]),
-        (r#""uniform""#.into(), 2)
+        (r#""Uniform""#.into(), 2)
     );
 }
 

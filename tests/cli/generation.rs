@@ -151,3 +151,33 @@ fn direct_takes_sampling_from_params_and_the_seed() {
     assert_ne!(warm("1"), warm("2"));
     assert_eq!(reply(&["--param", r#"schema={"const": true}"#]), "true");
 }
+
+#[test]
+fn every_family_takes_a_sliver_and_a_single_pixel() {
+    let scratch = Scratch::new();
+    for (file, width, height) in [
+        ("wide.png", 3000, 2),
+        ("tall.png", 1, 900),
+        ("dot.png", 1, 1),
+    ] {
+        image::RgbImage::new(width, height)
+            .save(scratch.path(file))
+            .unwrap();
+        for name in ["smolvlm", "qwen3-vl", "gemma3", "gemma4"] {
+            let result = scratch
+                .ask(&[
+                    file,
+                    "What?",
+                    "--harness",
+                    "direct",
+                    "--model",
+                    &fixture(&format!("tiny/{name}")),
+                ])
+                .json();
+            assert!(
+                result["calls"][0]["visual_tokens"].as_u64().unwrap() > 0,
+                "{name} {file}"
+            );
+        }
+    }
+}

@@ -21,7 +21,9 @@ impl Harness {
     ///
     /// A built-in wins over a folder of the same name; write `./aks` for the folder.
     pub fn load(spec: &str) -> Result<Self, Error> {
-        if let Some((name, source)) = embedded::harnesses().find(|(name, _)| *name == spec) {
+        if let Some((name, source)) =
+            embedded::harnesses().find(|(name, _)| name.eq_ignore_ascii_case(spec))
+        {
             let modules = Modules::single(format!("{name}.js"), source);
             return Ok(Self {
                 name: name.to_owned(),

@@ -238,8 +238,8 @@ impl Driver for Cuda {
             bail!("the capture gave no graph")
         };
         let running = self.running.stream.clone();
-        // SAFETY: the graph lives in this closure, and the caller keeps its tensors alive.
         Ok(Box::new(move || {
+            // SAFETY: the graph lives in this closure, and the caller keeps its tensors alive.
             unsafe { driver::result::graph::launch(graph.cu_graph_exec(), running.cu_stream()) }
                 .map_err(Error::wrap)
         }))

@@ -89,6 +89,9 @@ impl Gemma4 {
             self.settings(treatment).max_soft_tokens.get().into(),
             token,
         );
+        // A very long strip could reach past the position table.
+        let most = self.config.vision_config.most_tokens_a_side();
+        let grid = (grid.0.min(most), grid.1.min(most));
         let view = View {
             frames: vec![image.clone()],
             treatment,

@@ -54,6 +54,10 @@ impl VisionConfig {
         self.patch() * usize::from(self.pooling_kernel_size.get())
     }
 
+    pub fn most_tokens_a_side(&self) -> usize {
+        (self.position_embedding_size / usize::from(self.pooling_kernel_size.get())).max(1)
+    }
+
     fn heads(&self) -> Heads {
         Heads {
             query: self.num_attention_heads,
