@@ -23,16 +23,20 @@ fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         .to_dtype(a.dtype())
 }
 
+/// In two passes: candle's own layer norm takes the variance in one, which loses digits.
 pub fn norm(x: &Tensor, NormWeights { weight, bias, eps }: &NormWeights) -> Result<Tensor> {
-    let (x32, weight) = (
-        x.to_dtype(DType::F32)?.contiguous()?,
-        weight.to_dtype(DType::F32)?,
-    );
-    let normed = match bias {
-        Some(bias) => candle_nn::ops::layer_norm(&x32, &weight, &bias.to_dtype(DType::F32)?, *eps),
-        None => candle_nn::ops::rms_norm(&x32, &weight, *eps),
-    };
-    normed?.to_dtype(x.dtype())
+    let mut y = x.to_dtype(DType::F32)?;
+    if bias.is_some() {
+        y = y.broadcast_sub(&y.mean_keepdim(1)?)?;
+    }
+    let deviation = (y.sqr()?.mean_keepdim(1)? + f64::from(*eps))?.sqrt()?;
+    y = y
+        .broadcast_div(&deviation)?
+        .broadcast_mul(&weight.to_dtype(DType::F32)?)?;
+    if let Some(bias) = bias {
+        y = y.broadcast_add(&bias.to_dtype(DType::F32)?)?;
+    }
+    y.to_dtype(x.dtype())
 }
 
 pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
