@@ -11,6 +11,7 @@ mod generation;
 mod harnesses;
 mod hub;
 mod long_video;
+mod mock;
 mod needles;
 mod offline;
 mod report;

@@ -2,15 +2,14 @@
 
 mod credentials;
 mod failures;
-mod server;
 
 use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::mock::{Request, Server, Step, respond};
 use crate::support::{Run, Scratch, fixture};
-use server::{Request, Server, Step, respond};
 
 const KEY: &str = "sk-test-4f9c2e71b8a05d36";
 const OPENAI: &str = "openai:a-model";

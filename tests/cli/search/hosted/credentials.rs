@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::server::{Server, respond};
 use super::{
     ANTHROPIC, BETTER, KEY, OPENAI, Search, assert_fails, error, improves, proposal, says,
 };
+use crate::mock::{Server, respond};
 use crate::search::everything_in;
 use crate::support::Run;
 

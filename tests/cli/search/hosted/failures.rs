@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::server::{ClosedPort, Server, Step, respond};
 use super::{ANTHROPIC, OPENAI, Search, assert_fails, assert_survives, error, improves};
+use crate::mock::{ClosedPort, Server, Step, respond};
 use crate::support::Run;
 
 const AT_ONCE: &str = "retry-after-ms: 1";
