@@ -26,6 +26,10 @@ struct AttentionArguments {
     const u32* pages;
     i64 queries, heads, group, dim, splits;
     double scale;
+    // The bias of the key at (row, column) of a grid is the sum of [query][head][row] of the first
+    // and [query][head][column] of the second. Shared memory holds both, `term_stride` apart.
+    Rows row_terms, column_terms;
+    i64 grid_rows, grid_columns, term_stride;
 };
 
 // Fills COUNT rows of shared memory from `source(row)`, with zeros past `rows` and `columns`.
@@ -50,12 +54,13 @@ DEVICE void stage(bf16* to, int rows, int columns, bool vectors, Source source) 
 
 // A block has WARPS warps of BANDS bands of 16 rows, and takes KEYS keys at a time. Heads are
 // padded to DIM. It computes OUT of their columns, because 512 would not fit in its registers.
-template <int DIM, int OUT, int KEYS, int WARPS, int BANDS>
+template <int DIM, int OUT, int KEYS, int WARPS, int BANDS, bool BIASED = false>
 DEVICE void attend(const AttentionArguments& a) {
     constexpr int ROWS = WARPS * BANDS * 16, THREADS = WARPS * WARP;
     bf16* const q_shared = (bf16*)shared_memory();
     bf16* const k_shared = q_shared + ROWS * (DIM + 8);
     bf16* const v_shared = k_shared + KEYS * (DIM + 8);
+    bf16* const terms_shared = v_shared + KEYS * (OUT + 8);
 
     const Tile* const tile = a.tiles + blockIdx.x;
     const int lane = threadIdx.x % WARP, warp_row = threadIdx.x / WARP * BANDS * 16;
@@ -77,6 +82,16 @@ DEVICE void attend(const AttentionArguments& a) {
     if (start < end) {
         stage<ROWS, DIM, THREADS>(q_shared, rows, dim, vectors, [&](int row) { return row_of(a.q, query_of(row)) + head_of(row) * dim; });
         stage_keys(start);
+        if (BIASED) {
+            const int down = (int)a.grid_rows, across = (int)a.grid_columns;
+            for (int row = warp_row; row < warp_row + BANDS * 16; row++) {
+                const int source = least(row, rows - 1);
+                const bf16* const by_row = row_of(a.row_terms, query_of(source)) + head_of(source) * down;
+                const bf16* const by_column = row_of(a.column_terms, query_of(source)) + head_of(source) * across;
+                for (int term = lane; term < down + across; term += WARP)
+                    terms_shared[row * (int)a.term_stride + term] = term < across ? by_column[term] : by_row[term - across];
+            }
+        }
     }
 
     // A lane holds rows lane / 4 and lane / 4 + 8 of each band, in two columns of every eight.
@@ -115,6 +130,24 @@ DEVICE void attend(const AttentionArguments& a) {
         __syncthreads();
         if (first + KEYS < end) stage_keys(first + KEYS);
         if (warp_row >= rows) continue;
+
+        if (BIASED) {
+            // Scores are scaled later, so the bias is unscaled to meet them.
+            const float unscale = __fdividef(1.0f, (float)a.scale), per_column = __fdividef(1.0f, (float)a.grid_columns);
+            const int across = (int)a.grid_columns, stride = (int)a.term_stride;
+            const bf16* const terms = terms_shared + (warp_row + lane / 4) * stride;
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                // An integer division costs twenty instructions. This one is exact for any grid that fits.
+                const int key = least(first + i / 2 * 8 + lane % 4 * 2 + i % 2, end - 1);
+                const int row = (int)(((float)key + 0.5f) * per_column), column = key - row * across;
+#pragma unroll
+                for (int eight = 0; eight < 2 * BANDS; eight++) {
+                    const bf16* const own = terms + eight * 8 * stride;
+                    scores[eight / 2][i / 2][eight % 2 * 2 + i % 2] += (widen(own[column]) + widen(own[across + row])) * unscale;
+                }
+            }
+        }
 
         const bool masked = first < (int)tile->all_start || first + KEYS > (int)tile->all_end;
 #pragma unroll
@@ -213,6 +246,33 @@ KERNEL(attend_narrow_80, AttentionArguments, 32) { attend<80, 80, 64, 1, 1>(a); 
 KERNEL(attend_narrow_128, AttentionArguments, 32) { attend<128, 128, 64, 1, 1>(a); }
 KERNEL(attend_narrow_256, AttentionArguments, 32) { attend<256, 256, 32, 1, 1>(a); }
 KERNEL(attend_narrow_512, AttentionArguments, 32) { attend<512, 256, 16, 1, 1>(a); }
+KERNEL(attend_biased_wide_64, AttentionArguments, 128) { attend<64, 64, 64, 4, 2, true>(a); }
+KERNEL(attend_biased_wide_80, AttentionArguments, 128) { attend<80, 80, 64, 4, 2, true>(a); }
+KERNEL(attend_biased_narrow_64, AttentionArguments, 32) { attend<64, 64, 64, 1, 1, true>(a); }
+KERNEL(attend_biased_narrow_80, AttentionArguments, 32) { attend<80, 80, 64, 1, 1, true>(a); }
+
+struct RelativeArguments {
+    Rows out, q, offsets;
+    const u32* places;
+    i64 queries, heads, dim, side;
+};
+
+// One thread for each term: a head of a query, times the offset from its place to one other.
+KERNEL(relative_terms, RelativeArguments, 256) {
+    const u32 side = (u32)a.side, per_query = (u32)a.heads * side, index = (u32)thread_in_grid();
+    const u32 query = index / per_query, term = index % per_query;
+    if (query >= a.queries) return;
+    const bf16* const head = row_of(a.q, query) + term / side * a.dim;
+    const bf16* const offset = row_of(a.offsets, a.places[query] + side - 1 - term % side);
+    float sum = 0.0f, left[8], right[8];
+    for (int at = 0; at < a.dim; at += 8) {
+        load8(left, head + at, a.dim - at);
+        load8(right, offset + at, a.dim - at);
+#pragma unroll
+        for (int i = 0; i < 8; i++) sum += left[i] * right[i];
+    }
+    row_of(a.out, query)[term] = narrow(sum);
+}
 
 struct JoinArguments {
     bf16* out;

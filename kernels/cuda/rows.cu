@@ -1,6 +1,6 @@
 // Operations that treat each row alone.
 
-enum Activation { IDENTITY, GELU, GELU_TANH, QUICK_GELU, SILU, SIGMOID };
+enum Activation { IDENTITY, GELU, GELU_TANH, QUICK_GELU, SILU, SIGMOID, RELU };
 
 DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(fminf(-LOG2_E * x, 100.0f))); }
 
@@ -11,6 +11,7 @@ DEVICE float activate(float x, int activation) {
         case QUICK_GELU: return x * sigmoid(1.702f * x);
         case SILU: return x * sigmoid(x);
         case SIGMOID: return sigmoid(x);
+        case RELU: return x < 0.0f ? 0.0f : x;
         default: return x;
     }
 }

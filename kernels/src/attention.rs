@@ -5,7 +5,7 @@ use std::ops::Range;
 use candle_core::{Result, Tensor, bail};
 
 use crate::gpu::Tables;
-use crate::{Kernels, cpu, expect_width, reference};
+use crate::{GridBias, Kernels, cpu, expect_width, reference};
 
 /// How the columns of queries, keys and values divide into heads.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +120,30 @@ impl Kernels {
         v: &Tensor,
         plan: &AttentionPlan,
     ) -> Result<Tensor> {
+        self.attend(q, k, v, plan, None)
+    }
+
+    /// [`Self::attention`], with a term for each key's row and one for its column added to its score.
+    pub fn biased_attention(
+        &self,
+        q: &Tensor,
+        k: &Tensor,
+        v: &Tensor,
+        plan: &AttentionPlan,
+        bias: GridBias,
+    ) -> Result<Tensor> {
+        bias.expect_to_fit(plan.heads, plan.queries, &plan.sequences)?;
+        self.attend(q, k, v, plan, Some(bias))
+    }
+
+    fn attend(
+        &self,
+        q: &Tensor,
+        k: &Tensor,
+        v: &Tensor,
+        plan: &AttentionPlan,
+        bias: Option<GridBias>,
+    ) -> Result<Tensor> {
         let AttentionPlan {
             heads,
             ref sequences,
@@ -137,10 +161,16 @@ impl Kernels {
                 v.dims()
             );
         }
-        match (self.gpu.as_ref().zip(plan.tables.as_ref()), self.isa) {
-            (Some((gpu, tables)), _) => gpu.attention(q, k, v, heads, tables),
-            (_, Some(isa)) => cpu::attention::attend(isa, q, k, v, heads, sequences),
-            _ => reference::attention(q, k, v, heads, sequences),
+        let gpu = match bias {
+            None => self.gpu.as_deref(),
+            Some(bias) => self
+                .gpu_for("biased_attention")
+                .filter(|_| Tables::can_bias(heads, bias)),
+        };
+        match (gpu.zip(plan.tables.as_ref()), self.isa) {
+            (Some((gpu, tables)), _) => gpu.attention(q, k, v, heads, tables, bias),
+            (_, Some(isa)) => cpu::attention::attend(isa, q, k, v, heads, sequences, bias),
+            _ => reference::attention(q, k, v, heads, sequences, bias),
         }
     }
 }

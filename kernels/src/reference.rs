@@ -6,7 +6,7 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor};
 
 use crate::attention::seen_by_any;
-use crate::{Activation, DeltaInputs, Heads, NormWeights, Sequence};
+use crate::{Activation, DeltaInputs, GridBias, Heads, NormWeights, Places, Sequence};
 
 /// Queries are taken in chunks whose score matrix holds at most this many values.
 const MOST_SCORES: usize = 1 << 26;
@@ -46,6 +46,7 @@ pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
         Activation::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
         Activation::Silu => x.silu(),
         Activation::Sigmoid => candle_nn::ops::sigmoid(&x.contiguous()?),
+        Activation::Relu => x.relu(),
     }
 }
 
@@ -98,6 +99,7 @@ pub fn attention(
     v: &Tensor,
     heads: Heads,
     sequences: &[Sequence],
+    bias: Option<GridBias>,
 ) -> Result<Tensor> {
     // [rows, count * dim] -> [count, rows, dim]
     let by_head = |x: Tensor, count| {
@@ -131,11 +133,26 @@ pub fn attention(
             let scores = grouped
                 .to_dtype(DType::F32)?
                 .matmul(&gather(k)?.to_dtype(DType::F32)?.t()?)?;
-            let scores = (scores * f64::from(heads.scale))?.reshape((
+            let mut scores = (scores * f64::from(heads.scale))?.reshape((
                 heads.query,
                 queries,
                 positions.len(),
             ))?;
+            if let Some(GridBias { rows, columns }) = bias {
+                let terms = |terms: &Tensor| {
+                    let own = terms
+                        .narrow(0, first_query, queries)?
+                        .to_dtype(DType::F32)?;
+                    own.reshape((queries, heads.query, ()))?.transpose(0, 1)
+                };
+                let sums = terms(rows)?
+                    .unsqueeze(3)?
+                    .broadcast_add(&terms(columns)?.unsqueeze(2)?)?;
+                scores = (scores
+                    + sums
+                        .flatten_from(2)?
+                        .narrow(2, positions.start, positions.len())?)?;
+            }
             let weights = candle_nn::ops::softmax_last_dim(&masked(scores, visible, &positions)?)?;
             let weights =
                 weights
@@ -169,6 +186,19 @@ fn masked(scores: Tensor, visible: &[Range<usize>], positions: &Range<usize>) ->
         * keys.broadcast_lt(&column(|seen| seen.end)?)?)?;
     // The logarithm turns 1 into 0 and 0 into minus infinity.
     scores.broadcast_add(&seen.to_dtype(DType::F32)?.log()?)
+}
+
+pub fn relative_terms(q: &Tensor, offsets: &Tensor, places: &Places) -> Result<Tensor> {
+    let ((queries, width), dim, side) = (q.dims2()?, offsets.dim(1)?, places.side as u32);
+    let wanted = places
+        .values
+        .iter()
+        .flat_map(|place| (*place..place + side).rev());
+    let chosen = offsets
+        .contiguous()?
+        .index_select(&Tensor::from_iter(wanted, q.device())?, 0)?
+        .reshape((queries, places.side, dim))?;
+    product(&q.reshape((queries, width / dim, dim))?, &chosen.t()?)?.flatten_from(1)
 }
 
 pub fn convolve_silu(x: &Tensor, taps: &Tensor) -> Result<Tensor> {

@@ -18,6 +18,7 @@ pub enum Activation {
     /// `x * sigmoid(x)`.
     Silu,
     Sigmoid,
+    Relu,
 }
 
 /// Layer norm if there is a bias, and RMS norm if not.
@@ -49,6 +50,20 @@ impl Kernels {
             (Some(gpu), _) => gpu.norm(x, norm, None),
             (_, Some(isa)) => cpu::rows::norm(isa, x, &norm.weight, norm.bias.as_ref(), norm.eps),
             _ => reference::norm(x, norm),
+        }
+    }
+
+    pub fn activate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        match (self.gpu_for("activate"), self.isa) {
+            (Some(gpu), _) => gpu.map(
+                x,
+                Map {
+                    activation: Some(activation),
+                    ..Map::default()
+                },
+            ),
+            (_, Some(isa)) => cpu::rows::activated(isa, x, activation),
+            _ => reference::activate(x, activation),
         }
     }
 

@@ -16,6 +16,7 @@ pub fn activation_by_name<'de, D: Deserializer<'de>>(
         "gelu_pytorch_tanh" | "gelu_new" => Ok(Activation::GeluTanh),
         "quick_gelu" => Ok(Activation::QuickGelu),
         "silu" | "swish" => Ok(Activation::Silu),
+        "relu" => Ok(Activation::Relu),
         other => Err(serde::de::Error::custom(format!(
             "the activation {other:?} is not supported"
         ))),

@@ -5,21 +5,25 @@ use std::ops::Range;
 use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 
+use super::grid_bias::{biased_attention, relative_terms};
 use super::{Cases, Inputs};
 use crate::{
     Activation, DeltaInputs, Draw, Filter, HeadSteps, Heads, NewKv, NormWeights, PatchLayout,
     Sequence, StoredMatrix,
 };
 
-pub(super) const OPERATIONS: [(&str, Cases); 13] = [
+pub(super) const OPERATIONS: [(&str, Cases); 16] = [
     ("linear", linear),
     ("norm", norms),
+    ("activate", activate),
     ("gated", gated),
     ("scaled_sum", scaled_sum),
     ("clamp", clamp),
     ("softmax", softmax),
     ("prepare_heads", prepare_heads),
     ("attention", attention),
+    ("biased_attention", biased_attention),
+    ("relative_terms", relative_terms),
     ("convolve_silu", convolve_silu),
     ("delta_rule", delta_rule),
     ("patchify", patchify),
@@ -27,12 +31,13 @@ pub(super) const OPERATIONS: [(&str, Cases); 13] = [
     ("sample", sample),
 ];
 
-const ACTIVATIONS: [Activation; 5] = [
+const ACTIVATIONS: [Activation; 6] = [
     Activation::Sigmoid,
     Activation::Gelu,
     Activation::GeluTanh,
     Activation::QuickGelu,
     Activation::Silu,
+    Activation::Relu,
 ];
 
 fn linear(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
@@ -125,6 +130,14 @@ fn scaled_sum(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
         ]);
     }
     Ok(results)
+}
+
+fn activate(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    let x = inputs.matrix(70, 37, 6.0)?;
+    ACTIVATIONS
+        .into_iter()
+        .map(|activation| inputs.kernels.activate(&x, activation))
+        .collect()
 }
 
 fn gated(inputs: &mut Inputs) -> Result<Vec<Tensor>> {

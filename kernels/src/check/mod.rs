@@ -3,6 +3,7 @@
 //! The same cases serve the unit tests and the check of a GPU, where no test runner is at hand.
 
 mod cases;
+mod grid_bias;
 
 use candle_core::{DType, Device, Result, Tensor};
 use half::bf16;

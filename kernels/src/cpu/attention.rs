@@ -1,8 +1,9 @@
 //! Attention with an online softmax, so that the score matrix never leaves the first-level cache.
 //!
-//! Queries lie across the lanes. Keys and values are then only ever broadcast, so they are read
-//! where they lie (in a merged projection or a paged cache) at any head size, and the softmax
-//! needs no reduction across lanes. A lone query would waste the lanes and has its own loop.
+//! Queries lie across the lanes. Keys and values are then only ever broadcast, so they need no
+//! transposing, wherever they lie (in a merged projection or a paged cache) and at any head size,
+//! and the softmax needs no reduction across lanes. A lone query would waste the lanes and has its
+//! own loop.
 
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
@@ -16,12 +17,15 @@ use super::memory::{Aligned, Block, Matrix, with_matrices, zeros};
 use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
 use crate::attention::seen_by_any;
-use crate::{Heads, Sequence};
+use crate::{GridBias, Heads, Sequence};
 
 /// Queries in a task. They share each block of keys while it is in cache.
 const TASK_QUERIES: usize = 128;
 /// Keys scored between two updates of the softmax.
 const BLOCK_KEYS: usize = 16 * TILE_ROWS;
+/// Rows of a wide matrix compete for a few cache sets. With this many panels to read a block of
+/// them, copying it first pays.
+const LEAST_PANELS_TO_COPY: usize = 4;
 
 pub fn attend(
     isa: Isa,
@@ -30,6 +34,7 @@ pub fn attend(
     v: &Tensor,
     heads: Heads,
     sequences: &[Sequence],
+    bias: Option<GridBias>,
 ) -> Result<Tensor> {
     let bands: Vec<_> = sequences
         .iter()
@@ -40,33 +45,45 @@ pub fn attend(
                 .map(move |visible| (sequence, visible))
         })
         .collect();
-    with_matrices([q, k, v], |[q, k, v]| {
-        let mut out = zeros(q.rows * q.columns);
-        let heights = bands.iter().map(|(_, visible)| visible.len());
-        let mut blocks: Vec<_> = Block::grid(&mut out, q.columns, heights, heads.dim)
-            .into_iter()
-            .enumerate()
-            .collect();
-        // Neighbouring tasks then read the same keys.
-        blocks.sort_by_key(|(index, _)| index % heads.query);
-        blocks
-            .into_par_iter()
-            .with_max_len(1)
-            .for_each(|(index, block)| {
-                let ((sequence, visible), head) = (bands[index / heads.query], index % heads.query);
-                let shared = head / (heads.query / heads.key_value) * heads.dim;
-                let task = Task {
-                    q: q.columns(head * heads.dim, heads.dim),
-                    k: k.columns(shared, heads.dim),
-                    v: v.columns(shared, heads.dim),
-                    scale: heads.scale,
-                    runs: sequence.runs(seen_by_any(visible)),
-                    visible,
-                };
-                run(isa, &task, block);
-            });
-        Tensor::from_vec(out, (q.rows, q.columns), &Device::Cpu)
-    })
+    let (by_row, by_column) = bias.map_or((q, q), |bias| (bias.rows, bias.columns));
+    let grid = bias.map(|bias| bias.grid(heads));
+    with_matrices(
+        [q, k, v, by_row, by_column],
+        |[q, k, v, by_row, by_column]| {
+            let mut out = zeros(q.rows * q.columns);
+            let heights = bands.iter().map(|(_, visible)| visible.len());
+            let mut blocks: Vec<_> = Block::grid(&mut out, q.columns, heights, heads.dim)
+                .into_iter()
+                .enumerate()
+                .collect();
+            // Neighbouring tasks then read the same keys.
+            blocks.sort_by_key(|(index, _)| index % heads.query);
+            blocks
+                .into_par_iter()
+                .with_max_len(1)
+                .for_each(|(index, block)| {
+                    let ((sequence, visible), head) =
+                        (bands[index / heads.query], index % heads.query);
+                    let shared = head / (heads.query / heads.key_value) * heads.dim;
+                    let task = Task {
+                        q: q.columns(head * heads.dim, heads.dim),
+                        k: k.columns(shared, heads.dim),
+                        v: v.columns(shared, heads.dim),
+                        scale: heads.scale,
+                        bias: grid.map(|(rows, columns)| {
+                            [
+                                by_row.columns(head * rows, rows),
+                                by_column.columns(head * columns, columns),
+                            ]
+                        }),
+                        runs: sequence.runs(seen_by_any(visible)),
+                        visible,
+                    };
+                    run(isa, &task, block);
+                });
+            Tensor::from_vec(out, (q.rows, q.columns), &Device::Cpu)
+        },
+    )
 }
 
 /// One head of some consecutive queries of one sequence.
@@ -75,6 +92,8 @@ struct Task<'a> {
     k: Matrix<'a>,
     v: Matrix<'a>,
     scale: f32,
+    /// Each query's terms for the rows of the keys' grid, and for its columns.
+    bias: Option<[Matrix<'a>; 2]>,
     runs: Vec<(usize, Range<usize>)>,
     visible: &'a [Range<usize>],
 }
@@ -85,7 +104,7 @@ dispatched!(run = run_task(task: &'a Task<'a>, out: Block<'a>));
 fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
     let first = out.rows().start;
     if task.visible.len() == 1 {
-        return attend_alone(s, task, task.q.row(first), out.row(first));
+        return attend_alone(s, task, first, out.row(first));
     }
     let width = 2 * S::F32_LANES;
     let mut panels = Vec::new();
@@ -93,14 +112,25 @@ fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
         panels.push(QueryPanel::new(s, task, first + index * width, visible));
     }
     let mut scores = Aligned::zeroed(BLOCK_KEYS * width);
+    let mut copies = (panels.len() >= LEAST_PANELS_TO_COPY)
+        .then(|| [(); 2].map(|()| Aligned::zeroed(BLOCK_KEYS * task.k.columns)));
     for (position, rows) in &task.runs {
         for offset in (0..rows.len()).step_by(BLOCK_KEYS) {
             let keys = position + offset..position + rows.len().min(offset + BLOCK_KEYS);
+            let block = rows.start + offset..rows.start + offset + keys.len();
+            let [k, v] = match &mut copies {
+                Some([k, v]) => [
+                    task.k.rows(block.clone()).copied_to(k),
+                    task.v.rows(block).copied_to(v),
+                ],
+                None => [task.k.rows(block.clone()), task.v.rows(block)],
+            };
             for panel in &mut panels {
                 let seen = keys.start.max(panel.seen.start)..keys.end.min(panel.seen.end);
                 if !seen.is_empty() {
                     let scores = &mut scores[..seen.len() * width];
-                    panel.absorb(s, task, rows.start + seen.start - position, seen, scores);
+                    let rows = seen.start - keys.start..seen.end - keys.start;
+                    panel.absorb(s, k.rows(rows.clone()), v.rows(rows), seen, scores);
                 }
             }
         }
@@ -126,6 +156,8 @@ struct QueryPanel<'a, S: Simd> {
     seen: Range<usize>,
     /// `[dim][query]`, scaled so that scores are powers of two.
     queries: Aligned,
+    /// `[grid row][query]` and `[grid column][query]`, scaled likewise.
+    bias: Option<[Aligned; 2]>,
     /// `[dim][query]`: the values mixed so far, not yet divided by `total`.
     mixed: Aligned,
     top: Pair<S>,
@@ -137,50 +169,76 @@ fn pairs<S: Simd>(values: &mut [f32]) -> &mut [Pair<S>] {
     S::as_mut_simd_f32s(values).0.as_chunks_mut().0
 }
 
+/// `factor` times some rows of `matrix`, as `[column][row]`.
+#[inline(always)]
+fn across_lanes<S: Simd>(matrix: Matrix, rows: Range<usize>, factor: f32) -> Aligned {
+    let width = 2 * S::F32_LANES;
+    let mut panel = Aligned::zeroed(matrix.columns * width);
+    for (lane, row) in rows.enumerate() {
+        // The rows lie far apart, and were last touched by another thread.
+        (0..matrix.columns)
+            .step_by(16)
+            .for_each(|at| prefetch(matrix.data, (row + 4) * matrix.stride + at));
+        for (cells, value) in panel.chunks_exact_mut(width).zip(matrix.row(row)) {
+            cells[lane] = value * factor;
+        }
+    }
+    panel
+}
+
+/// Adds the bias to the scores of the keys from position `first` on.
+#[inline(always)]
+fn add_bias<S: Simd>(
+    s: S,
+    [by_row, by_column]: &mut [Aligned; 2],
+    first: usize,
+    mut scores: &mut [Pair<S>],
+) {
+    let by_column = pairs::<S>(by_column);
+    let mut column = first % by_column.len();
+    for row in &pairs::<S>(by_row)[first / by_column.len()..] {
+        let (line, rest) = scores.split_at_mut(scores.len().min(by_column.len() - column));
+        for (score, column) in line.iter_mut().zip(&by_column[column..]) {
+            *score = [
+                s.add_f32s(score[0], s.add_f32s(row[0], column[0])),
+                s.add_f32s(score[1], s.add_f32s(row[1], column[1])),
+            ];
+        }
+        if rest.is_empty() {
+            return;
+        }
+        (scores, column) = (rest, 0);
+    }
+}
+
 impl<'a, S: Simd> QueryPanel<'a, S> {
     #[inline(always)]
     fn new(s: S, task: &Task, first: usize, visible: &'a [Range<usize>]) -> Self {
-        let width = 2 * S::F32_LANES;
-        let mut queries = Aligned::zeroed(task.q.columns * width);
-        for lane in 0..visible.len() {
-            // The rows lie far apart, and were last touched by another thread.
-            (0..task.q.columns)
-                .step_by(16)
-                .for_each(|at| prefetch(task.q.data, (first + lane + 4) * task.q.stride + at));
-            for (cells, value) in queries
-                .chunks_exact_mut(width)
-                .zip(task.q.row(first + lane))
-            {
-                cells[lane] = value * (task.scale * LOG2_E);
-            }
-        }
+        let rows = first..first + visible.len();
+        let queries = across_lanes::<S>(task.q, rows.clone(), task.scale * LOG2_E);
         Self {
             visible,
             seen: seen_by_any(visible),
             mixed: Aligned::zeroed(queries.len()),
             queries,
+            bias: task
+                .bias
+                .map(|bias| bias.map(|terms| across_lanes::<S>(terms, rows.clone(), LOG2_E))),
             // Finite, so that a query that has seen no key yet subtracts without a NaN.
             top: [s.splat_f32s(f32::MIN); 2],
             total: [s.splat_f32s(0.0); 2],
         }
     }
 
-    /// Takes in the keys at `positions`, which lie in the rows from `first_row` on.
+    /// Takes in the keys and values at `positions`.
     #[inline(always)]
-    fn absorb(
-        &mut self,
-        s: S,
-        task: &Task,
-        first_row: usize,
-        positions: Range<usize>,
-        scores: &mut [f32],
-    ) {
+    fn absorb(&mut self, s: S, k: Matrix, v: Matrix, positions: Range<usize>, scores: &mut [f32]) {
         let queries = S::as_simd_f32s(&self.queries).0;
         for_each_tile!(0..positions.len(), |key, ROWS| {
-            let data = &task.k.data[(first_row + key) * task.k.stride..];
+            let data = &k.data[key * k.stride..];
             let keys = Scalars {
                 data,
-                row_stride: task.k.stride,
+                row_stride: k.stride,
                 step_stride: 1,
             };
             let tile = accumulate::<S, ROWS, false, false>(
@@ -191,6 +249,9 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
             );
             pairs::<S>(scores)[key..key + ROWS].copy_from_slice(&tile);
         });
+        if let Some(bias) = &mut self.bias {
+            add_bias(s, bias, positions.start, pairs::<S>(scores));
+        }
         for (lane, seen) in self.visible.iter().enumerate() {
             let before = positions.start..seen.start.min(positions.end);
             for position in before.chain(seen.end.max(positions.start)..positions.end) {
@@ -200,16 +261,16 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
 
         let fade = self.update_softmax(s, pairs::<S>(scores));
         let (weights, mixed) = (S::as_simd_f32s(scores).0, pairs::<S>(&mut self.mixed));
-        for_each_tile!(0..task.v.columns, |dim, ROWS| {
+        for_each_tile!(0..v.columns, |dim, ROWS| {
             let mut tile = [fade; ROWS];
             for (row, old) in tile.iter_mut().zip(&mixed[dim..dim + ROWS]) {
                 *row = [s.mul_f32s(old[0], fade[0]), s.mul_f32s(old[1], fade[1])];
             }
-            let data = &task.v.data[first_row * task.v.stride + dim..];
+            let data = &v.data[dim..];
             let values = Scalars {
                 data,
                 row_stride: 1,
-                step_stride: task.v.stride,
+                step_stride: v.stride,
             };
             mixed[dim..dim + ROWS].copy_from_slice(&accumulate::<S, ROWS, false, false>(
                 s, tile, values, weights,
@@ -246,11 +307,17 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
 }
 
 #[inline(always)]
-fn attend_alone<S: Simd>(s: S, task: &Task, query: &[f32], out: &mut [f32]) {
+fn attend_alone<S: Simd>(s: S, task: &Task, query: usize, out: &mut [f32]) {
     let rows = task.runs.iter().flat_map(|(_, rows)| rows.clone());
     let mut scores = Vec::with_capacity(task.visible[0].len());
     for row in rows.clone() {
-        scores.push(dot(s, query, task.k.row(row)) * task.scale);
+        scores.push(dot(s, task.q.row(query), task.k.row(row)) * task.scale);
+    }
+    if let Some(bias) = task.bias {
+        let [by_row, by_column] = bias.map(|terms| terms.row(query));
+        for (score, position) in scores.iter_mut().zip(task.visible[0].clone()) {
+            *score += by_row[position / by_column.len()] + by_column[position % by_column.len()];
+        }
     }
     let mut weights = vec![0f32; scores.len()];
     let share = shifted_exp(s, &scores, &mut weights).1.recip();

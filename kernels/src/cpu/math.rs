@@ -165,5 +165,6 @@ pub fn activate<S: Simd>(s: S, x: S::f32s, activation: Activation) -> S::f32s {
         Activation::QuickGelu => times_sigmoid(s, x, s.mul_f32s(x, s.splat_f32s(1.702))),
         Activation::Silu => times_sigmoid(s, x, x),
         Activation::Sigmoid => times_sigmoid(s, s.splat_f32s(1.0), x),
+        Activation::Relu => s.max_f32s(s.splat_f32s(0.0), x),
     }
 }

@@ -26,6 +26,31 @@ impl<'a> Matrix<'a> {
         &self.data[row * self.stride..][..self.columns]
     }
 
+    #[inline(always)]
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        Self {
+            data: &self.data[rows.start * self.stride..],
+            rows: rows.len(),
+            ..self
+        }
+    }
+
+    /// The same values at the start of `buffer`, with no gap between rows.
+    #[inline(always)]
+    pub fn copied_to(self, buffer: &mut [f32]) -> Matrix<'_> {
+        for (row, copy) in buffer[..self.rows * self.columns]
+            .chunks_exact_mut(self.columns)
+            .enumerate()
+        {
+            copy.copy_from_slice(self.row(row));
+        }
+        Matrix {
+            data: buffer,
+            stride: self.columns,
+            ..self
+        }
+    }
+
     pub fn columns(self, first: usize, count: usize) -> Self {
         Self {
             data: &self.data[first..],

@@ -9,6 +9,7 @@ pub mod delta;
 mod math;
 pub mod matmul;
 mod memory;
+pub mod relative;
 pub mod rows;
 mod tile;
 

@@ -13,7 +13,11 @@ use crate::Activation;
 const TASK_VALUES: usize = 16_384;
 
 /// A new `[rows, width]` matrix, filled by `fill(row index, row)`.
-fn fill_rows(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
+pub(super) fn fill_rows(
+    rows: usize,
+    width: usize,
+    fill: impl Fn(usize, &mut [f32]) + Sync,
+) -> Result<Tensor> {
     let mut out = zeros(rows * width);
     let chunk = width.max(1);
     out.par_chunks_mut(chunk)
@@ -70,6 +74,22 @@ fn norm_row<S: Simd>(
             value = s.add_f32s(value, load(s, bias, at));
         }
         store(s, out, at, value);
+    }
+}
+
+pub fn activated(isa: Isa, x: &Tensor, activation: Activation) -> Result<Tensor> {
+    dispatched!(run = activated_row(x: &'a [f32], activation: Activation, out: &'a mut [f32]));
+    with_matrices([x], |[x]| {
+        fill_rows(x.rows, x.columns, |row, out| {
+            run(isa, x.row(row), activation, out)
+        })
+    })
+}
+
+#[inline(always)]
+fn activated_row<S: Simd>(s: S, x: &[f32], activation: Activation, out: &mut [f32]) {
+    for at in vectors::<S>(out.len()) {
+        store(s, out, at, activate(s, load(s, x, at), activation));
     }
 }
 

@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor};
 
 use super::Gpu;
 use crate::attention::seen_by_any;
-use crate::{Heads, Sequence};
+use crate::{GridBias, Heads, Sequence};
 
 const PAGE: usize = 32;
 const TILE_WORDS: usize = 7;
@@ -57,6 +57,18 @@ static VARIANTS: [[Variant; 2]; 5] = [
     ],
 ];
 
+/// The kernels that add a bias, with the shapes of the first [`VARIANTS`].
+static BIASED: [[&str; 2]; 2] = [
+    ["attend_biased_wide_64", "attend_biased_narrow_64"],
+    ["attend_biased_wide_80", "attend_biased_narrow_80"],
+];
+/// A row's bias terms lie in shared memory, which has room for this many.
+const MOST_BIAS_TERMS: usize = 192;
+
+fn variants_for(heads: Heads) -> Option<usize> {
+    VARIANTS.iter().position(|[wide, _]| heads.dim <= wide.dim)
+}
+
 impl Variant {
     fn rows(&self) -> usize {
         16 * self.warps * self.bands
@@ -71,9 +83,18 @@ impl Variant {
 pub struct Tables {
     /// The visible ranges, each variant's tiles, and the pages.
     pub words: Tensor,
-    variants: &'static [Variant; 2],
+    /// An index into [`VARIANTS`].
+    size: usize,
     tiles: [usize; 2],
     splits: usize,
+}
+
+impl Tables {
+    pub fn can_bias(heads: Heads, bias: GridBias) -> bool {
+        let (rows, columns) = bias.grid(heads);
+        rows + columns <= MOST_BIAS_TERMS
+            && variants_for(heads).is_some_and(|size| size < BIASED.len())
+    }
 }
 
 impl Gpu {
@@ -90,13 +111,10 @@ impl Gpu {
                 .skip(1)
                 .all(|run| run.len().is_multiple_of(PAGE))
         };
-        let Some(variants) = VARIANTS
-            .iter()
-            .find(|[wide, _]| heads.dim <= wide.dim)
-            .filter(|_| sequences.iter().all(paged))
-        else {
+        let Some(size) = variants_for(heads).filter(|_| sequences.iter().all(paged)) else {
             return Ok(None);
         };
+        let variants = &VARIANTS[size];
         let group = heads.query / heads.key_value;
         let (mut words, mut tiles, mut pages) = (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
         for Sequence { key_rows, visible } in sequences {
@@ -139,7 +157,7 @@ impl Gpu {
             .map(|&word| word as u32);
         Ok(Some(Tables {
             words: Tensor::from_iter(all_words, &self.device)?,
-            variants,
+            size,
             tiles: tiles.each_ref().map(Vec::len),
             splits,
         }))
@@ -152,6 +170,7 @@ impl Gpu {
         v: &Tensor,
         heads: Heads,
         tables: &Tables,
+        bias: Option<GridBias>,
     ) -> Result<Tensor> {
         let (queries, Tables { words, splits, .. }) = (q.dim(0)?, tables);
         let out = self.output(q.shape(), DType::BF16)?;
@@ -161,12 +180,11 @@ impl Gpu {
         let from = |start: usize| words.narrow(0, start, words.elem_count() - start);
         let pages = from(2 * queries + TILE_WORDS * (tables.tiles[0] + tables.tiles[1]))?;
         let mut first_word = 2 * queries;
-        for (variant, tiles) in tables
-            .variants
-            .iter()
-            .zip(tables.tiles)
-            .filter(|(_, tiles)| *tiles > 0)
-        {
+        let (grid_rows, grid_columns) = bias.map_or((0, 0), |bias| bias.grid(heads));
+        // Padded so that the eight rows that a warp reads together fall in different banks.
+        let terms = bias.map_or(0, |_| (grid_rows + grid_columns).next_multiple_of(16) + 8);
+        for (which, variant) in VARIANTS[tables.size].iter().enumerate() {
+            let tiles = tables.tiles[which];
             self.call()
                 .rows([&out, q, k, v].map(Some))?
                 .pointers(DType::F32, [parts.as_ref()])?
@@ -179,11 +197,13 @@ impl Gpu {
                     *splits,
                 ])
                 .reals([heads.scale])
+                .rows([bias.map(|bias| bias.rows), bias.map(|bias| bias.columns)])?
+                .integers([grid_rows, grid_columns, terms])
                 .launch(
-                    variant.name,
+                    bias.map_or(variant.name, |_| BIASED[tables.size][which]),
                     [tiles, heads.key_value, splits * variant.dim / variant.out],
                     32 * variant.warps,
-                    variant.shared_bytes(),
+                    variant.shared_bytes() + 2 * variant.rows() * terms,
                 )?;
             first_word += TILE_WORDS * tiles;
         }

@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor};
 
 use super::{Call, Command, Gpu, row_stride};
 use crate::resize::Taps;
-use crate::{Activation, DeltaInputs, Draw, HeadSteps, NewKv, NormWeights, PatchLayout};
+use crate::{Activation, DeltaInputs, Draw, HeadSteps, NewKv, NormWeights, PatchLayout, Places};
 
 const WARP: usize = 32;
 /// What a reduction over a block needs.
@@ -49,6 +49,7 @@ impl Gpu {
             Activation::QuickGelu => 3,
             Activation::Silu => 4,
             Activation::Sigmoid => 5,
+            Activation::Relu => 6,
         });
         let ((rows, width), (low, high)) = (
             x.dims2()?,
@@ -140,6 +141,17 @@ impl Gpu {
                 tokens * (q_heads + 2 * kv_heads) * WARP,
                 128,
             )?;
+        Ok(out)
+    }
+
+    pub fn relative_terms(&self, q: &Tensor, offsets: &Tensor, places: &Places) -> Result<Tensor> {
+        let ((queries, width), dim) = (q.dims2()?, offsets.dim(1)?);
+        let out = self.output((queries, width / dim * places.side), DType::BF16)?;
+        self.call()
+            .rows([&out, q, offsets].map(Some))?
+            .pointers(DType::U32, [Some(&places.table)])?
+            .integers([queries, width / dim, dim, places.side])
+            .launch_over("relative_terms", out.elem_count(), 256)?;
         Ok(out)
     }
 
