@@ -6,6 +6,7 @@ import { array, integer, mismatch } from "vlrig/host/check";
 import { adopt, audibleId, embeddingsId, imageId, shown, thumbnailId } from "vlrig/host/handles";
 
 export { RequestError } from "vlrig/host/channel";
+export { imageSearch, textSearch, visit, webServices } from "vlrig/host/web";
 
 /** @type {typeof Api.limits} */
 export const limits = Object.freeze(run.limits);
@@ -105,6 +106,9 @@ export async function generate(parts, options = {}) {
   const max_tokens = maxTokens === undefined ? null : integer("generate: maxTokens", maxTokens, 1);
   return call({ generate: { parts: message("generate", parts), max_tokens, sampling } });
 }
+
+/** @type {typeof Api.summarise} */
+export const summarise = generate;
 
 /** @type {typeof Api.score} */
 export async function score(parts, choices) {
