@@ -93,25 +93,37 @@ impl EncoderLayer {
         plan: &AttentionPlan,
         angles: Option<&Angles>,
     ) -> Result<Tensor> {
-        let (x, normed) = {
-            let (qkv, width) = (self.qkv.forward(&self.norm1.forward(x)?)?, x.dim(1)?);
-            let mut qk = qkv.narrow(1, 0, 2 * width)?;
-            if let Some(angles) = angles {
-                qk = self
-                    .kernels
-                    .rope(&qk, self.head_dim, &angles.cos, &angles.sin)?;
-            }
-            let (q, k, v) = (
-                qk.narrow(1, 0, width)?,
-                qk.narrow(1, width, width)?,
-                qkv.narrow(1, 2 * width, width)?,
-            );
-            self.out_proj.forward_added_normed(
-                &self.kernels.attention(&q, &k, &v, plan)?,
-                x,
-                &self.norm2.weights,
-            )?
-        };
+        self.finish(self.attend(&self.norm1.forward(x)?, plan, angles)?, x)
+    }
+
+    /// From the output of `norm1` to the input of `out_proj`.
+    pub fn attend(
+        &self,
+        normed: &Tensor,
+        plan: &AttentionPlan,
+        angles: Option<&Angles>,
+    ) -> Result<Tensor> {
+        let (qkv, width) = (self.qkv.forward(normed)?, normed.dim(1)?);
+        let mut qk = qkv.narrow(1, 0, 2 * width)?;
+        if let Some(angles) = angles {
+            qk = self
+                .kernels
+                .rope(&qk, self.head_dim, &angles.cos, &angles.sin)?;
+        }
+        let (q, k, v) = (
+            qk.narrow(1, 0, width)?,
+            qk.narrow(1, width, width)?,
+            qkv.narrow(1, 2 * width, width)?,
+        );
+        Ok(self.kernels.attention(&q, &k, &v, plan)?)
+    }
+
+    /// The rest of the layer whose input was `x`.
+    pub fn finish(&self, attended: Tensor, x: &Tensor) -> Result<Tensor> {
+        let (x, normed) = self
+            .out_proj
+            .forward_added_normed(&attended, x, &self.norm2.weights)?;
+        drop(attended);
         self.mlp.forward_added(&normed, &x)
     }
 }
@@ -165,16 +177,36 @@ impl Encoder {
     }
 
     pub fn forward(&self, x: Tensor, sequences: Vec<Sequence>) -> Result<Tensor> {
+        self.forward_rotated(x, sequences, None)
+    }
+
+    /// With RoPE on queries and keys, given `angles`.
+    pub fn forward_rotated(
+        &self,
+        x: Tensor,
+        sequences: Vec<Sequence>,
+        angles: Option<&Angles>,
+    ) -> Result<Tensor> {
         let plan = self.kernels.plan_attention(self.heads, sequences)?;
         self.layers
             .iter()
-            .try_fold(x, |x, layer| layer.forward(&x, &plan, None))
+            .try_fold(x, |x, layer| layer.forward(&x, &plan, angles))
     }
 
     pub fn forward_stacked(&self, x: Tensor, len: usize) -> Result<Tensor> {
         let sequences = stacked(x.dim(0)?, len);
         self.forward(x, sequences)
     }
+}
+
+#[derive(Deserialize)]
+pub struct TextConfig {
+    #[serde(flatten)]
+    pub encoder: EncoderConfig,
+    pub vocab_size: usize,
+    pub max_position_embeddings: NonZeroUsize,
+    /// SigLIP's alone. CLIP gives one width for both towers.
+    pub projection_size: Option<usize>,
 }
 
 #[derive(Deserialize)]

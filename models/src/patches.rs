@@ -129,24 +129,25 @@ impl PixelSettings {
         json!({"resample": 3, "do_rescale": true, "rescale_factor": 1.0 / 255.0, "do_normalize": true, "image_mean": half, "image_std": half})
     }
 
+    /// What a tower reads for a `level` from 0 to 255.
+    pub fn normalise(&self, level: f64, channel: usize) -> f32 {
+        let value = match self.do_rescale {
+            true => level * self.rescale_factor,
+            false => level,
+        };
+        match self.do_normalize {
+            true => ((value - self.image_mean[channel]) / self.image_std[channel]) as f32,
+            false => value as f32,
+        }
+    }
+
     /// Frames of one size, to be resized to `to` and cut as a plain convolution would cut one.
     /// A family may amend the layout.
     pub fn pixels(&self, frames: &[RgbImage], to: Size, patch: usize) -> Pixels {
-        let scale = if self.do_rescale {
-            self.rescale_factor
-        } else {
-            1.0
-        };
-        let (mean, std) = if self.do_normalize {
-            (self.image_mean, self.image_std)
-        } else {
-            ([0.0; 3], [1.0; 3])
-        };
-        let levels = Box::new([0, 1, 2].map(|channel| {
-            std::array::from_fn(|level| {
-                ((level as f64 * scale - mean[channel]) / std[channel]) as f32
-            })
-        }));
+        let levels = Box::new(
+            [0, 1, 2]
+                .map(|channel| std::array::from_fn(|level| self.normalise(level as f64, channel))),
+        );
         let layout = PatchLayout {
             from: size_of(&frames[0]),
             to,

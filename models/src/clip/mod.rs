@@ -1,18 +1,21 @@
 //! CLIP: an image tower pooled at its class token, and a causal text tower pooled at its last.
 
 mod towers;
+mod vocabulary;
 
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroU16;
 
 use image::imageops::crop_imm;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towers::{ClipImageTower, ClipTextTower};
+use towers::ClipImageTower;
+pub use towers::{ClipTextTower, ClipTextTransformer, ClipVisionTransformer};
 use vlrig_media::RgbImage;
+pub use vocabulary::open_tokenizer;
 
 use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::encoder::{EncoderConfig, VisionConfig};
+use crate::encoder::{TextConfig, VisionConfig};
 use crate::family::{EmbedderFamily, ImageTower, TextTower};
 use crate::patches::{PixelSettings, Pixels, resize};
 use crate::prompt::Tokenizer;
@@ -22,18 +25,38 @@ use crate::prompt::Tokenizer;
 const LONGEST_ASPECT: u32 = 256;
 
 #[derive(Deserialize)]
-struct Config {
-    text_config: TextConfig,
-    vision_config: VisionConfig,
-    projection_dim: usize,
+pub struct Config {
+    pub text_config: TextConfig,
+    pub vision_config: VisionConfig,
+    pub projection_dim: usize,
 }
 
-#[derive(Deserialize)]
-struct TextConfig {
-    #[serde(flatten)]
-    encoder: EncoderConfig,
-    vocab_size: usize,
-    max_position_embeddings: NonZeroUsize,
+impl Config {
+    /// `own` has the defaults in which a model built on CLIP differs from it.
+    pub fn read(checkpoint: &Checkpoint, own: Value) -> Result<Self> {
+        let shared =
+            json!({"num_hidden_layers": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5});
+        let defaults = json!({
+            "projection_dim": 512,
+            "text_config": {
+                "vocab_size": 49_408, "hidden_size": 512, "intermediate_size": 2048,
+                "num_attention_heads": 8, "max_position_embeddings": 77,
+            },
+            "vision_config": {
+                "hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12,
+                "image_size": 224, "patch_size": 32,
+            },
+        });
+        checkpoint.settings(
+            CONFIG,
+            checkpoint.json(CONFIG)?,
+            &[
+                own,
+                defaults,
+                json!({"text_config": shared, "vision_config": shared}),
+            ],
+        )
+    }
 }
 
 #[derive(Deserialize)]
@@ -63,30 +86,10 @@ pub fn normalisation() -> Value {
 }
 
 pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
-    let shared =
-        json!({"num_hidden_layers": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5});
-    let defaults = json!({
-        "projection_dim": 512,
-        "text_config": {
-            "vocab_size": 49_408, "hidden_size": 512, "intermediate_size": 2048,
-            "num_attention_heads": 8, "max_position_embeddings": 77,
-        },
-        "vision_config": {
-            "hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12,
-            "image_size": 224, "patch_size": 32,
-        },
-    });
     Ok(Box::new(Clip {
-        config: checkpoint.settings(
-            CONFIG,
-            checkpoint.json(CONFIG)?,
-            &[
-                defaults,
-                json!({"text_config": shared, "vision_config": shared}),
-            ],
-        )?,
+        config: Config::read(checkpoint, json!({}))?,
         images: checkpoint.image_settings(normalisation())?,
-        tokenizer: Tokenizer::open(checkpoint)?,
+        tokenizer: open_tokenizer(checkpoint)?,
     }))
 }
 

@@ -2,8 +2,6 @@
 
 mod towers;
 
-use std::num::NonZeroUsize;
-
 use serde::Deserialize;
 use serde_json::json;
 use towers::{SiglipImageTower, SiglipTextTower};
@@ -11,7 +9,7 @@ use vlrig_media::RgbImage;
 
 use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::encoder::{EncoderConfig, VisionConfig};
+use crate::encoder::{EncoderConfig, TextConfig, VisionConfig};
 use crate::family::{EmbedderFamily, ImageTower, TextTower};
 use crate::patches::{PixelSettings, Pixels};
 use crate::prompt::Tokenizer;
@@ -20,15 +18,6 @@ use crate::prompt::Tokenizer;
 struct Config {
     text_config: TextConfig,
     vision_config: VisionConfig,
-}
-
-#[derive(Deserialize)]
-struct TextConfig {
-    #[serde(flatten)]
-    encoder: EncoderConfig,
-    vocab_size: usize,
-    max_position_embeddings: NonZeroUsize,
-    projection_size: Option<usize>,
 }
 
 struct Siglip {

@@ -3,10 +3,9 @@
 use candle_core::Tensor;
 use vlrig_kernels::{Heads, Kernels, Linear, Sequence};
 
-use super::TextConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::encoder::{Encoder, Mlp, VisionConfig, VisionTransformer};
+use crate::encoder::{Encoder, Mlp, TextConfig, VisionConfig, VisionTransformer};
 use crate::family::{ImageTower, TextTower};
 use crate::layers::{EmbeddingTable, Norm, add_positions};
 use crate::patches::Patches;
