@@ -142,6 +142,21 @@ impl Rope {
         ))
     }
 
+    /// The same frequencies, with the axes' `sections` one after another instead of in turns.
+    pub fn in_runs(mut self, sections: [usize; 3]) -> Result<Self> {
+        let pairs = self.0.len();
+        if sections.into_iter().fold(0, usize::saturating_add) != pairs {
+            return Err(Error::Checkpoint(format!(
+                "config.json has mrope_section = {sections:?}, but a head has {pairs} frequencies; compare it with the published one"
+            )));
+        }
+        let axes = (0..3).flat_map(|axis| std::iter::repeat_n(axis, sections[axis]));
+        for (pair, axis) in self.0.iter_mut().zip(axes) {
+            pair.1 = axis;
+        }
+        Ok(self)
+    }
+
     /// For a vision tower: half of the pairs follow axis `first`, and half axis `second`.
     pub fn axial(theta: f32, head_dim: usize, [first, second]: [usize; 2]) -> Self {
         let along = |axis| frequencies(theta, head_dim / 2).map(move |frequency| (frequency, axis));

@@ -4,10 +4,12 @@ mod config;
 mod sizing;
 mod tower;
 
+pub use config::VisionRope;
 use config::{Config, Qwen3Text, Qwen35Text, VisionConfig};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sizing::{ImageSettings, VideoSettings};
+pub use sizing::ImageSettings;
+use sizing::VideoSettings;
 use tower::Tower;
 use vlrig_media::{RgbImage, Video};
 

@@ -17,7 +17,7 @@ use vlrig_models::{Engine, Finish, Part, Request, Settings};
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny_model};
 
-const TINY_MODELS: [&str; 9] = [
+const TINY_MODELS: [&str; 11] = [
     "smolvlm",
     "idefics3",
     "qwen3-vl",
@@ -27,6 +27,8 @@ const TINY_MODELS: [&str; 9] = [
     "gemma3-published",
     "gemma4",
     "gemma4-variant",
+    "paddleocr-vl",
+    "paddleocr-vl-resaved",
 ];
 
 fn read<T: DeserializeOwned>(path: &Path) -> T {
@@ -203,6 +205,7 @@ fn tiny_checkpoints_match_transformers_on_an_emulated_gpu() {
         "gemma3",
         "gemma4",
         "gemma4-variant",
+        "paddleocr-vl",
     ] {
         let expected: Generations = reference(&format!("tiny-{name}"));
         let (engine, gpu) = emulated_engine(tiny_model(name), |_, _| {});

@@ -1,0 +1,109 @@
+//! PaddleOCR-VL: a SigLIP tower that takes any size, before ERNIE 4.5's Llama-like decoder.
+
+mod config;
+mod tower;
+
+use config::{Config, VisionConfig};
+use serde_json::json;
+use tower::Tower;
+use vlrig_media::RgbImage;
+
+use crate::checkpoint::{Checkpoint, Weights};
+use crate::decoder::{Decoder, DecoderSpec};
+use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
+use crate::patches::Pixels;
+use crate::prompt::Tokenizer;
+use crate::qwen::ImageSettings;
+use crate::{Image, Result, clip};
+
+/// A strip is at least one token thick, so the pixel budget does not bound its length. One that is
+/// longer than this many times its thickness is squeezed. transformers refuses from 200 on.
+const LONGEST_ASPECT: f64 = 1024.0;
+
+struct PaddleOcr {
+    decoder: DecoderSpec,
+    vision: VisionConfig,
+    images: ImageSettings,
+    image_id: u32,
+    placeholder: String,
+}
+
+pub fn open(checkpoint: &Checkpoint, tokenizer: &mut Tokenizer) -> Result<Box<dyn VlmFamily>> {
+    let config = Config::read(checkpoint)?;
+    let mut image_defaults = clip::normalisation();
+    image_defaults["size"] = json!({"shortest_edge": 384 * 384, "longest_edge": 1536 * 1536});
+    Ok(Box::new(PaddleOcr {
+        decoder: config.text_config.spec()?,
+        images: checkpoint.image_settings(image_defaults)?,
+        image_id: config.image_token_id,
+        placeholder: tokenizer.control_token(checkpoint, config.image_token_id)?,
+        vision: config.vision_config,
+    }))
+}
+
+/// Qwen's sizing follows, once the short side has been stretched to one `token`.
+fn thickened((width, height): (u32, u32), token: usize) -> (u32, u32) {
+    let short = f64::from(width.min(height));
+    let new_short = short.max(token as f64);
+    let stretch = |side: u32| {
+        let exact = f64::from(side) * new_short / short;
+        exact.min(LONGEST_ASPECT * new_short).round_ties_even() as u32
+    };
+    (stretch(width), stretch(height))
+}
+
+impl VlmFamily for PaddleOcr {
+    fn decoder(&self) -> &DecoderSpec {
+        &self.decoder
+    }
+
+    fn markers(&self) -> Markers {
+        Markers {
+            image: self.placeholder.clone(),
+            video: Vec::new(),
+            visual_ids: vec![self.image_id],
+        }
+    }
+
+    fn image_layout(&self, image: &Image, _: Treatment) -> Layout {
+        let token = self.vision.token_pixels();
+        let size = self.images.fit(thickened(image.size(), token), token);
+        let view = View {
+            frames: vec![image.clone()],
+            treatment: Treatment::Picture,
+            size,
+            grid: (size.0 / token, size.1 / token),
+        };
+        Layout {
+            text: self.placeholder.repeat(view.tokens()),
+            views: vec![view],
+        }
+    }
+
+    fn pixels(&self, view: &View, frames: &[RgbImage]) -> Vec<Pixels> {
+        let patch = self.vision.siglip.patch_size();
+        let mut pixels = self.images.pixels.pixels(frames, view.size, patch);
+        // transformers goes row by row and regroups at the end. Attention is blind to the order.
+        pixels.layout.block = self.vision.merge();
+        vec![pixels]
+    }
+
+    fn ocr_prompt(&self) -> Option<&'static str> {
+        Some("OCR:")
+    }
+
+    fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
+        // Of each pair of names, the first is transformers' own and the second is the published one.
+        let tower = Tower::load(
+            &weights.first_of(&["model.visual", "visual"]),
+            &weights.first_of(&["model.projector", "mlp_AR"]),
+            &self.vision,
+            self.decoder.width,
+        )?;
+        // The config's two levels can disagree on tying; transformers too uses a head that is stored.
+        let tied = !weights.has("lm_head.weight");
+        let text = weights.first_of(&["model.language_model", "model"]);
+        let decoder = Decoder::load(&text, weights, tied, &self.decoder)?;
+        Ok((Box::new(tower), decoder))
+    }
+}
