@@ -23,6 +23,10 @@ impl<T: Clone> MemoryCache<T> {
         self.entries.get(&key).map(|(value, _)| value.clone())
     }
 
+    pub fn remove(&mut self, key: Digest) {
+        self.free += self.entries.pop(&key).map_or(0, |(_, bytes)| bytes);
+    }
+
     pub fn put(&mut self, key: Digest, value: T, bytes: u64) {
         if bytes > self.budget || self.entries.promote(&key) {
             return;

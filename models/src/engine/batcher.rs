@@ -1,5 +1,6 @@
 //! Runs the scheduler's plans on the decoder, one step at a time.
 
+use std::convert::Infallible;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
 
@@ -7,10 +8,12 @@ use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 use vlrig_kernels::{Draw, Kernels};
 
+use super::Delta;
 use super::reply::{Goal, Reply};
 use super::scheduler::{Capacity, Outline, Plan, Scheduler};
 use super::timings::Stopwatch;
 use crate::decoder::{Chunk, Decoder, Graphs, KvPool, PAGE_TOKENS, RecurrentState, Scene};
+use crate::prompt::PageChain;
 use crate::{Error, Event, Observer, Result};
 
 pub struct Finished {
@@ -24,6 +27,11 @@ pub struct Task {
     pub result: Sender<Result<Finished>>,
     /// Dead once nobody waits for the result.
     pub interest: Weak<()>,
+    /// The other ends of the ticket's channels.
+    pub tokens: Sender<Delta>,
+    pub _working: Sender<Infallible>,
+    /// Set if the reply's pages are worth keeping, for a next turn.
+    pub chain: Option<PageChain>,
 }
 
 struct Running {
@@ -159,7 +167,7 @@ impl Batcher {
 
     /// Gives each sequence that has caught up its row of logits.
     fn choose(&mut self, logits: &Tensor) -> Result<()> {
-        let ready: Vec<_> = self
+        let mut ready: Vec<_> = self
             .scheduler
             .running
             .iter_mut()
@@ -169,20 +177,16 @@ impl Batcher {
             .iter()
             .map(|sequence| sequence.task.task.goal.plain_draw(&sequence.task.reply))
             .collect();
-        let picks = self.kernels.sample(
-            logits,
-            &draws
-                .iter()
-                .map(|draw| draw.unwrap_or(Draw::GREEDY))
-                .collect::<Vec<_>>(),
-        )?;
+        let mut picks = sample(&self.kernels, logits, &draws)?;
+        for (sequence, pick) in ready.iter_mut().zip(&mut picks) {
+            pick.take_if(|(token, _)| !sequence.task.task.goal.allows(*token));
+        }
         // Copied out first, because candle downloads all the memory behind a view.
-        let download = |(row, draw): (usize, &Option<Draw>)| {
-            draw.is_none()
-                .then(|| logits.get(row)?.force_contiguous()?.to_vec1::<f32>())
-                .transpose()
+        let download = |(row, pick): (usize, &Option<_>)| match pick {
+            Some(_) => Ok(Vec::new()),
+            None => logits.get(row)?.force_contiguous()?.to_vec1::<f32>(),
         };
-        let rows = draws
+        let rows = picks
             .iter()
             .enumerate()
             .map(download)
@@ -197,9 +201,9 @@ impl Batcher {
                     reply,
                     failure,
                 } = &mut sequence.task;
-                let extended = match row {
-                    None => task.goal.take(reply, pick),
-                    Some(row) => {
+                let extended = match pick {
+                    Some(pick) => task.goal.take(reply, pick),
+                    None => {
                         let logprobs = Kernels::cpu().log_softmax(&Tensor::from_slice(
                             &row,
                             (1, row.len()),
@@ -215,7 +219,39 @@ impl Batcher {
                 };
                 *failure = extended.err();
                 sequence.tokens.extend(reply.token_ids.last());
+                let Some(delta) = reply.news().filter(|_| failure.is_none()) else {
+                    return Ok(());
+                };
+                let _ = task.tokens.send(delta);
+                if let Some(chain) = &mut task.chain
+                    && let ([.., page], []) = sequence.tokens.as_chunks::<PAGE_TOKENS>()
+                {
+                    let key = chain.next_key(page);
+                    sequence.name_page(key);
+                }
                 Ok(())
             })
     }
+}
+
+/// Samples the rows that have a draw. The others get their log-softmax on the host, once.
+fn sample(
+    kernels: &Kernels,
+    logits: &Tensor,
+    draws: &[Option<Draw>],
+) -> Result<Vec<Option<(u32, f32)>>> {
+    let (rows, wanted): (Vec<u32>, Vec<Draw>) = (0..)
+        .zip(draws)
+        .filter_map(|(row, draw)| Some((row, (*draw)?)))
+        .unzip();
+    let picks = match rows.len() {
+        0 => Vec::new(),
+        all if all == draws.len() => kernels.sample(logits, &wanted)?,
+        _ => {
+            let rows = Tensor::new(rows, logits.device())?;
+            kernels.sample(&logits.contiguous()?.index_select(&rows, 0)?, &wanted)?
+        }
+    };
+    let mut picks = picks.into_iter();
+    Ok((draws.iter().map(|draw| draw.and_then(|_| picks.next()))).collect())
 }

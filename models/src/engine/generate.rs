@@ -3,31 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::batcher::{Finished, Task};
+use super::reading::{Dictation, Reader, Reading};
 use super::reply::{Generating, Goal, Reply};
 use super::scheduler::Outline;
 use super::schema::Schemas;
 use super::vlm::Vlm;
 use super::worker::Pending;
-use super::{Engine, Finish, Generation, Part, Request, Sampling, Scores, Usage, once};
+use super::{
+    Engine, Finish, Generation, Part, Request, Sampling, Scores, Ticket, ToolCall, Turn, Usage,
+    once,
+};
 use crate::cache::Kind;
 use crate::decoder::PAGE_TOKENS;
 use crate::prompt::Prompt;
 use crate::{Digest, Error, Result};
 
 const MOST_CHOICES: usize = 1024;
-
-/// A request under way. Dropping it cancels the work.
-#[must_use]
-pub struct Ticket<T>(Box<dyn FnOnce() -> Result<T> + Send>);
-
-impl<T> Ticket<T> {
-    pub fn wait(self) -> Result<T> {
-        (self.0)()
-    }
-}
 
 impl Engine {
     pub fn generate(&self, request: &Request) -> Result<Generation> {
@@ -36,43 +30,41 @@ impl Engine {
 
     /// Returns once the request's images are encoded and it is queued. Requests that are under way
     /// together, from any threads, share steps and prefixes.
-    pub fn start_generating(
-        &self,
-        Request {
-            parts,
-            max_tokens,
-            sampling,
-        }: &Request,
-    ) -> Result<Ticket<Generation>> {
-        sampling.check()?;
-        if *max_tokens == 0 {
-            return Err(Error::Request("max_tokens is 0; give at least 1".into()));
-        }
-        let vlm = self.vlm()?;
-        let prompt = self.prompt(&vlm, parts, 1)?;
-        let max_tokens = (vlm.family.decoder().context - prompt.ids.len()).min(*max_tokens);
-        // A greedy reply does not depend on the seed, and a sampled one is not kept.
+    pub fn start_generating(&self, request: &Request) -> Result<Ticket<Generation>> {
+        request.check()?;
+        let (
+            vlm,
+            Request {
+                sampling, tools, ..
+            },
+        ) = (self.vlm()?, request);
+        let prompt = self.prompt(&vlm, &request.turns(), tools, 1)?;
+        let max_tokens = (vlm.family.decoder().context - prompt.ids.len()).min(request.max_tokens);
+        let grammar = (!tools.is_empty())
+            .then(|| vlm.format.calls.grammar(request, prompt.thinking))
+            .transpose()?;
+        // A greedy reply does not depend on the seed, and a sampled one is not kept. A prompt can
+        // leave out part of a tool's schema, but the grammar has it all.
         let settings = (sampling.temperature == 0.0).then(|| {
-            json!([
-                "generate",
-                max_tokens,
-                Sampling {
-                    seed: 0,
-                    ..sampling.clone()
-                }
-            ])
+            let sampling = Sampling {
+                seed: 0,
+                ..sampling.clone()
+            };
+            let settings = [json!("generate"), json!(max_tokens), json!(sampling)];
+            Value::from_iter(settings.into_iter().chain(grammar.clone().map(Value::from)))
         });
-        let ticket = self.start(&vlm, prompt, settings, || {
+        let goes_on = !request.history.is_empty() || !tools.is_empty();
+        let ticket = self.start(&vlm, prompt, goes_on, settings, || {
             let schemas = || {
                 once(&vlm.schemas, || {
                     Schemas::new(&vlm.format, vlm.family.decoder().vocabulary)
                 })
             };
-            let constraint = sampling
-                .schema
-                .as_ref()
-                .map(|schema| schemas()?.constraint(schema))
-                .transpose()?;
+            let constraint = match (grammar, &sampling.schema) {
+                (Some(grammar), _) => Some(schemas()?.call_constraint(grammar)?),
+                (None, Some(schema)) => Some(schemas()?.constraint(schema)?),
+                (None, None) => None,
+            };
             Ok(vec![Goal::Generate(Box::new(Generating {
                 vlm: vlm.clone(),
                 sampling: sampling.clone(),
@@ -81,36 +73,13 @@ impl Engine {
             }))])
         })?;
 
-        let stops = sampling.stop.clone();
-        Ok(Ticket(Box::new(move || {
-            let (mut replies, usage) = ticket.wait()?;
-            let Reply {
-                token_ids,
-                logprobs,
-                top_logprobs,
-                finish,
-            } = replies.pop().unwrap_or_default();
-            let said = token_ids
-                .split_last()
-                .filter(|(last, _)| vlm.format.stop_tokens.contains(last))
-                .map_or(&token_ids[..], |(_, said)| said);
-            let mut text = vlm.format.tokenizer.decode(said)?;
-            text.truncate(
-                stops
-                    .iter()
-                    .filter_map(|stop| text.find(stop.as_str()))
-                    .min()
-                    .unwrap_or(text.len()),
-            );
-            Ok(Generation {
-                text: text.trim().into(),
-                token_ids,
-                logprobs,
-                top_logprobs,
-                finish: finish.unwrap_or(Finish::Stop),
-                usage,
+        let reader = Reader::new(&vlm, request);
+        Ok(Ticket {
+            dictation: Some(Dictation::new(reader.clone())),
+            ..ticket.map(move |(mut replies, usage)| {
+                generation(&reader, replies.pop().unwrap_or_default(), usage)
             })
-        })))
+        })
     }
 
     /// How likely the reply is to start with each of `choices`. The message is prefilled once.
@@ -137,7 +106,8 @@ impl Engine {
         }
         let prompt = self.prompt(
             &vlm,
-            parts,
+            &[Turn::User(parts.to_vec())],
+            &[],
             groups.keys().map(Vec::len).max().unwrap_or(0) + 1,
         )?;
         let groups: Vec<_> = groups.into_iter().collect();
@@ -148,10 +118,9 @@ impl Engine {
                 .map(|(path, ends)| Goal::Score { path, ends })
                 .collect())
         };
-        let ticket = self.start(&vlm, prompt, Some(json!(["score", groups])), goals)?;
+        let ticket = self.start(&vlm, prompt, false, Some(json!(["score", groups])), goals)?;
 
-        Ok(Ticket(Box::new(move || {
-            let (replies, usage) = ticket.wait()?;
+        Ok(ticket.map(move |(replies, usage)| {
             let read = |(path, end): (Vec<u32>, usize)| {
                 let noted = &replies[groups.partition_point(|(other, _)| *other < path)].logprobs;
                 [&noted[..path.len()], &[noted[path.len() + end]]].concat()
@@ -160,16 +129,18 @@ impl Engine {
                 logprobs: split.into_iter().map(read).collect(),
                 usage,
             })
-        })))
+        }))
     }
 
     /// Runs one sequence from `prompt` for each goal. `settings` is all that their replies depend
-    /// on besides the model and the prompt, or `None` if they are not to be cached.
+    /// on besides the model and the prompt, or `None` if they are not to be cached. With
+    /// `goes_on`, another turn is likely to follow, and to begin with this prompt and its reply.
     fn start(
         &self,
         vlm: &Arc<Vlm>,
         prompt: Prompt,
-        settings: Option<serde_json::Value>,
+        goes_on: bool,
+        settings: Option<Value>,
         goals: impl FnOnce() -> Result<Vec<Goal>>,
     ) -> Result<Ticket<(Vec<Reply>, Usage)>> {
         let mut page_keys = prompt.page_keys();
@@ -183,9 +154,16 @@ impl Engine {
             reused_tokens: 0,
             cached: false,
         };
+        let ((busy, working), (news, tokens)) = (mpsc::channel(), mpsc::channel());
+        let ticket = |result| Ticket {
+            result,
+            working,
+            tokens,
+            dictation: None,
+        };
         let stored = cache_key.and_then(|key| self.shared.disk.get(Kind::Replies, key));
         if let Some(replies) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            return Ok(Ticket(Box::new(move || {
+            return Ok(ticket(Box::new(move || {
                 Ok((
                     replies,
                     Usage {
@@ -208,6 +186,10 @@ impl Engine {
             page_keys,
             unsplittable: whole_images.map(|run| run.span.clone()).collect(),
             visuals_end: prompt.runs.last().map_or(0, |run| run.span.end),
+            turns_end: match goes_on {
+                true => prompt.ids.len().saturating_sub(vlm.format.cue_tokens),
+                false => 0,
+            },
         };
         let (scene, interest) = (Arc::new(scene), Arc::new(()));
         let task = |goal| {
@@ -218,6 +200,9 @@ impl Engine {
                     goal,
                     result,
                     interest: Arc::downgrade(&interest),
+                    tokens: news.clone(),
+                    _working: busy.clone(),
+                    chain: goes_on.then(|| prompt.reply_chain()),
                 },
                 Pending(pending),
             )
@@ -232,7 +217,7 @@ impl Engine {
             Ok(())
         });
 
-        Ok(Ticket(Box::new(move || {
+        Ok(ticket(Box::new(move || {
             let _interest = interest;
             queued.wait()?;
             let finished = results
@@ -257,4 +242,33 @@ impl Engine {
             Ok((replies, usage))
         })))
     }
+}
+
+fn generation(reader: &Reader, reply: Reply, usage: Usage) -> Result<Generation> {
+    let finish = reply.finish.unwrap_or(Finish::Stop);
+    let Reading {
+        text,
+        calls,
+        malformed,
+    } = reader.read(&reply.token_ids, finish)?;
+    // Ids differ from turn to turn, and are the same when a run is repeated.
+    let call = |(index, (name, arguments))| {
+        let origin = json!([usage.prompt_token_ids, reply.token_ids, index]).to_string();
+        let number = u64::from_le_bytes(Digest::of(origin).0.as_chunks().0[0]);
+        ToolCall {
+            id: format!("call_{number:016x}"),
+            name,
+            arguments,
+        }
+    };
+    Ok(Generation {
+        text,
+        calls: (0u32..).zip(calls).map(call).collect(),
+        malformed,
+        token_ids: reply.token_ids,
+        logprobs: reply.logprobs,
+        top_logprobs: reply.top_logprobs,
+        finish,
+        usage,
+    })
 }

@@ -7,7 +7,7 @@ use vlrig_kernels::{Draw, largest};
 
 use super::schema::Constraint;
 use super::vlm::Vlm;
-use super::{Finish, Sampling};
+use super::{Delta, Finish, Sampling};
 use crate::{Error, Result};
 
 /// A sequence's result. The reply cache stores this as JSON.
@@ -21,6 +21,19 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// The newest token, if more will follow it.
+    pub fn news(&self) -> Option<Delta> {
+        if self.finish.is_some() {
+            return None;
+        }
+        Some(Delta {
+            text: String::new(),
+            token_id: *self.token_ids.last()?,
+            logprob: *self.logprobs.last()?,
+            top_logprobs: self.top_logprobs.last().cloned().unwrap_or_default(),
+        })
+    }
+
     fn push(&mut self, token: u32, logprob: Option<f32>) -> Result<()> {
         let logprob = logprob.filter(|logprob| logprob.is_finite());
         self.logprobs.push(logprob.ok_or_else(|| Error::Device("the model gave values that are not numbers; check its weights, or try --device cpu".into()))?);
@@ -58,9 +71,17 @@ impl Goal {
             top_logprobs,
             ..
         } = generating.sampling;
-        let plain = generating.constraint.is_none()
+        let plain = (generating.constraint.as_ref()).is_none_or(|constraint| constraint.optimistic)
             && (repetition_penalty, presence_penalty, top_logprobs) == (1.0, 0.0, 0);
         plain.then(|| generating.sampling.draw(reply.token_ids.len()))
+    }
+
+    /// Whether the result of a plain draw can stand. If not, or in doubt, `step` gets the row.
+    pub fn allows(&mut self, token: u32) -> bool {
+        let Self::Generate(generating) = self else {
+            return false;
+        };
+        (generating.constraint.as_mut()).is_none_or(|rule| rule.allows(token).unwrap_or(false))
     }
 
     /// Extends `reply` by the result of its plain draw.
@@ -86,15 +107,12 @@ impl Goal {
         match self {
             Self::Generate(generating) => {
                 generating.sampling.penalise(&mut logits, tokens, replied);
-                if let Some(constraint) = &mut generating.constraint {
-                    constraint.mask(&mut logits)?;
-                }
                 if generating.sampling.top_logprobs > 0 {
                     reply
                         .top_logprobs
                         .push(largest(logprobs, generating.sampling.top_logprobs));
                 }
-                let token = generating.sampling.draw(replied).choose(&logits);
+                let token = generating.choose(&mut logits, replied)?;
                 generating.take(reply, token, logprob(token))
             }
             Self::Score { path, .. } if replied < path.len() => {
@@ -110,6 +128,21 @@ impl Goal {
 }
 
 impl Generating {
+    fn choose(&mut self, logits: &mut [f32], step: usize) -> Result<u32> {
+        let mut draw = self.sampling.draw(step);
+        if let Some(constraint) = &mut self.constraint {
+            if constraint.optimistic {
+                let token = draw.choose(logits);
+                if constraint.allows(token)? {
+                    return Ok(token);
+                }
+                draw = self.sampling.redraw(step);
+            }
+            constraint.mask(logits)?;
+        }
+        Ok(draw.choose(logits))
+    }
+
     fn take(&mut self, reply: &mut Reply, token: u32, logprob: Option<f32>) -> Result<()> {
         reply.push(token, logprob)?;
         let stopped = self.vlm.format.stop_tokens.contains(&token)

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Tool, ToolCall, ToolChoice, Turn};
 use crate::{Error, Image, Result};
 
 const MOST_STOP_STRINGS: usize = 64;
@@ -18,15 +19,21 @@ pub enum Part {
     Video(Vec<Image>),
 }
 
-/// One user message.
+/// A user message, or a conversation, to reply to.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Request {
-    /// Neighbouring texts are joined.
+    /// The user's last turn, which may be empty if there is a history. Neighbouring texts are joined.
     pub parts: Vec<Part>,
     /// The reply also ends where the model's context does.
     pub max_tokens: usize,
     pub sampling: Sampling,
+    /// What comes before `parts`.
+    pub history: Vec<Turn>,
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    /// Whether a reply may hold more than one call; it may by default.
+    pub parallel_calls: bool,
 }
 
 impl Request {
@@ -36,6 +43,18 @@ impl Request {
             parts,
             max_tokens,
             sampling: Sampling::default(),
+            history: Vec::new(),
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_calls: true,
+        }
+    }
+
+    /// To be continued greedily by the assistant.
+    pub fn conversation(history: Vec<Turn>, max_tokens: usize) -> Self {
+        Self {
+            history,
+            ..Self::new(Vec::new(), max_tokens)
         }
     }
 }
@@ -132,8 +151,12 @@ pub enum Finish {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Generation {
-    /// Without control tokens, a stop string or blank space at its ends.
+    /// Without control tokens, tool calls, a stop string or blank space at its ends.
     pub text: String,
+    /// Each follows its tool's schema.
+    pub calls: Vec<ToolCall>,
+    /// Why a call that the model began is not among `calls`, in words for the model.
+    pub malformed: Option<String>,
     /// The generated tokens, with the one that stopped the reply.
     pub token_ids: Vec<u32>,
     /// The model's own, before penalties, temperature or a schema.

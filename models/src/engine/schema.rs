@@ -1,14 +1,14 @@
-//! Decoding under a JSON schema, through llguidance.
+//! Decoding under a JSON schema or a grammar of tool calls, through llguidance.
 
 use std::sync::Arc;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::error::first_line;
-use crate::prompt::PromptFormat;
+use crate::prompt::{PromptFormat, on_one_line};
 use crate::{Error, Result};
 
 /// A model's vocabulary, indexed for matching. It is slow to build and serves every schema.
@@ -40,26 +40,49 @@ impl Schemas {
     }
 
     pub fn constraint(&self, schema: &Value) -> Result<Constraint> {
-        let mut schema = schema.clone();
-        // Left free, blank space lets a small model pad for ever instead of going on.
-        if let Some(fields) = schema.as_object_mut() {
-            fields.entry("x-guidance").or_insert(json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "}));
-        }
-        let parser = self
-            .0
-            .create_parser(TopLevelGrammar::from_json_schema(schema))
-            .map_err(refusal)?;
-        Ok(Constraint(Matcher::new(Ok(parser))))
+        self.compile(
+            TopLevelGrammar::from_json_schema(on_one_line(schema)),
+            false,
+        )
+    }
+
+    /// `lark` is from [`crate::prompt::CallFormat::grammar`].
+    pub fn call_constraint(&self, lark: String) -> Result<Constraint> {
+        self.compile(TopLevelGrammar::from_lark(lark), true)
+    }
+
+    fn compile(&self, grammar: TopLevelGrammar, optimistic: bool) -> Result<Constraint> {
+        let parser = self.0.create_parser(grammar).map_err(refusal)?;
+        Ok(Constraint {
+            matcher: Matcher::new(Ok(parser)),
+            optimistic,
+        })
     }
 }
 
-/// One reply's progress through its schema.
-pub struct Constraint(Matcher);
+/// One reply's progress through its grammar.
+pub struct Constraint {
+    matcher: Matcher,
+    /// Whether a token is first drawn freely, and again under the mask only if it is not allowed.
+    /// A model that knows its format then pays for no mask, and its logits stay on the device.
+    pub optimistic: bool,
+}
 
 impl Constraint {
+    pub fn allows(&mut self, token: u32) -> Result<bool> {
+        let vocabulary = self.matcher.tok_env().map_err(refusal)?;
+        let trie = vocabulary.tok_trie();
+        if trie.eos_tokens().contains(&token) {
+            return self.matcher.is_accepting().map_err(refusal);
+        }
+        // A spare row of the embeddings spells nothing, which would fit anywhere.
+        Ok(!trie.token(token).is_empty()
+            && self.matcher.validate_tokens(&[token]).map_err(refusal)? == 1)
+    }
+
     /// Rules out the tokens that cannot come next.
     pub fn mask(&mut self, logits: &mut [f32]) -> Result<()> {
-        let allowed = self.0.compute_mask_or_eos().map_err(refusal)?;
+        let allowed = self.matcher.compute_mask_or_eos().map_err(refusal)?;
         for (_, logit) in (0..).zip(logits).filter(|(id, _)| !allowed.is_allowed(*id)) {
             *logit = f32::NEG_INFINITY;
         }
@@ -68,8 +91,8 @@ impl Constraint {
 
     /// Says whether the value is now complete.
     pub fn take(&mut self, token: u32) -> Result<bool> {
-        self.0.consume_token(token).map_err(refusal)?;
-        Ok(self.0.is_stopped())
+        self.matcher.consume_token(token).map_err(refusal)?;
+        Ok(self.matcher.is_stopped())
     }
 }
 

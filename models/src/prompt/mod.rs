@@ -1,19 +1,26 @@
-//! From a message to token ids, as the checkpoint's processor would do it, and back to text.
+//! From a conversation to token ids, as the checkpoint's processor would do it, and back to text.
 
+mod calls;
+mod dialect;
+mod messages;
 mod template;
 mod tokenizer;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
+pub use calls::{Call, CallFormat, Syntax, TOKEN_MARK, clear_of, on_one_line};
+use dialect::Dialect;
+pub use messages::Message;
+use messages::Script;
 use serde::Deserialize;
-use serde_json::json;
 use template::ChatTemplate;
 pub use tokenizer::Tokenizer;
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::decoder::PAGE_TOKENS;
 use crate::family::{Layout, Markers, View};
-use crate::{Digest, Error, Result};
+use crate::{Digest, Error, Result, Tool};
 
 /// A piece of a message, with any images already laid out.
 pub enum Piece {
@@ -27,6 +34,8 @@ pub struct Prompt {
     pub views: Vec<View>,
     /// In order. A view that is cut into tiles has several.
     pub runs: Vec<Run>,
+    /// Whether it ends by opening a thought, which the reply must close.
+    pub thinking: bool,
 }
 
 /// Consecutive visual tokens, all of one view.
@@ -41,23 +50,26 @@ impl Prompt {
     /// One digest for each page, the last perhaps partly filled. Each covers every token up to the
     /// page's end and the pixels behind those that are visual.
     pub fn page_keys(&self) -> Vec<Digest> {
-        let (mut key, mut runs) = (Digest::of("prompt"), self.runs.iter().peekable());
-        let page_key = |(page, ids): (usize, &[u32])| {
-            key = key.and(
-                ids.iter()
-                    .flat_map(|id| id.to_le_bytes())
-                    .collect::<Vec<_>>(),
-            );
-            while let Some(run) = runs.next_if(|run| run.span.start < (page + 1) * PAGE_TOKENS) {
-                key = key.and(self.views[run.view].key().0);
-            }
-            key
-        };
-        self.ids
-            .chunks(PAGE_TOKENS)
-            .enumerate()
-            .map(page_key)
-            .collect()
+        let mut chain = self.page_chain();
+        (self.ids.chunks(PAGE_TOKENS).map(|ids| chain.next_key(ids))).collect()
+    }
+
+    /// Continues [`Self::page_keys`] from the last full page, for the pages that a reply fills.
+    pub fn reply_chain(&self) -> PageChain {
+        let mut chain = self.page_chain();
+        for ids in self.ids.chunks_exact(PAGE_TOKENS) {
+            chain.next_key(ids);
+        }
+        chain
+    }
+
+    fn page_chain(&self) -> PageChain {
+        let view = |run: &Run| (run.span.start, self.views[run.view].key());
+        PageChain {
+            key: Digest::of("prompt"),
+            end: 0,
+            views: self.runs.iter().map(view).collect(),
+        }
     }
 
     pub fn visual_tokens(&self) -> usize {
@@ -65,10 +77,33 @@ impl Prompt {
     }
 }
 
+/// Gives a sequence's pages their keys, in order.
+pub struct PageChain {
+    key: Digest,
+    end: usize,
+    /// Where each run that is still to come starts, and its view's key.
+    views: VecDeque<(usize, Digest)>,
+}
+
+impl PageChain {
+    pub fn next_key(&mut self, ids: &[u32]) -> Digest {
+        self.end += PAGE_TOKENS;
+        self.key = (self.key).and(Vec::from_iter(ids.iter().flat_map(|id| id.to_le_bytes())));
+        while let Some((_, view)) = self.views.pop_front_if(|(start, _)| *start < self.end) {
+            self.key = self.key.and(view.0);
+        }
+        self.key
+    }
+}
+
 pub struct PromptFormat {
     pub tokenizer: Tokenizer,
     pub stop_tokens: Vec<u32>,
+    pub calls: CallFormat,
+    /// How many tokens open the reply.
+    pub cue_tokens: usize,
     template: ChatTemplate,
+    dialect: Dialect,
     markers: Markers,
 }
 
@@ -115,35 +150,34 @@ impl PromptFormat {
                 .named_id("eos_token")
                 .filter(|id| !stop_tokens.contains(id)),
         );
+        let template = ChatTemplate::open(checkpoint, &tokenizer, thinking)?;
+        let dialect = Dialect::of(&template, &markers.image);
+        let control_id = |marker: &str| tokenizer.control_id(marker);
         Ok(Self {
-            template: ChatTemplate::open(checkpoint, &tokenizer, thinking)?,
+            calls: CallFormat::new(dialect.syntax, control_id, &stop_tokens),
+            cue_tokens: tokenizer.encode_prompt(&dialect.cue)?.len(),
+            template,
+            dialect,
             tokenizer,
             stop_tokens,
             markers,
         })
     }
 
-    /// One user message, followed by the cue for the reply.
-    pub fn user_message(&self, pieces: Vec<Piece>) -> Result<Prompt> {
-        let (mut content, mut layouts) = (Vec::new(), Vec::new());
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => {
-                    content.push(json!({"type": "text", "text": self.tokenizer.defuse(&text)}))
-                }
-                Piece::Image(layout) => {
-                    content.push(json!({"type": "image"}));
-                    layouts.push((std::slice::from_ref(&self.markers.image), layout));
-                }
-                Piece::Video(layout) => {
-                    content.push(json!({"type": "video"}));
-                    layouts.push((&self.markers.video, layout));
-                }
-            }
+    /// A conversation, followed by the cue for the reply.
+    pub fn prompt(&self, messages: Vec<Message>, tools: &[Tool]) -> Result<Prompt> {
+        let Script {
+            messages,
+            tools,
+            layouts,
+            ..
+        } = Script::new(self, messages, tools);
+        let mut rendered = self.template.render(&messages.into(), &tools, true)?;
+        // Gemma 4's template moves what was said before a call to after its result, and then
+        // closes the turn without opening another.
+        if self.dialect.syntax == Syntax::Gemma && rendered.ends_with("<turn|>\n") {
+            rendered += &self.dialect.cue;
         }
-        let rendered = self
-            .template
-            .render(&json!([{"role": "user", "content": content}]))?;
 
         // Expanded before tokenising, because the text around an image can merge with its own.
         let (mut text, mut rest, mut views) = (String::new(), rendered.as_str(), Vec::new());
@@ -164,6 +198,9 @@ impl PromptFormat {
             runs: self.runs(&ids, &views).ok_or_else(mismatch)?,
             ids,
             views,
+            thinking: ["<think>\n", "<|channel>thought\n"]
+                .iter()
+                .any(|start| text.ends_with(start)),
         })
     }
 

@@ -87,9 +87,18 @@ impl ChatTemplate {
         Ok(Self { environment })
     }
 
-    pub fn render(&self, messages: &serde_json::Value) -> Result<String> {
-        let context =
-            context! { messages => Value::from(Serde(messages)), add_generation_prompt => true };
+    /// With `cue`, the text ends by opening the assistant's turn.
+    pub fn render(
+        &self,
+        messages: &serde_json::Value,
+        tools: &[serde_json::Value],
+        cue: bool,
+    ) -> Result<String> {
+        let context = context! {
+            messages => Value::from(Serde(messages)),
+            tools => Value::from(Serde((!tools.is_empty()).then_some(tools))),
+            add_generation_prompt => cue,
+        };
         let rendered = self
             .environment
             .get_template(NAME)
@@ -118,6 +127,14 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     }
     .map_err(invalid)?;
     String::from_utf8(bytes).map_err(invalid)
+}
+
+/// As `tojson` writes it.
+pub fn spaced_json(value: &serde_json::Value) -> String {
+    let mut bytes = Vec::new();
+    let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced));
+    written.expect("a JSON value can be written to memory");
+    String::from_utf8_lossy(&bytes).into()
 }
 
 /// One line, with a space after each comma and colon.
@@ -152,9 +169,11 @@ mod tests {
     use super::*;
 
     fn render(source: &str) -> Result<String> {
-        ChatTemplate::new(source)
-            .unwrap()
-            .render(&json!([{"z": "<é>", "a": [1, 2]}, {"z": " x y "}]))
+        ChatTemplate::new(source).unwrap().render(
+            &json!([{"z": "<é>", "a": [1, 2]}, {"z": " x y "}]),
+            &[],
+            true,
+        )
     }
 
     #[test]

@@ -1,11 +1,14 @@
 //! A checkpoint's tokenizer, with the settings that transformers lays over `tokenizer.json`.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
+use llguidance::toktrie::TokTrie;
 use serde_json::Value;
 use tokenizers::AddedToken;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
+use super::clear_of;
 use crate::checkpoint::{Checkpoint, TOKENIZER};
 use crate::{Error, Result};
 
@@ -16,13 +19,19 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     settings: BTreeMap<String, Value>,
     control_tokens: Vec<String>,
+    bytes: OnceLock<Result<Vec<Vec<u8>>, String>>,
 }
 
 impl Tokenizer {
     pub fn open(checkpoint: &Checkpoint) -> Result<Self> {
         let path = checkpoint.path(TOKENIZER)?;
-        let mut inner = tokenizers::Tokenizer::from_file(&path)
+        let inner = tokenizers::Tokenizer::from_file(&path)
             .map_err(|error| Error::damaged(&path, error))?;
+        Self::around(inner, checkpoint)
+    }
+
+    /// Lays the checkpoint's settings over `inner`.
+    pub fn around(mut inner: tokenizers::Tokenizer, checkpoint: &Checkpoint) -> Result<Self> {
         inner
             .with_padding(None)
             .with_truncation(None)
@@ -36,6 +45,7 @@ impl Tokenizer {
             inner,
             settings: checkpoint.json_or_default("tokenizer_config.json")?,
             control_tokens,
+            bytes: OnceLock::new(),
         };
         // transformers 5 rebuilds this class's pre-tokenizer, which drops the digit splitting in
         // SmolVLM's file. That changes the ids of blank space before a digit.
@@ -75,6 +85,35 @@ impl Tokenizer {
             .map_err(|error| failure(error.into()))
     }
 
+    /// One token's bytes; none for an id that is not in use.
+    pub fn bytes_of(&self, id: u32) -> Result<Vec<u8>> {
+        let read = || self.token_bytes().map_err(|error| error.to_string());
+        let all = self.bytes.get_or_init(read).as_ref();
+        let all = all.map_err(|message| Error::Checkpoint(message.clone()))?;
+        Ok(match all.get(id as usize).map_or(&[][..], Vec::as_slice) {
+            [TokTrie::SPECIAL_TOKEN_MARKER, spelling @ ..] if !spelling.is_empty() => {
+                spelling.into()
+            }
+            bytes => bytes.into(),
+        })
+    }
+
+    pub fn is_token(&self, text: &str) -> bool {
+        self.inner.token_to_id(text).is_some()
+    }
+
+    pub fn control_id(&self, text: &str) -> Option<u32> {
+        let id = self.inner.token_to_id(text);
+        id.filter(|_| self.control_tokens.iter().any(|token| token == text))
+    }
+
+    /// Whether the next token can change how the text up to this one decodes. A run of single
+    /// bytes stands or falls as a whole, and a token that decoding drops does not end it.
+    pub fn joins_next(&self, id: u32) -> bool {
+        (self.inner.id_to_token(id))
+            .is_none_or(|token| token.starts_with("<0x") || self.control_tokens.contains(&token))
+    }
+
     /// A value from `tokenizer_config.json`.
     pub fn setting(&self, key: &str) -> Option<&Value> {
         self.settings.get(key)
@@ -108,18 +147,36 @@ impl Tokenizer {
     /// Marks control tokens in untrusted text so that [`Self::encode_prompt`] reads them as
     /// ordinary characters. A question can then mention `<image>`, and cannot end its own turn.
     pub fn defuse(&self, text: &str) -> String {
+        self.defuse_with(text, &[])
+    }
+
+    /// Also marks `markers`, which need not be control tokens.
+    pub fn defuse_with(&self, text: &str, markers: &[&str]) -> String {
         let mut text = text.to_string();
-        for token in &self.control_tokens {
+        for token in self.control_tokens_and(markers) {
             if let Some((second, _)) = token.char_indices().nth(1)
-                && text.contains(token.as_str())
+                && text.contains(token)
             {
-                text = text.replace(
-                    token.as_str(),
-                    &format!("{}{SEAM}{}", &token[..second], &token[second..]),
-                );
+                let defused = format!("{}{SEAM}{}", &token[..second], &token[second..]);
+                text = text.replace(token, &defused);
             }
         }
         text
+    }
+
+    /// For text whose end could make a token with what a template writes next, as the key
+    /// `<|im_end|` would in `<parameter=KEY>`.
+    pub fn defuse_fragment(&self, text: &str, markers: &[&str]) -> String {
+        let end = text.trim_end();
+        let mut tokens = self.control_tokens_and(markers);
+        let is_open = tokens.any(|token| clear_of(end, token) < end.len());
+        let mut text = self.defuse_with(text, markers);
+        text.extend(is_open.then_some(SEAM));
+        text
+    }
+
+    fn control_tokens_and<'a>(&'a self, markers: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        (self.control_tokens.iter().map(String::as_str)).chain(markers.iter().copied())
     }
 
     /// Adds no tokens: a chat template writes those that it wants.

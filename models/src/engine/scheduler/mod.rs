@@ -37,6 +37,8 @@ pub struct Outline {
     pub unsplittable: Vec<Range<usize>>,
     /// Where the last image ends, and so where the next question about it will differ.
     pub visuals_end: usize,
+    /// In a conversation, where the cue for the reply begins. The next turn may show it otherwise.
+    pub turns_end: usize,
 }
 
 /// `State` is the recurrent state, and `Task` whatever the caller keeps with a sequence.
@@ -53,9 +55,16 @@ pub struct Sequence<State, Task> {
     outline: Outline,
     /// A recurrent state cannot be rewound, so steps end here to have it saved.
     snapshot_at: Vec<usize>,
+    /// How many of the outline's pages the prompt filled.
+    prompt_pages: usize,
 }
 
 impl<State, Task> Sequence<State, Task> {
+    /// Names the page that the reply has just filled, so that the next turn can find it.
+    pub fn name_page(&mut self, key: Digest) {
+        self.outline.page_keys.push(key);
+    }
+
     fn pages_needed(&self) -> usize {
         self.tokens.len().div_ceil(PAGE_TOKENS)
     }
@@ -131,6 +140,7 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             pages: Vec::new(),
             state,
             task,
+            prompt_pages: outline.page_keys.len(),
             outline,
             snapshot_at: Vec::new(),
         });
@@ -188,9 +198,17 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             for (&page, &key) in filled.skip(sequence.computed / PAGE_TOKENS) {
                 self.pages.publish(page, key);
             }
-            if sequence.snapshot_at.contains(&end) {
+            let pages = end / PAGE_TOKENS;
+            let ends_reply_page = self.capacity.snapshots.is_some()
+                && end == keys.len() * PAGE_TOKENS
+                && pages > sequence.prompt_pages;
+            // A reply keeps only its latest state, or a long one would evict all others.
+            if ends_reply_page && pages > sequence.prompt_pages + 1 {
+                self.snapshots.remove(keys[pages - 2]);
+            }
+            if ends_reply_page || sequence.snapshot_at.contains(&end) {
                 self.snapshots
-                    .put(keys[end / PAGE_TOKENS - 1], sequence.state.clone(), 1);
+                    .put(keys[pages - 1], sequence.state.clone(), 1);
             }
             sequence.computed = end;
         }
@@ -263,9 +281,10 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             let (usable, snapshot) = latest.unwrap_or_default();
             pages.truncate(usable);
             state = snapshot;
-            // After the images, where it parts from a known prompt, and at its own end.
+            // After the images and the turns, where it parts from a known prompt, and at its own end.
             let points = [
                 sequence.outline.visuals_end / PAGE_TOKENS,
+                sequence.outline.turns_end / PAGE_TOKENS,
                 found,
                 keys.len(),
             ];

@@ -1,0 +1,112 @@
+//! From turns to a prompt that fits the context.
+
+use super::vlm::Vlm;
+use super::{Engine, Part, Request, Tool, Turn};
+use crate::family::Treatment;
+use crate::prompt::{Message, Piece, Prompt, Syntax};
+use crate::{Error, Image, Result};
+
+impl Engine {
+    /// How many tokens the request's prompt has, visual ones included, even if they exceed the
+    /// context. This loads no weights and decodes no image.
+    pub fn count_tokens(&self, request: &Request) -> Result<usize> {
+        request.check()?;
+        let prompt = self.lay_out(&*self.vlm()?, &request.turns(), &request.tools)?;
+        Ok(prompt.ids.len())
+    }
+
+    /// The most tokens that a prompt and its reply can have together.
+    pub fn context_tokens(&self) -> Result<usize> {
+        Ok(self.vlm()?.family.decoder().context)
+    }
+
+    /// Whether the model's chat template has a format for tools. If not, calls are plain JSON.
+    pub fn has_native_tools(&self) -> Result<bool> {
+        Ok(self.vlm()?.format.calls.syntax != Syntax::Plain)
+    }
+
+    /// A token's own bytes, which need not be whole characters. An unused id has none.
+    pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
+        self.vlm()?.format.tokenizer.bytes_of(id)
+    }
+
+    /// Tokenises a conversation, and refuses it unless `room` more tokens fit in the context.
+    pub(super) fn prompt(
+        &self,
+        vlm: &Vlm,
+        turns: &[Turn],
+        tools: &[Tool],
+        room: usize,
+    ) -> Result<Prompt> {
+        let (prompt, context) = (
+            self.lay_out(vlm, turns, tools)?,
+            vlm.family.decoder().context,
+        );
+        if prompt.ids.len() + room > context {
+            return Err(Error::Request(format!(
+                "the prompt has {} tokens ({} of them visual) but the context of {} is {context}; lower --frames or shorten the text",
+                prompt.ids.len(),
+                prompt.visual_tokens(),
+                vlm.checkpoint.name
+            )));
+        }
+        Ok(prompt)
+    }
+
+    fn lay_out(&self, vlm: &Vlm, turns: &[Turn], tools: &[Tool]) -> Result<Prompt> {
+        let message = |turn: &Turn| {
+            Ok(match turn {
+                Turn::System(text) => Message::System(text.clone()),
+                Turn::User(parts) if parts.is_empty() => {
+                    return Err(Error::Request(
+                        "a request needs some text or an image".into(),
+                    ));
+                }
+                Turn::User(parts) => Message::User(self.pieces(vlm, parts)?),
+                Turn::Assistant { text, calls } => Message::Assistant(text.clone(), calls.clone()),
+                Turn::Tool {
+                    call_id,
+                    name,
+                    parts,
+                } => Message::Tool {
+                    call_id: call_id.clone(),
+                    name: name.clone(),
+                    pieces: self.pieces(vlm, parts)?,
+                },
+            })
+        };
+        let messages = turns.iter().map(message).collect::<Result<_>>()?;
+        let prompt = vlm.format.prompt(messages, tools)?;
+        if prompt.ids.is_empty() {
+            return Err(vlm.checkpoint.error(
+                "the chat template gave an empty prompt; compare it with the published one",
+            ));
+        }
+        Ok(prompt)
+    }
+
+    fn pieces(&self, vlm: &Vlm, parts: &[Part]) -> Result<Vec<Piece>> {
+        let image_piece = |image: &Image| {
+            let treatment = match image.time().is_some() && !self.settings().tile_frames {
+                true => Treatment::OneTile,
+                false => Treatment::Picture,
+            };
+            Piece::Image(vlm.family.image_layout(image, treatment))
+        };
+        let mut pieces = Vec::new();
+        for part in parts {
+            match part {
+                Part::Text(text) => pieces.push(Piece::Text(text.clone())),
+                Part::Image(image) => pieces.push(image_piece(image)),
+                Part::Video(frames) if frames.is_empty() => {
+                    return Err(Error::Request("a video needs at least one frame".into()));
+                }
+                Part::Video(frames) => match vlm.family.video_layout(frames) {
+                    Some(layout) => pieces.push(Piece::Video(layout)),
+                    None => pieces.extend(frames.iter().map(image_piece)),
+                },
+            }
+        }
+        Ok(pieces)
+    }
+}

@@ -1,0 +1,182 @@
+//! From a reply's tokens to its text and its calls: at its end, or as they come.
+
+use std::sync::Arc;
+
+use super::vlm::Vlm;
+use super::{Finish, Request, Tool, ToolChoice};
+use crate::Result;
+use crate::prompt::{Call, TOKEN_MARK, clear_of};
+
+/// Where a reply's calls can begin.
+#[derive(Clone, Copy, PartialEq)]
+enum Calls {
+    Nowhere,
+    AfterText,
+    /// The reply is calls or an answer in JSON, whose strings can hold anything.
+    AtTheStart,
+    /// The reply is calls, after what the grammar puts before them.
+    Forced,
+}
+
+#[derive(Clone)]
+pub struct Reader {
+    vlm: Arc<Vlm>,
+    stops: Vec<String>,
+    tools: Arc<[Tool]>,
+    calls: Calls,
+}
+
+pub struct Reading {
+    pub text: String,
+    pub calls: Vec<Call>,
+    pub malformed: Option<String>,
+}
+
+impl Reader {
+    pub fn new(vlm: &Arc<Vlm>, request: &Request) -> Self {
+        Self {
+            vlm: vlm.clone(),
+            stops: request.sampling.stop.clone(),
+            tools: request.tools.as_slice().into(),
+            calls: match request.tool_choice {
+                _ if request.tools.is_empty() => Calls::Nowhere,
+                ToolChoice::None => Calls::Nowhere,
+                ToolChoice::Auto if request.sampling.schema.is_some() => Calls::AtTheStart,
+                ToolChoice::Auto => Calls::AfterText,
+                ToolChoice::Required | ToolChoice::Named(_) => Calls::Forced,
+            },
+        }
+    }
+
+    pub fn read(&self, tokens: &[u32], finish: Finish) -> Result<Reading> {
+        let format = &self.vlm.format;
+        let said = tokens
+            .split_last()
+            .filter(|(last, _)| format.stop_tokens.contains(last))
+            .map_or(tokens, |(_, said)| said);
+        let mut transcript = self.transcript(said)?;
+        let stop = self.stop(&transcript);
+        transcript.truncate(stop.unwrap_or(transcript.len()));
+
+        let (text, rest) =
+            transcript.split_at(self.calls_start(&transcript).unwrap_or(transcript.len()));
+        let (calls, mut problem) = format.calls.parse(rest, &self.tools);
+        if self.calls == Calls::Forced && calls.is_empty() {
+            problem.get_or_insert_default();
+        }
+        let malformed = problem.map(|problem| match (finish, stop) {
+            (Finish::Length, _) => "The tool call was cut off by the reply's token limit, so it did not run. Make it again, with less text before it and shorter arguments.".into(),
+            (_, Some(_)) => "The tool call was cut off by a stop string, so it did not run. Make it again in other words.".into(),
+            _ => format!("The tool call could not be read, so it did not run: {problem}. Correct it and make it again."),
+        });
+        Ok(Reading {
+            text: text.trim().into(),
+            calls,
+            malformed,
+        })
+    }
+
+    fn transcript(&self, tokens: &[u32]) -> Result<String> {
+        let format = &self.vlm.format;
+        if self.calls == Calls::Nowhere {
+            return format.tokenizer.decode(tokens);
+        }
+        let marker = |token: &u32| format.calls.transcribe(*token);
+        let mut transcript = String::new();
+        for run in tokens.split_inclusive(|token| marker(token).is_some()) {
+            transcript += &format
+                .tokenizer
+                .decode(run)?
+                .replace(TOKEN_MARK, "\u{FFFD}");
+            transcript.extend(run.last().and_then(marker));
+        }
+        Ok(transcript)
+    }
+
+    fn stop(&self, transcript: &str) -> Option<usize> {
+        (self
+            .stops
+            .iter()
+            .filter_map(|stop| transcript.find(stop.as_str())))
+        .min()
+    }
+
+    fn calls_start(&self, transcript: &str) -> Option<usize> {
+        let opening = || Some(self.vlm.format.calls.opening(transcript)?.start);
+        match self.calls {
+            Calls::Nowhere => None,
+            Calls::AfterText => opening(),
+            Calls::AtTheStart => opening().filter(|&start| start == 0),
+            Calls::Forced => Some(0),
+        }
+    }
+}
+
+/// Gives out a reply's text as soon as no later token can take it back.
+pub struct Dictation {
+    reader: Reader,
+    tokens: usize,
+    /// Those whose text the next token may still change.
+    undecoded: Vec<u32>,
+    /// Blank space, or what may be the start of a stop string or a call.
+    held: String,
+    given: usize,
+    over: bool,
+}
+
+impl Dictation {
+    pub fn new(reader: Reader) -> Self {
+        Self {
+            reader,
+            tokens: 0,
+            undecoded: Vec::new(),
+            held: String::new(),
+            given: 0,
+            over: false,
+        }
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// The text that is settled by `token`, which is not the reply's last.
+    pub fn add(&mut self, token: u32) -> Result<String> {
+        self.tokens += 1;
+        if self.over {
+            return Ok(String::new());
+        }
+        self.undecoded.push(token);
+        let reader = &mut self.reader;
+        let piece = reader.transcript(&self.undecoded)?;
+        if piece.ends_with('\u{FFFD}') || reader.vlm.format.tokenizer.joins_next(token) {
+            return Ok(String::new());
+        }
+        self.undecoded.clear();
+        self.held += &piece;
+
+        let ends = [reader.stop(&self.held), reader.calls_start(&self.held)];
+        let end = ends.into_iter().flatten().min();
+        self.over = end.is_some();
+        let text = &self.held[..end.unwrap_or(self.held.len())];
+        let stops = reader.stops.iter().map(|stop| clear_of(text, stop));
+        let opening = (reader.calls != Calls::Nowhere && !self.over)
+            .then(|| reader.vlm.format.calls.clear_of_opening(text));
+        let clear = text[..stops.chain(opening).min().unwrap_or(text.len())].trim_end();
+        let given = match self.given {
+            0 => clear.trim_start().to_owned(),
+            _ => clear.to_owned(),
+        };
+        self.held.drain(..clear.len());
+        self.given += given.len();
+        if self.given > 0 && reader.calls == Calls::AtTheStart {
+            reader.calls = Calls::Nowhere;
+        }
+        Ok(given)
+    }
+
+    /// What has not been given of the whole reply's text.
+    pub fn rest_of<'a>(&self, text: &'a str) -> &'a str {
+        text.get(self.given..).unwrap_or_default()
+    }
+}
