@@ -1,0 +1,160 @@
+//! Depth Anything V2 and Depth Anything 3: DINOv2 under a dense head and, in most of the latter,
+//! a camera decoder.
+
+mod backbone;
+mod block;
+mod config;
+mod dpt;
+mod estimate;
+mod network;
+mod sizing;
+
+use std::sync::Arc;
+
+use config::{Config, Layout};
+pub use estimate::{Camera, Estimate, Unit, scale_to_metres};
+use image::imageops;
+use network::Networks;
+use sizing::Sizing;
+use vlrig_media::RgbImage;
+
+use crate::checkpoint::Checkpoint;
+use crate::engine::Seat;
+use crate::patches::Staged;
+use crate::perception::resample::Interpolation;
+use crate::{Error, Image, Result};
+
+const PATCH: usize = 14;
+/// What torch's `LayerNorm` has when it is given none, as several in Depth Anything 3 are.
+const TORCH_EPS: f32 = 1e-5;
+
+pub struct DepthAnything {
+    name: String,
+    config: Arc<Config>,
+    sizing: Sizing,
+}
+
+pub fn open(checkpoint: &Checkpoint) -> Result<DepthAnything> {
+    let config = Config::read(checkpoint)?;
+    Ok(DepthAnything {
+        name: checkpoint.name.clone(),
+        sizing: Sizing::read(checkpoint, config.main.backbone.layout)?,
+        config: Arc::new(config),
+    })
+}
+
+/// Whether `config.json` shows that the model cannot give metres. No other file need be there.
+pub fn lacks_scale(checkpoint: &Checkpoint) -> bool {
+    Config::read(checkpoint).is_ok_and(|config| !config.unit.has_scale())
+}
+
+impl DepthAnything {
+    pub fn unit(&self) -> Unit {
+        self.config.unit
+    }
+
+    pub fn gives_cameras(&self) -> bool {
+        self.config.main.cameras
+    }
+
+    /// How its maps are brought to a picture's size: as transformers does, where it is the reference.
+    pub fn interpolation(&self) -> Interpolation {
+        match self.config.main.backbone.layout {
+            Layout::Transformers => Interpolation::Cubic,
+            Layout::Makers => Interpolation::Linear,
+        }
+    }
+
+    pub fn estimate(&self, seat: &Seat, image: &Image, side: Option<u32>) -> Result<Estimate> {
+        let mut views = self.estimate_jointly(seat, std::slice::from_ref(image), side)?;
+        Ok(views.swap_remove(0))
+    }
+
+    /// Views of one scene. Each estimate covers the whole of its picture.
+    ///
+    /// The networks were trained on views of one size, so the makers cut all views to the centre
+    /// that they share, and so do we. A view that loses its margins is also run alone, to fill them.
+    pub fn estimate_jointly(
+        &self,
+        seat: &Seat,
+        images: &[Image],
+        side: Option<u32>,
+    ) -> Result<Vec<Estimate>> {
+        let fit = |image: &Image| self.sizing.fit(&*image.read()?, side, images.len());
+        let frames = seat.prepare(|_| images.iter().map(fit).collect::<Result<Vec<_>>>())?;
+        let (width, height) = shared_centre(images, &frames)?;
+        let centre = |frame: &RgbImage| {
+            let (left, top) = ((frame.width() - width) / 2, (frame.height() - height) / 2);
+            imageops::crop_imm(frame, left, top, width, height).to_image()
+        };
+        let centres = self.predict(seat, &frames.iter().map(centre).collect::<Vec<_>>())?;
+        let complete = |(centre, frame): (Estimate, RgbImage)| {
+            if frame.dimensions() == (width, height) {
+                return Ok(centre);
+            }
+            Ok(centre.surrounded(self.predict(seat, &[frame])?.swap_remove(0)))
+        };
+        centres.into_iter().zip(frames).map(complete).collect()
+    }
+
+    /// `frames` have one size, in whole patches.
+    fn predict(&self, seat: &Seat, frames: &[RgbImage]) -> Result<Vec<Estimate>> {
+        let mut views = self.run(seat, frames, false)?;
+        if self.config.metric.is_some() {
+            let mut metric = Vec::new();
+            for frame in frames.chunks(1) {
+                metric.extend(self.run(seat, frame, true)?);
+            }
+            scale_to_metres(&mut views, metric);
+        } else {
+            views.iter_mut().for_each(Estimate::settle_sky);
+        }
+        Ok(views)
+    }
+
+    fn run(&self, seat: &Seat, frames: &[RgbImage], metric: bool) -> Result<Vec<Estimate>> {
+        let staged = seat.prepare(|kernels| -> Result<_> {
+            let mut staged = Staged::default();
+            for frame in frames.chunks(1) {
+                let size = (frame[0].width() as usize, frame[0].height() as usize);
+                staged.add(self.sizing.pixels.pixels(frame, size, PATCH), kernels)?;
+            }
+            Ok(staged)
+        })?;
+        let config = self.config.clone();
+        let views = seat.run(
+            move |weights| Networks::load(weights, &config),
+            move |networks: &Networks, kernels| {
+                let second = networks.metric.as_ref().filter(|_| metric);
+                second
+                    .unwrap_or(&networks.main)
+                    .forward(&staged.finish(kernels)?)
+            },
+        )?;
+        if !views.iter().all(Estimate::is_finite) {
+            return Err(Error::Checkpoint(format!(
+                "{}: the model gave numbers that are not finite; download or copy its weights again",
+                self.name
+            )));
+        }
+        Ok(views)
+    }
+}
+
+/// The largest size that fits in every frame, if that leaves at least a quarter of each.
+fn shared_centre(images: &[Image], frames: &[RgbImage]) -> Result<(u32, u32)> {
+    let (width, height) = frames.iter().fold((u32::MAX, u32::MAX), |least, frame| {
+        (least.0.min(frame.width()), least.1.min(frame.height()))
+    });
+    let too_large = |frame: &RgbImage| frame.width() * frame.height() > 4 * width * height;
+    match frames.iter().position(too_large) {
+        None => Ok((width, height)),
+        Some(view) => {
+            let (width, height) = images[view].size();
+            Err(Error::Request(format!(
+                "view {} is {width}x{height}, and less than a quarter of it fits the other views' shapes; give pictures of like shape and size",
+                view + 1
+            )))
+        }
+    }
+}
