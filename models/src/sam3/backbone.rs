@@ -1,0 +1,222 @@
+//! `Sam3ViTModel`: a vision transformer with 2-D RoPE, most of whose layers attend within windows.
+//!
+//! Patches stay in window order from the first layer to the last, so a window is a run of rows and
+//! nothing is moved between layers. The global layers do not mind the order.
+
+use candle_core::{Device, Tensor};
+use vlrig_kernels::{AttentionPlan, Kernels, Linear, StoredMatrix, block_order};
+
+use super::config::BackboneConfig;
+use crate::Result;
+use crate::checkpoint::Weights;
+use crate::decoder::Angles;
+use crate::encoder::{EncoderConfig, EncoderLayer, Mlp, stacked};
+use crate::layers::Norm;
+use crate::maps::Map;
+
+/// `index_select` gives a row of zeros for this index.
+const PADDING: u32 = u32::MAX;
+
+pub struct Backbone {
+    side: usize,
+    /// From row-major order to window order, and back.
+    to_windows: Tensor,
+    to_rows: Tensor,
+    projection: Linear,
+    position_embeddings: Tensor,
+    layer_norm: Norm,
+    /// Each with whether it is global.
+    layers: Vec<(EncoderLayer, bool)>,
+    windowed: Reach,
+    global: Reach,
+}
+
+/// What the layers of one kind attend to.
+struct Reach {
+    plan: AttentionPlan,
+    angles: Angles,
+    /// Where windows overhang the image, they are filled with zeros that are attended to like
+    /// patches. These indices put the zeros in, and take them out.
+    padding: Option<(Tensor, Tensor)>,
+}
+
+impl Backbone {
+    pub fn load(weights: &Weights, config: &BackboneConfig) -> Result<Self> {
+        let (kernels, embeddings) = (weights.kernels, weights.at("embeddings"));
+        let (width, patch) = (config.encoder.hidden_size, config.patch_size());
+        let (side, window) = (config.patches_per_side(), config.window_size.get());
+        let indices = |indices: Vec<u32>| Tensor::new(indices, kernels.device());
+
+        // The (column, row) of every place in every window, and of those that hold a patch.
+        let covered = side.next_multiple_of(window);
+        let places: Vec<_> = block_order((covered, covered), window).collect();
+        let (mut cells, mut padded, mut unpadded) = (Vec::new(), Vec::new(), Vec::new());
+        let mut to_rows = vec![0; side * side];
+        for (place, &(x, y)) in places.iter().enumerate() {
+            if x < side && y < side {
+                to_rows[y * side + x] = cells.len() as u32;
+                padded.push(cells.len() as u32);
+                unpadded.push(place as u32);
+                cells.push((x, y));
+            } else {
+                padded.push(PADDING);
+            }
+        }
+        let tiled = |tile: usize| {
+            let index = |&(x, y): &(usize, usize)| (y % tile * tile + x % tile) as u32;
+            indices(cells.iter().map(index).collect())
+        };
+        let tile = config.positions_per_side();
+        let table = embeddings.tensor("position_embeddings", &[1, tile * tile, width])?;
+
+        let layer = |index| {
+            let layer = load_layer(&weights.at("layers").at(index), &config.encoder)?;
+            Ok((layer, config.global_attn_indexes.contains(&index)))
+        };
+        Ok(Self {
+            side,
+            to_windows: tiled(side)?,
+            to_rows: indices(to_rows)?,
+            projection: embeddings.merged_linear(
+                &[("patch_embeddings.projection", width)],
+                &[3, patch, patch],
+                false,
+            )?,
+            position_embeddings: table.squeeze(0)?.index_select(&tiled(tile)?, 0)?,
+            layer_norm: config.encoder.norm(weights, "layer_norm")?,
+            layers: (0..config.encoder.num_hidden_layers)
+                .map(layer)
+                .collect::<Result<_>>()?,
+            windowed: Reach {
+                padding: match covered > side {
+                    true => Some((indices(padded)?, indices(unpadded)?)),
+                    false => None,
+                },
+                ..Reach::new(kernels, config, &places, window)?
+            },
+            global: Reach::new(kernels, config, &cells, side)?,
+        })
+    }
+
+    /// One image's `[patches, 3 * patch²]`, row by row.
+    pub fn forward(&self, patches: &Tensor) -> Result<Map> {
+        let patches = patches.index_select(&self.to_windows, 0)?;
+        let embedded = self
+            .projection
+            .forward_added(&patches, &self.position_embeddings)?;
+        let mut x = self.layer_norm.forward(&embedded)?;
+        for (layer, global) in &self.layers {
+            let reach = if *global {
+                &self.global
+            } else {
+                &self.windowed
+            };
+            x = reach.forward(layer, &x)?;
+        }
+        let values = x.index_select(&self.to_rows, 0)?;
+        Ok(Map::new(values, (self.side, self.side)))
+    }
+}
+
+impl Reach {
+    /// Attention within squares of `side`, whose `cells` come one square after another. Positions
+    /// are scaled so that any square spans the same angles as a window.
+    fn new(
+        kernels: &Kernels,
+        config: &BackboneConfig,
+        cells: &[(usize, usize)],
+        side: usize,
+    ) -> Result<Self> {
+        let (heads, scale) = (
+            config.encoder.heads(),
+            config.window_size.get() as f32 / side as f32,
+        );
+        let positions = cells
+            .iter()
+            .map(|&(x, y)| [x, y].map(|at| (at % side) as f32 * scale));
+        let theta = config.rope.parameters().rope_theta.unwrap_or_default();
+        Ok(Self {
+            plan: kernels.plan_attention(heads, stacked(cells.len(), side * side))?,
+            angles: axial_angles(positions, theta, heads.dim / 4, kernels.device())?,
+            padding: None,
+        })
+    }
+
+    fn forward(&self, layer: &EncoderLayer, x: &Tensor) -> Result<Tensor> {
+        let Some((padded, unpadded)) = &self.padding else {
+            return layer.forward(x, &self.plan, Some(&self.angles));
+        };
+        let normed = layer.norm1.forward(x)?.index_select(padded, 0)?;
+        let attended = layer.attend(&normed, &self.plan, Some(&self.angles))?;
+        layer.finish(attended.index_select(unpadded, 0)?, x)
+    }
+}
+
+/// A head's first `pairs` pairs turn with the column, and the others with the row.
+fn axial_angles(
+    positions: impl Iterator<Item = [f32; 2]>,
+    theta: f32,
+    pairs: usize,
+    device: &Device,
+) -> Result<Angles> {
+    let frequencies: Vec<_> = (0..pairs)
+        .map(|pair| theta.powf(pair as f32 / pairs as f32).recip())
+        .collect();
+    let (sin, cos): (Vec<f32>, Vec<f32>) = positions
+        .flatten()
+        .flat_map(|at| frequencies.iter().map(move |f| (at * f).sin_cos()))
+        .unzip();
+    let upload = |values| Tensor::from_vec(values, ((), 2 * pairs), device);
+    Ok(Angles {
+        cos: upload(cos)?,
+        sin: upload(sin)?,
+    })
+}
+
+fn load_layer(weights: &Weights, config: &EncoderConfig) -> Result<EncoderLayer> {
+    let (attention, width) = (weights.at("attention"), config.hidden_size);
+    Ok(EncoderLayer {
+        kernels: weights.kernels.clone(),
+        head_dim: config.heads().dim,
+        norm1: config.norm(weights, "layer_norm1")?,
+        qkv: load_qkv(&attention, width, config.heads().dim)?,
+        out_proj: attention.linear("o_proj", width, width, true)?,
+        norm2: config.norm(weights, "layer_norm2")?,
+        mlp: Mlp::load(weights, "mlp.", config)?,
+    })
+}
+
+/// The reference turns neighbouring dimensions together, and our kernel the two halves of a head.
+/// Moving each head's even outputs before its odd ones, in queries and keys alike, makes the two
+/// agree and changes no score.
+fn load_qkv(attention: &Weights, width: usize, head_dim: usize) -> Result<Linear> {
+    let source = |output: usize| {
+        let (at, half) = (output % head_dim, head_dim / 2);
+        output - at + at % half * 2 + at / half
+    };
+    let (mut parts, mut biases) = (Vec::new(), Vec::new());
+    for (name, turned) in [("q_proj", true), ("k_proj", true), ("v_proj", false)] {
+        let (layer, kernels) = (attention.at(name), attention.kernels);
+        let stored = layer.stored("weight", &[width, width])?;
+        let order = (0..width).map(|output| if turned { source(output) } else { output });
+        let row_bytes = width * stored.dtype.size_in_bytes();
+        let rows: Vec<_> = order
+            .clone()
+            .map(|row| &stored.bytes[row * row_bytes..][..row_bytes])
+            .collect();
+        parts.push((stored.dtype, rows.concat()));
+        let order = Tensor::from_iter(order.map(|row| row as u32), kernels.device())?;
+        biases.push(layer.tensor("bias", &[width])?.index_select(&order, 0)?);
+    }
+    let matrices: Vec<_> = parts
+        .iter()
+        .map(|(dtype, bytes)| StoredMatrix {
+            dtype: *dtype,
+            outputs: width,
+            inputs: width,
+            bytes,
+        })
+        .collect();
+    let bias = Tensor::cat(&biases, 0)?;
+    Ok(attention.kernels.linear(&matrices, Some(&bias))?)
+}
