@@ -145,6 +145,8 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         "calls": outcome.calls,
         "embedded": outcome.embedded,
         "heard": outcome.heard,
+        "perceived": outcome.perceived,
+        "steps": outcome.steps,
         "logs": outcome.logs,
         "warnings": warnings,
         "timings": timings,

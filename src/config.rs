@@ -11,7 +11,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vlrig_media::ProsodyNorms;
-use vlrig_models::{DeviceChoice, Engine, Observer, Settings};
+use vlrig_models::{DeviceChoice, Engine, Observer, Role, Settings};
 use vlrig_runtime::{Harness, Limits, Runner};
 
 use crate::UsageError;
@@ -67,6 +67,21 @@ struct Layer {
     /// The speech recogniser: a Hub id or a folder
     #[arg(long, global = true, value_name = "MODEL")]
     speech_model: Option<String>,
+    /// The model that finds what a phrase names, or none
+    #[arg(long, global = true, value_name = "MODEL")]
+    grounder: Option<String>,
+    /// The model that outlines objects, or none
+    #[arg(long, global = true, value_name = "MODEL")]
+    segmenter: Option<String>,
+    /// The model that reads text, or none for the vision-language model
+    #[arg(long, global = true, value_name = "MODEL")]
+    ocr_model: Option<String>,
+    /// The model that estimates depth, or none
+    #[arg(long, global = true, value_name = "MODEL")]
+    depth_model: Option<String>,
+    /// The model that estimates camera poses, or none
+    #[arg(long, global = true, value_name = "MODEL")]
+    camera_model: Option<String>,
     /// The most images in one request to the model
     #[arg(long, global = true, value_name = "K")]
     frames: Option<NonZeroU16>,
@@ -113,6 +128,10 @@ struct Layer {
     #[arg(skip)]
     kv_cache_mib: Option<NonZeroU32>,
     #[arg(skip)]
+    model_memory_mib: Option<NonZeroU32>,
+    #[arg(skip)]
+    depth_side: Option<u32>,
+    #[arg(skip)]
     max_batch: Option<NonZeroU32>,
     #[arg(skip)]
     step_tokens: Option<NonZeroU32>,
@@ -147,15 +166,24 @@ impl Config {
     pub fn runner(&self, observer: Observer) -> Result<Runner> {
         let mut settings = self.engine.clone();
         settings.observer = observer;
-        let engine = Engine::new(settings)?;
-        let harness = Harness::load(&self.harness)?;
+        self.runner_on(&Engine::new(settings)?, &self.harness, &self.params)
+    }
+
+    /// Loads any harness, with the preset's params beneath those `given`.
+    pub fn runner_on(
+        &self,
+        engine: &Engine,
+        harness: &str,
+        given: &BTreeMap<String, Value>,
+    ) -> Result<Runner> {
+        let harness = Harness::load(harness)?;
         let start =
             |params| Runner::new(engine.clone(), harness.clone(), params, self.limits.clone());
-        let runner = start(&self.params)?;
+        let runner = start(given)?;
         let mut params = self.preset_params.clone();
         params.retain(|name, _| runner.params().contains_key(name));
-        params.extend(self.params.clone());
-        Ok(if params == self.params {
+        params.extend(given.clone());
+        Ok(if params == *given {
             runner
         } else {
             start(&params)?
@@ -194,13 +222,22 @@ impl Flags {
         } else {
             CUDA_PRESET
         })?;
-        let mut preset = chosen.named_preset()?.over(defaults)?;
+        let named = chosen.named_preset()?;
+        let optional = Role::PERCEPTION.into_iter().filter(|role| {
+            [&chosen, &named]
+                .iter()
+                .all(|layer| json!(layer)[role.key()].is_null())
+        });
+        let optional = optional.collect();
+        let mut preset = named.over(defaults)?;
         let preset_params = std::mem::take(&mut preset.params);
-        Ok(Config {
+        let mut config = Config {
             preset_params,
             names_speech_model: chosen.speech_model.is_some(),
             ..chosen.over(preset)?.into_config(device)
-        })
+        };
+        config.engine.optional_models = optional;
+        Ok(config)
     }
 }
 
@@ -234,6 +271,11 @@ impl Layer {
             &mut layer.model,
             &mut layer.embedder,
             &mut layer.speech_model,
+            &mut layer.grounder,
+            &mut layer.segmenter,
+            &mut layer.ocr_model,
+            &mut layer.depth_model,
+            &mut layer.camera_model,
         ]
         .into_iter()
         .flatten()
@@ -318,6 +360,15 @@ impl Layer {
             self.embedder.unwrap_or_default(),
         );
         set(&mut engine.speech_model, self.speech_model, |name| name);
+        let unless_none =
+            |name: String| (!["", "none"].contains(&name.to_lowercase().as_str())).then_some(name);
+        set(&mut engine.grounder, self.grounder, unless_none);
+        set(&mut engine.segmenter, self.segmenter, unless_none);
+        set(&mut engine.ocr_model, self.ocr_model, unless_none);
+        set(&mut engine.depth_model, self.depth_model, unless_none);
+        set(&mut engine.camera_model, self.camera_model, unless_none);
+        engine.depth_side = self.depth_side;
+        engine.model_memory_bytes = self.model_memory_mib.map(|size| mebibytes(size.get()));
         engine.device = device;
         engine.offline = self.offline == Some(true) || hub_is_offline();
         engine.cache_dir = self

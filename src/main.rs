@@ -16,7 +16,9 @@ mod pull;
 mod report;
 mod scoreboard;
 mod search;
+mod serve;
 mod terminal;
+mod tool;
 mod transcribe;
 
 use std::process::ExitCode;
@@ -59,6 +61,10 @@ enum Command {
     Frames(frames::Arguments),
     /// Write down what is said in a video or a sound file, with times
     Transcribe(transcribe::Arguments),
+    /// Find, outline or read things in a picture, or estimate depth and camera motion
+    Tool(tool::Arguments),
+    /// Serve the model and the harnesses to OpenAI's clients, and a page to try them on
+    Serve(serve::Arguments),
     /// List and read harnesses
     #[command(subcommand)]
     Harness(harness::Command),
@@ -109,6 +115,8 @@ fn main() -> ExitCode {
         Command::Transcribe(arguments) => transcribe::run(arguments, &config, &terminal),
         Command::Needles(arguments) => needles::run(arguments, &config, &terminal),
         Command::Pull(arguments) => pull::run(arguments, &config, &terminal),
+        Command::Tool(arguments) => tool::run(arguments, &config, &terminal),
+        Command::Serve(arguments) => serve::run(arguments, config, &terminal),
         Command::Doctor => doctor::run(&config, &terminal),
         Command::Cache(arguments) => cache::run(arguments, &config, &terminal),
     });

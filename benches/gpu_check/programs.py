@@ -101,6 +101,13 @@ class Programs:
                 self.warnings.append(line)
         return output
 
+    def module(self, name: str, *arguments: object) -> Any:
+        """What one of this package's modules prints, as a process that frees the device after."""
+        path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1"}
+        command = [sys.executable, "-m", f"gpu_check.{name}", *arguments]
+        return self.run(*command, environment=environment).json()
+
     def ask(self, device: str, *arguments: object) -> Output:
         common = ["ask", "--json", "--no-cache", "--offline", "--device", device]
         return self.binary("vlrig", *common, *arguments)

@@ -2,10 +2,8 @@
 
 import contextlib
 import importlib.util
-import os
 import shutil
 import statistics
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,10 +63,7 @@ class Race:
         return programs.ask(programs.device, FIXTURES / "sample.mp4", QUESTION, *options)
 
     def transformers(self, programs: Programs) -> Iterator[Row]:
-        path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1"}
-        command = [sys.executable, "-m", "gpu_check.peer", self.model, programs.device]
-        peer = self.peer = programs.run(*command, environment=environment).json()
+        peer = self.peer = programs.module("peer", self.model, programs.device)
         note = f"{peer['parameters']:,} random parameters; {peer['device']}; {peer['versions']}"
         yield Row(self.shape.name, "ok", note=note)
 
@@ -123,14 +118,19 @@ class Race:
             yield Row(name, "skipped", target=target, note=note)
 
 
+def unless_peer_is_missing(name: str, steps: list[Step]) -> list[Step]:
+    if all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        return steps
+    skipped = Row(name, "skipped", note="torch and transformers are not installed")
+    return [Step(name, 0, lambda _: iter([skipped]))]
+
+
 def steps(programs: Programs) -> list[Step]:
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        skipped = Row("timings", "skipped", note="torch and transformers are not installed")
-        return [Step("timings", 0, lambda _: iter([skipped]))]
     race = Race(programs)
-    return [
+    timed = [
         Step("transformers", 180, race.transformers),
         Step("first token and decode", 90, race.latency),
         Step("captions", 90, race.captions),
         Step("evaluation", 90, race.evaluation),
     ]
+    return unless_peer_is_missing("timings", timed)

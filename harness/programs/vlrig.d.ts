@@ -116,7 +116,7 @@ declare module "vlrig" {
     framesAt(seconds: readonly number[]): Frame[];
   }
 
-  export interface Frame {
+  export interface Frame extends Places {
     readonly kind: "frame";
     readonly index: number;
     /** When the frame appears, in seconds from the start of its video. */
@@ -127,7 +127,7 @@ declare module "vlrig" {
     resize(longSide: number): Frame;
   }
 
-  export interface Picture {
+  export interface Picture extends Places {
     readonly kind: "picture";
     readonly width: number;
     readonly height: number;
@@ -154,7 +154,7 @@ declare module "vlrig" {
     labels?: readonly string[];
   }
 
-  export interface Sheet {
+  export interface Sheet extends Places {
     readonly kind: "sheet";
     readonly width: number;
     readonly height: number;
@@ -223,6 +223,62 @@ declare module "vlrig" {
     /** By default each call draws one from `Math.random`. */
     seed?: number;
   }
+
+  /**
+   * The assistant's next turn. Add it and the results of its calls to `messages`, and ask again: what
+   * the model has read is not read twice. `limits.frames` bounds the images of all the messages.
+   */
+  export function chat(messages: readonly Message[], options?: ChatOptions): Promise<ChatReply>;
+
+  /** A tool's message follows the assistant's that has its call. */
+  export type Message =
+    | { role: "system"; content: string | readonly string[] }
+    | { role: "user"; content: Part | readonly Part[] }
+    | { role: "assistant"; content: string | readonly string[]; calls?: readonly ToolCall[] }
+    | { role: "tool"; call: { id: string; name: string }; content: Part | readonly Part[] };
+
+  export interface Tool {
+    /** Letters, digits, `_`, `-` and `.`. */
+    name: string;
+    description?: string;
+    /** The JSON schema of the object of arguments. */
+    parameters?: object;
+  }
+
+  export interface ToolCall {
+    id: string;
+    name: string;
+    arguments: Record<string, any>;
+  }
+
+  export interface ChatOptions extends GenerateOptions {
+    tools?: readonly Tool[];
+    /** "auto" by default. "none" forbids calls; "required" and a name force one, with no text before it. */
+    toolChoice?: "auto" | "none" | "required" | { name: string };
+    /** False allows at most one call. */
+    parallelCalls?: boolean;
+  }
+
+  export interface ChatReply {
+    /** What comes before the calls. */
+    text: string;
+    /** A local model's follow their tools' schemas. A hosted model's may not, and may name any tool. */
+    calls: ToolCall[];
+    /** Why a call that the model began is not among `calls`, in words to send back to it. */
+    malformed: string | null;
+    finish: "stop" | "length";
+    promptTokens: number;
+  }
+
+  /**
+   * The tokens that `chat` would read, images included, and how many fit with the reply. It runs no
+   * model. For a hosted one both are guesses, and `exact` is false. `native` is false if the model
+   * has no format for tools, and is taught to call them in plain JSON.
+   */
+  export function measure(
+    messages: readonly Message[],
+    options?: { tools?: readonly Tool[] },
+  ): Promise<{ tokens: number; context: number; exact: boolean; native: boolean }>;
 
   /**
    * For each choice, how likely the reply is to start with it. The message is read once for all.
@@ -338,6 +394,209 @@ declare module "vlrig" {
 
   /** `generate`, on the model that the user has named as the summariser, or else on the loaded one. */
   export function summarise(parts: Part | readonly Part[], options?: GenerateOptions): Promise<string>;
+
+  // Places. A box or a point knows its image and has no bare coordinates: name the unit to make one
+  // and to read one. The origin is the top left corner. Wherever two places meet, one is first moved to
+  // the other's image, which must be a crop, a size or an overlay of the same picture (`RangeError`).
+
+  /** `thousandths` run from 0 to 1000 along each side, as vision-language models write them. */
+  export type Coordinates = { pixels: readonly number[] } | { thousandths: readonly number[] };
+
+  export interface Places {
+    /** From [x1, y1, x2, y2]. An empty or inverted box is a `RangeError`. */
+    box(corners: Coordinates): Box;
+    /** From [x, y]. */
+    point(place: Coordinates): Point;
+  }
+
+  export interface Box {
+    readonly kind: "box";
+    readonly image: Image;
+    /** [x1, y1, x2, y2] */
+    readonly pixels: readonly number[];
+    /** The same, rounded to integers. */
+    readonly thousandths: number[];
+    /** In pixels, as are `height` and `area`. */
+    readonly width: number;
+    readonly height: number;
+    readonly area: number;
+    readonly centre: Point;
+    /** The same place in another view of the picture, such as a crop's parent. It is not clipped. */
+    on(image: Image): Box;
+    iou(other: Box): number;
+    /** The intersection over the smaller area: 1 if one lies inside the other. */
+    overlap(other: Box): number;
+    contains(point: Point): boolean;
+  }
+
+  export interface Point {
+    readonly kind: "point";
+    readonly image: Image;
+    /** [x, y] */
+    readonly pixels: readonly number[];
+    readonly thousandths: number[];
+    on(image: Image): Point;
+    /** In pixels of this point's image. */
+    distanceTo(other: Point): number;
+  }
+
+  /** A set of an image's pixels. They stay in the host. */
+  export interface Mask {
+    readonly kind: "mask";
+    readonly image: Image;
+    /** In pixels. `box` and `centre` are null if it is 0. */
+    readonly area: number;
+    readonly box: Box | null;
+    readonly centre: Point | null;
+    iou(other: Mask): number;
+    /** The intersection over the smaller area. */
+    overlap(other: Mask): number;
+    contains(point: Point): boolean;
+  }
+
+  export interface Outlined {
+    box: Box;
+    /** The grounder's confidence or, from `segment`, the predicted IoU of the mask. */
+    score: number;
+    mask: Mask | null;
+  }
+
+  /** An object stands for its mask if it has one, and else for its box. */
+  export type Region = Box | Mask | { box: Box; mask?: Mask | null };
+
+  /**
+   * An unscaled crop that remembers its place, so `box.on(parent)` works on what is found in it.
+   * `padding` is added on each side, in thousandths of the image. It needs no model.
+   */
+  export function zoom(place: Region, options?: { padding?: number }): Image;
+
+  // Perception. Each model loads on first use; results are cached on disk.
+
+  /** Which of the functions below have a model. Calling one that has none fails the question. */
+  export function perceptionTools(): Record<"ground" | "segment" | "ocr" | "depth" | "camera", { available: boolean; reason?: string }>;
+
+  /** Every instance of a short noun phrase. The image is encoded once, for these queries and later ones. */
+  export function ground(image: Image, query: string, options?: GroundOptions): Promise<Grounding>;
+  export function ground(image: Image, queries: readonly string[], options?: GroundOptions): Promise<Grounding[]>;
+
+  export interface GroundOptions {
+    /** The score that an object must exceed; by default the model's usual one. */
+    threshold?: number;
+    /** Of two objects that overlap by more than this (0.3), the weaker is dropped; 1 keeps all. */
+    overlap?: number;
+    /** False leaves the presence out of the scores. */
+    presence?: boolean;
+    /** How many tiles along each side to search as well, up to 8. "auto" tiles a crowd of small objects. */
+    tiles?: number | "auto";
+    /** False spares the segmenter, where the grounder gives only boxes. */
+    masks?: boolean;
+  }
+
+  export interface Grounding {
+    /** From left to right; `label` is the query. */
+    objects: (Outlined & { label: string })[];
+    /** How likely the picture is to hold the thing at all; null from a model that does not say. */
+    presence: number | null;
+    tiles: number;
+    /** Whether there were more than 1,000, so that only the best are here. */
+    truncated: boolean;
+  }
+
+  /** What marks an object: a box around it, a point on it, or a box with points on and off it. */
+  export type Cue = Box | Point | { box?: Box; on?: readonly Point[]; off?: readonly Point[] };
+
+  /** The mask of what a cue marks, in the first cue's image. That is encoded once, also for later cues. */
+  export function segment(cue: Cue): Promise<Outlined & { mask: Mask }>;
+  export function segment(cues: readonly Cue[]): Promise<(Outlined & { mask: Mask })[]>;
+
+  /** The image, at most 2048 pixels long, with these regions tinted, boxed and numbered from 1. */
+  export function overlay(image: Image, objects: readonly Region[]): Promise<Image>;
+
+  /** The image's text, of at most 2,048 tokens by default, and never more than `limits.maxTokens`. */
+  export function ocr(image: Image, options?: { maxTokens?: number }): Promise<{ text: string; truncated: boolean }>;
+
+  export function depth(image: Image): Promise<DepthMap>;
+
+  export interface DepthMap {
+    readonly kind: "depth";
+    readonly image: Image;
+    /** "relative" is depth up to a factor. "inverse" is larger where nearer, and good only for ordering. */
+    readonly unit: "metres" | "relative" | "inverse";
+    /** In the image's pixels; null from a model that does not estimate them. */
+    readonly intrinsics: Intrinsics | null;
+    /** Along the camera's axis: at a point, or the median over a region. */
+    at(place: Point | Region): number;
+    /** Over a region, or the whole image. */
+    range(place?: Region): { min: number; median: number; max: number };
+    /** Whether `a` is nearer than `b`, whatever the unit. */
+    isNearer(a: Point | Region, b: Point | Region): boolean;
+    /** Where a point, or a region's centre, is in space, at `depth` or else at its own. Needs intrinsics. */
+    unproject(place: Point | Region, depth?: number): Position;
+    /** Brighter is nearer. */
+    picture(options?: { grey?: boolean }): Promise<Image>;
+  }
+
+  export interface Intrinsics {
+    fx: number;
+    fy: number;
+    cx: number;
+    cy: number;
+  }
+
+  /** In one camera's frame: x right, y down, z forward. Mixing frames or units is a `RangeError`. */
+  export interface Position {
+    readonly kind: "position";
+    readonly x: number;
+    readonly y: number;
+    readonly z: number;
+    readonly unit: "metres" | "relative";
+    /** The image whose camera is the origin. */
+    readonly camera: Image;
+    /** From that camera. */
+    readonly distance: number;
+    distanceTo(other: Position): number;
+    minus(other: Position): { right: number; down: number; forward: number };
+  }
+
+  /** How the camera moved over two or more ordered views of one scene. */
+  export function camera(images: readonly Image[]): Promise<Trajectory>;
+
+  export interface Trajectory {
+    readonly kind: "trajectory";
+    readonly unit: "metres" | "relative";
+    /** Each view's motion from the first, for a model to read. */
+    readonly words: string;
+    readonly views: readonly View[];
+    /** Where a view's camera is, in its own frame. */
+    camera(image: Image): Position;
+    /** The same position in the frame of the camera that took `image`. */
+    move(position: Position, image: Image): Position;
+    /** The path seen from above. */
+    plot(): Promise<Image>;
+  }
+
+  export interface View {
+    image: Image;
+    intrinsics: Intrinsics;
+    /** World to camera. */
+    pose: { rotation: number[][]; translation: number[] };
+    /** From the first view, in its frame. Yaw is positive to the right and pitch downwards, in degrees. */
+    motion: { right: number; down: number; forward: number; yaw: number; pitch: number };
+    /** In the trajectory's unit. */
+    depth: DepthMap;
+  }
+
+  // Agents
+
+  /**
+   * Runs `source` as a module in a sandbox of its own, with copies of `bindings` and `print` as globals.
+   * It has the limits of a script, can use the methods of the values above, and reaches no model.
+   * `output` is the first 64 KiB that it printed, also if it then failed.
+   */
+  export function runCode(source: string, bindings?: Record<string, unknown>): Promise<{ output: string; error: string | null }>;
+
+  /** Adds a step to the question's trajectory, which reports and the server's page show with its images. */
+  export function step(account: { title: string; input?: unknown; text?: string; images?: readonly Image[]; failed?: boolean }): void;
 
   /** The model cannot serve a request as it stands: for instance, it is longer than the context. */
   export class RequestError extends Error {}

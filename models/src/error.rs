@@ -15,6 +15,9 @@ pub enum Error {
     Checkpoint(String),
     #[error("{0}")]
     Device(String),
+    /// A hosted model's service is down.
+    #[error("{0}")]
+    Service(String),
     #[error("{0}")]
     File(String),
     #[error(transparent)]

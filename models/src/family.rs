@@ -9,28 +9,40 @@ use vlrig_media::{RgbImage, Video};
 
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::decoder::{Decoder, DecoderSpec};
+use crate::depth_anything::{self, DepthAnything};
 use crate::patches::{Patches, Pixels, Size};
+use crate::perception::{Detector, Segmenter};
 use crate::prompt::Tokenizer;
 use crate::whisper::{self, Whisper};
-use crate::{Digest, Image, Result, clip, gemma, idefics3, qwen, siglip};
+use crate::{Digest, Image, Result, clip, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip};
 
 enum Opener {
     Vlm(fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>),
     Embedder(fn(&Checkpoint) -> Result<Box<dyn EmbedderFamily>>),
     Speech(fn(&Checkpoint) -> Result<Whisper>),
+    Detector(fn(&Checkpoint) -> Result<Box<dyn Detector>>),
+    Depth(fn(&Checkpoint) -> Result<DepthAnything>),
+    Segmenter(fn(&Checkpoint) -> Result<Box<dyn Segmenter>>),
 }
 
 /// By the `model_type` in `config.json`.
-const FAMILIES: [(&str, Opener); 9] = [
+const FAMILIES: &[(&str, Opener)] = &[
     ("qwen3_vl", Opener::Vlm(qwen::open_qwen3_vl)),
     ("qwen3_5", Opener::Vlm(qwen::open_qwen3_5)),
     ("gemma3", Opener::Vlm(gemma::open_gemma3)),
     ("gemma4", Opener::Vlm(gemma::open_gemma4)),
     ("idefics3", Opener::Vlm(idefics3::open)),
     ("smolvlm", Opener::Vlm(idefics3::open)),
+    ("paddleocr_vl", Opener::Vlm(paddle_ocr::open)),
     ("clip", Opener::Embedder(clip::open)),
     ("siglip", Opener::Embedder(siglip::open)),
     ("whisper", Opener::Speech(whisper::open)),
+    ("depth_anything", Opener::Depth(depth_anything::open)),
+    ("da3", Opener::Depth(depth_anything::open)),
+    ("sam3", Opener::Detector(sam3::open)),
+    ("sam3_video", Opener::Detector(sam3::open)),
+    ("owlv2", Opener::Detector(owlv2::open)),
+    ("sam", Opener::Segmenter(sam::open)),
 ];
 
 /// Which of a family's ways of preprocessing an image gets.
@@ -64,7 +76,7 @@ impl View {
         let start = Digest::of(format!("{:?} at {:?}", self.treatment, self.size));
         self.frames
             .iter()
-            .fold(start, |digest, frame| digest.and(frame.key().0))
+            .fold(start, |digest, frame| digest.and(frame.digest().0))
     }
 }
 
@@ -95,6 +107,11 @@ pub trait VlmFamily: Send + Sync {
 
     /// `None` if the family has no video input, so that the frames go in as images.
     fn video_layout(&self, _frames: &[Image]) -> Option<Layout> {
+        None
+    }
+
+    /// What asks a model that was trained for it to read a picture's text.
+    fn ocr_prompt(&self) -> Option<&'static str> {
         None
     }
 
@@ -153,6 +170,57 @@ pub fn open_speech_model(checkpoint: &Checkpoint) -> Result<Whisper> {
     })?(checkpoint)
 }
 
+pub fn open_detector(checkpoint: &Checkpoint) -> Result<Box<dyn Detector>> {
+    find(checkpoint, " for --grounder", |opener| match opener {
+        Opener::Detector(open) => Some(*open),
+        _ => None,
+    })?(checkpoint)
+}
+
+pub fn open_segmenter(checkpoint: &Checkpoint) -> Result<Box<dyn Segmenter>> {
+    find(checkpoint, " for --segmenter", |opener| match opener {
+        Opener::Segmenter(open) => Some(*open),
+        _ => None,
+    })?(checkpoint)
+}
+
+/// `purpose` names the flag, since one kind of model serves as the depth and the camera model.
+pub fn open_geometry_model(checkpoint: &Checkpoint, purpose: &str) -> Result<DepthAnything> {
+    find(checkpoint, purpose, |opener| match opener {
+        Opener::Depth(open) => Some(*open),
+        _ => None,
+    })?(checkpoint)
+}
+
+/// Whether the checkpoint needs a tokenizer.
+pub fn reads_text(checkpoint: &Checkpoint) -> Result<bool> {
+    let model_type = checkpoint
+        .json::<Architecture>(CONFIG)?
+        .model_type(checkpoint)?;
+    Ok(!["sam", "depth_anything", "da3"].contains(&model_type.as_str()))
+}
+
+#[derive(Deserialize)]
+struct Architecture {
+    model_type: Option<String>,
+    /// Depth Anything 3 is not a transformers model, and has only this.
+    model_name: Option<serde_json::Value>,
+    quantization_config: Option<serde_json::Value>,
+}
+
+impl Architecture {
+    fn model_type(&self, checkpoint: &Checkpoint) -> Result<String> {
+        let name = self.model_name.as_ref().and_then(|name| name.as_str());
+        let da3 = name.filter(|name| name.to_ascii_lowercase().starts_with("da3"));
+        let model_type = self.model_type.clone().or(da3.map(|_| "da3".into()));
+        model_type.ok_or_else(|| {
+            checkpoint.error(format!(
+                "{CONFIG} has no model_type; compare it with the published one"
+            ))
+        })
+    }
+}
+
 /// Downloads the rest of a checkpoint of any supported architecture.
 pub fn fetch(checkpoint: &Checkpoint) -> Result<()> {
     find(checkpoint, "", |_| Some(()))
@@ -164,15 +232,8 @@ fn find<T>(
     purpose: &str,
     accept: impl Fn(&Opener) -> Option<T>,
 ) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Architecture {
-        model_type: String,
-        quantization_config: Option<serde_json::Value>,
-    }
-    let Architecture {
-        model_type,
-        quantization_config,
-    } = checkpoint.json(CONFIG)?;
+    let architecture: Architecture = checkpoint.json(CONFIG)?;
+    let model_type = architecture.model_type(checkpoint)?;
     let accepted = || {
         FAMILIES
             .iter()
@@ -182,7 +243,7 @@ fn find<T>(
         let names: Vec<_> = accepted().map(|(name, _)| name).collect();
         return Err(checkpoint.error(format!("the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {}", names.join(", "))));
     };
-    if quantization_config.is_some() {
+    if architecture.quantization_config.is_some() {
         return Err(
             checkpoint.error("quantised checkpoints are not supported; choose the BF16 one")
         );

@@ -3,7 +3,7 @@
 use image::{Rgb, imageops};
 use vlrig_media::{RgbImage, text};
 
-use crate::source::PixelReader;
+use crate::picture::PixelReader;
 use crate::{Digest, Error, Image, Result};
 
 const MOST_CELLS: usize = 256;
@@ -57,7 +57,7 @@ impl Sheet {
         Ok(Self {
             digest: thumbnails
                 .iter()
-                .fold(labelled, |digest, image| digest.and(image.key().0)),
+                .fold(labelled, |digest, image| digest.and(image.digest().0)),
             thumbnails,
             labels,
             columns,

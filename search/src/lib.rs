@@ -8,7 +8,6 @@ mod admission;
 mod archive;
 mod brief;
 mod generation;
-mod hosted;
 mod policy;
 mod proposer;
 mod record;

@@ -2,10 +2,14 @@
 
 /** @import * as Api from "vlrig" */
 import { ask, call, run } from "vlrig/host/channel";
-import { array, integer, mismatch } from "vlrig/host/check";
-import { adopt, audibleId, embeddingsId, imageId, shown, thumbnailId } from "vlrig/host/handles";
+import { decoding, message, OPTIONS } from "vlrig/host/chat";
+import { array, checkOptions, integer, isRecord, listed, mismatch, texts } from "vlrig/host/check";
+import { adopt, audibleId, embeddingsId, imageId, thumbnailId } from "vlrig/host/handles";
+import { pack } from "vlrig/host/values";
 
 export { RequestError } from "vlrig/host/channel";
+export { chat, measure } from "vlrig/host/chat";
+export { camera, depth, ground, ocr, overlay, perceptionTools, segment, zoom } from "vlrig/host/perception";
 export { imageSearch, textSearch, visit, webServices } from "vlrig/host/web";
 
 /** @type {typeof Api.limits} */
@@ -45,6 +49,22 @@ export function grid(frames, options = {}) {
   return adopt(ask({ grid: { layout, stack: new Error().stack } }));
 }
 
+/** @type {typeof Api.step} */
+export function step(account) {
+  checkOptions("step", account, ["title", "input", "text", "images", "failed"], '{ title: "zoom", text: "…" }');
+  const [title, text] = texts("step: title and text", [account.title, account.text ?? ""]);
+  const images = array("step: images", account.images ?? []).map((image) => imageId("step: images", image, "images"));
+  ask({ step: { title, input: account.input ?? null, text, failed: Boolean(account.failed), images } });
+}
+
+/** @type {typeof Api.runCode} */
+export async function runCode(source, bindings = {}) {
+  if (typeof source !== "string") throw mismatch("runCode: source", "a text", source);
+  if (!isRecord(bindings)) throw mismatch("runCode: bindings", "an object", bindings);
+  const packed = pack(bindings, (found) => `runCode: the bindings hold ${found}; they may hold only JSON values and vlrig's own`);
+  return call({ run_code: { source, bindings: packed } });
+}
+
 /** @type {typeof Api.embed} */
 export async function embed(inputs) {
   const list = listed(inputs);
@@ -74,37 +94,10 @@ export async function prosody(medium) {
   return call({ prosody: audibleId("prosody: medium", medium) });
 }
 
-/** The options of `generate` that are plain numbers, with the engine's names for them. */
-const NUMBERS = {
-  temperature: "temperature",
-  topP: "top_p",
-  presencePenalty: "presence_penalty",
-  repetitionPenalty: "repetition_penalty",
-};
-const OPTIONS = ["maxTokens", ...Object.keys(NUMBERS), "topK", "seed", "stop", "schema"];
-
 /** @type {typeof Api.generate} */
 export async function generate(parts, options = {}) {
   checkOptions("generate", options, OPTIONS, "{ maxTokens: 16 }");
-  const { maxTokens, topK = 0, stop = [], schema, temperature = 0 } = options;
-  // Drawn from the seeded stream, so that two samples differ and two runs agree.
-  const { seed = temperature > 0 ? Math.floor(Math.random() * 2 ** 32) : 0 } = options;
-  if (schema !== undefined && !isRecord(schema)) throw mismatch("generate: schema", "an object", schema);
-  const sampling = {
-    top_k: integer("generate: topK", topK, 0),
-    seed: integer("generate: seed", seed, 0),
-    stop: texts("generate: stop", listed(stop)),
-    schema,
-  };
-  for (const [name, key] of Object.entries(NUMBERS)) {
-    const value = Reflect.get(options, name);
-    if (value !== undefined && !Number.isFinite(Math.fround(typeof value === "number" ? value : NaN))) {
-      throw mismatch(`generate: ${name}`, "a finite number", value);
-    }
-    Reflect.set(sampling, key, value);
-  }
-  const max_tokens = maxTokens === undefined ? null : integer("generate: maxTokens", maxTokens, 1);
-  return call({ generate: { parts: message("generate", parts), max_tokens, sampling } });
+  return call({ generate: { ...decoding("generate", options), parts: message("generate", parts) } });
 }
 
 /** @type {typeof Api.summarise} */
@@ -113,54 +106,6 @@ export const summarise = generate;
 /** @type {typeof Api.score} */
 export async function score(parts, choices) {
   return call({ score: { parts: message("score", parts), choices: texts("score: choices", choices) } });
-}
-
-/**
- * @param {string} caller
- * @param {object} options
- * @param {string[]} names
- * @param {string} example
- */
-function checkOptions(caller, options, names, example) {
-  if (!isRecord(options)) throw mismatch(`${caller}: options`, `an object such as ${example}`, options);
-  const unknown = Object.keys(options).find((name) => !names.includes(name));
-  if (unknown !== undefined) {
-    throw new TypeError(`${caller}: there is no option "${unknown}"; there are ${names.join(", ")}`);
-  }
-}
-
-/**
- * @param {string} caller
- * @param {unknown} parts
- */
-function message(caller, parts) {
-  const encoded = listed(parts).map((part) => (typeof part === "string" ? { text: part } : shown(`${caller}: a part`, part)));
-  if (encoded.length === 0) throw new RangeError(`${caller}: there must be at least one part`);
-  return encoded;
-}
-
-/**
- * @param {string} what
- * @param {unknown} values
- */
-function texts(what, values) {
-  const list = array(what, values);
-  const index = list.findIndex((value) => typeof value !== "string");
-  if (index >= 0) throw mismatch(`${what}[${index}]`, "a text", list[index]);
-  return list;
-}
-
-/**
- * @param {unknown} oneOrMany
- * @returns {unknown[]}
- */
-function listed(oneOrMany) {
-  return Array.isArray(oneOrMany) ? [...oneOrMany] : [oneOrMany];
-}
-
-/** @param {unknown} value */
-function isRecord(value) {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 /**

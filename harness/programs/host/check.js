@@ -45,3 +45,41 @@ export function array(what, value) {
   if (!Array.isArray(value)) throw mismatch(what, "an array", value);
   return [...value];
 }
+
+/**
+ * @param {string} caller
+ * @param {object} options
+ * @param {string[]} names
+ * @param {string} example
+ */
+export function checkOptions(caller, options, names, example) {
+  if (!isRecord(options)) throw mismatch(`${caller}: options`, `an object such as ${example}`, options);
+  const unknown = Object.keys(options).find((name) => !names.includes(name));
+  if (unknown !== undefined) {
+    throw new TypeError(`${caller}: there is no option "${unknown}"; there are ${names.join(", ")}`);
+  }
+}
+
+/**
+ * @param {string} what
+ * @param {unknown} values
+ */
+export function texts(what, values) {
+  const list = array(what, values);
+  const index = list.findIndex((value) => typeof value !== "string");
+  if (index >= 0) throw mismatch(`${what}[${index}]`, "a text", list[index]);
+  return list;
+}
+
+/**
+ * @param {unknown} oneOrMany
+ * @returns {unknown[]}
+ */
+export function listed(oneOrMany) {
+  return Array.isArray(oneOrMany) ? [...oneOrMany] : [oneOrMany];
+}
+
+/** @param {unknown} value */
+export function isRecord(value) {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

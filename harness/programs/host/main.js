@@ -2,8 +2,10 @@
 
 import { run, serialise } from "vlrig/host/channel";
 import { mismatch } from "vlrig/host/check";
+import "vlrig/host/geometry";
 import { installConsole, seedRandom } from "vlrig/host/globals";
-import { adopt, pack, unpack } from "vlrig/host/handles";
+import { adopt } from "vlrig/host/handles";
+import { pack, unpack } from "vlrig/host/values";
 
 export { flush } from "vlrig/host/channel";
 
@@ -24,7 +26,8 @@ const TASKS = {
   },
 
   async ingest(harness, { video }) {
-    return pack(await harness.ingest(adopt(video)));
+    const refusal = (/** @type {string} */ found) => `ingest returned ${found}; a memory holds only JSON values and handles`;
+    return pack(await harness.ingest(adopt(video)), refusal);
   },
 
   async answer(harness, { question, options, labelling, media, memories }) {
@@ -34,7 +37,7 @@ const TASKS = {
       media: Object.freeze(media.map(adopt)),
       ...(labelling && { labelling: Object.freeze(labelling) }),
     });
-    const result = await harness.answer(item, ...memories.map(unpack));
+    const result = await harness.answer(item, ...memories.map((/** @type {any} */ memory) => unpack(memory)));
     if (typeof result === "string") return { reply: result, details: null };
     if (typeof result?.reply === "string") return { reply: result.reply, details: result.details };
     if (result?.reply !== undefined) throw mismatch("the reply that answer returns", "a string", result.reply);
@@ -53,5 +56,10 @@ export async function start(json) {
   seedRandom(seed);
   // Room for the harness's own lines below those of the library and the host.
   Reflect.set(Error, "stackTraceLimit", 24);
+  if (task.kind === "code") {
+    Object.assign(globalThis, unpack(task.bindings, true), { print: console.log });
+    await import(entry);
+    return serialise({ done: null });
+  }
   return serialise({ done: await TASKS[task.kind](await import(entry), task) });
 }

@@ -1,19 +1,26 @@
 //! The table of things that a script refers to by number, and what it is told about each.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use vlrig_media::{Media, Video};
-use vlrig_models::{Embeddings, Image, Source};
+use vlrig_models::{DepthMap, Embeddings, Image, Mask, Source, Trajectory};
 
 use crate::protocol::HandleId;
 
 /// Bounds the host's memory, which the script's own limit does not.
 const MOST_HANDLES: usize = 200_000;
+const MOST_HELD_BYTES: usize = 2 << 30;
 
 #[derive(Clone)]
-enum Held {
+pub enum Held {
     Source(Source),
     Image(Image),
     Embeddings(Embeddings),
+    /// With the image whose pixels it counts.
+    Mask(Arc<(Image, Mask)>),
+    Depth(DepthMap),
+    Trajectory(Arc<Trajectory>),
 }
 
 /// Each `add` gives the description from which the script builds its handle. Errors are causes
@@ -23,6 +30,8 @@ pub struct Handles {
     held: Vec<Held>,
     /// Those on this script's sheets. Each takes the room of a handle, and counts as one.
     thumbnails: usize,
+    /// Of masks, depth maps and pixels that no file holds.
+    bytes: usize,
 }
 
 impl Handles {
@@ -85,7 +94,25 @@ impl Handles {
         self.add(Held::Embeddings(embeddings), description)
     }
 
-    fn add(&mut self, held: Held, mut description: Value) -> Result<Value, String> {
+    /// For an image whose pixels are in memory.
+    pub fn add_pixels(&mut self, image: Image) -> Result<Value, String> {
+        let (width, height) = image.size();
+        self.charge(3 * width as usize * height as usize)?;
+        self.add_image(image)
+    }
+
+    pub fn charge(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes += bytes;
+        if self.bytes > MOST_HELD_BYTES {
+            return Err(format!(
+                "the script's masks, depth maps and drawn or fetched images exceed {} GiB",
+                MOST_HELD_BYTES >> 30
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, held: Held, mut description: Value) -> Result<Value, String> {
         if self.held.len() + self.thumbnails >= MOST_HANDLES {
             return Err(format!(
                 "the script asked for more than {MOST_HANDLES} frames and images"
@@ -122,6 +149,27 @@ impl Handles {
 
     pub fn images(&self, ids: &[HandleId]) -> Result<Vec<Image>, String> {
         ids.iter().map(|&id| self.image(id).cloned()).collect()
+    }
+
+    pub fn mask(&self, id: HandleId) -> Result<&(Image, Mask), String> {
+        match self.held.get(id) {
+            Some(Held::Mask(mask)) => Ok(mask),
+            _ => Err(not_a("a mask")),
+        }
+    }
+
+    pub fn depth(&self, id: HandleId) -> Result<&DepthMap, String> {
+        match self.held.get(id) {
+            Some(Held::Depth(map)) => Ok(map),
+            _ => Err(not_a("a depth map")),
+        }
+    }
+
+    pub fn trajectory(&self, id: HandleId) -> Result<&Trajectory, String> {
+        match self.held.get(id) {
+            Some(Held::Trajectory(path)) => Ok(path),
+            _ => Err(not_a("a trajectory")),
+        }
     }
 
     pub fn embeddings(&self, id: HandleId) -> Result<&Embeddings, String> {

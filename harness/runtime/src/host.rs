@@ -1,22 +1,27 @@
 //! The host API's other side: checks a script's requests, serves them and records them.
 
 use std::error::Error as _;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use vlrig_models::{Embeddings, Engine, Image};
 
+use crate::chatting::Transcripts;
 use crate::choice::parse_choice;
 use crate::handles::Handles;
 use crate::limits::Limits;
 use crate::outcome::{Phase, Trace};
 use crate::prompting::UnderWay;
 use crate::protocol::{EngineRequest, Grid, HandleId};
+use crate::watch::Watch;
 
 /// Bounds the memory that one comparison of embeddings takes in the host.
 const MOST_SCORES: usize = 1 << 20;
 
 /// Bounds the time of one `chosen`, which runs in the host and so cannot be interrupted.
 const MOST_CHOICE_BYTES: usize = 256 << 10;
+
+pub const CANCELLED: &str = "the question was cancelled";
 
 /// Serves one run of `ingest` or `answer`.
 pub struct Host<'a> {
@@ -26,6 +31,12 @@ pub struct Host<'a> {
     pub limits: &'a Limits,
     pub trace: &'a mut Trace,
     pub handles: Handles,
+    pub transcripts: Transcripts,
+    pub watch: Watch<'a>,
+    /// Whether the script is code that a model wrote, which may call nothing.
+    pub serves_code: bool,
+    /// The time that such code has taken for this script.
+    pub code_time: Duration,
 }
 
 /// A call that has begun. Starting all of a script's calls before waiting for any lets the engine
@@ -81,6 +92,10 @@ impl<'a> Host<'a> {
             limits,
             trace,
             handles: Handles::default(),
+            transcripts: Transcripts::default(),
+            watch: Watch::NONE,
+            serves_code: false,
+            code_time: Duration::ZERO,
         }
     }
 
@@ -115,6 +130,14 @@ impl<'a> Host<'a> {
     }
 
     pub fn start(&mut self, request: EngineRequest) -> Result<Started, Denial> {
+        if self.serves_code {
+            let cause =
+                "this code can measure what it was given, but cannot call a model or the web";
+            return Err(Denial::Refused(cause.into()));
+        }
+        if (self.watch.cancelled)() {
+            return Err(Denial::Failed(CANCELLED.into()));
+        }
         self.calls_made += 1;
         if self.calls_made > self.limits.max_calls {
             return Err(Denial::Forbidden(format!(
@@ -130,6 +153,8 @@ impl<'a> Host<'a> {
                 .add_embeddings(self.engine.embed_texts(&texts)?)?),
             EngineRequest::Transcribe(medium) => self.transcribe(medium),
             EngineRequest::Prosody(medium) => self.prosody(medium),
+            EngineRequest::Perceive(request) => self.perceive(request),
+            EngineRequest::RunCode { source, bindings } => self.run_code(&source, &bindings),
             EngineRequest::Similarities { queries, keys } => {
                 let (queries, keys) = self.comparable(queries, keys)?;
                 Ok(json!(self.engine.similarities(queries, keys)?))
@@ -148,6 +173,8 @@ impl<'a> Host<'a> {
                 max_tokens,
                 sampling,
             } => return self.start_generating(parts, max_tokens, sampling),
+            EngineRequest::Chat(chat) => return self.start_chatting(chat),
+            EngineRequest::MeasureChat(chat) => self.measure_chat(chat),
             EngineRequest::Score { parts, choices } => return self.start_scoring(parts, choices),
         };
         result.map(Started::Done)

@@ -18,7 +18,9 @@
 //! }
 //! ```
 
+mod chatting;
 mod choice;
+mod code;
 mod diagnostic;
 mod embedded;
 mod error;
@@ -26,19 +28,25 @@ mod handles;
 mod harness;
 mod hearing;
 mod host;
+#[doc(hidden)]
+pub mod hosted;
 mod item;
 mod label_spelling;
 mod labels;
 mod limits;
+mod model;
 mod modules;
 mod oracle;
 mod outcome;
 mod params;
+mod perception;
 mod prompting;
 mod protocol;
 mod runner;
 mod sandbox;
+mod steps;
 mod supervisor;
+mod watch;
 mod worker;
 
 pub use choice::parse_choice;
@@ -48,9 +56,13 @@ pub use item::{Item, Labelling};
 pub use label_spelling::normal_label;
 pub use labels::parse_labels;
 pub use limits::Limits;
+pub use model::{Answered, Model};
 pub use outcome::{Call, EmbedCount, Heard, Hearing, Outcome, Phase, Status};
+pub use perception::Perceived;
 pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
+pub use steps::Step;
+pub use watch::{Progress, Watch};
 
 /// The documented TypeScript declarations of the module `"vlrig"`.
 pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

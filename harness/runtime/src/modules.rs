@@ -46,6 +46,13 @@ impl Modules {
         Self { entry, files }
     }
 
+    pub fn single(name: &str, source: &str) -> Self {
+        Self {
+            entry: name.into(),
+            files: [(name.into(), Ok(source.into()))].into(),
+        }
+    }
+
     /// Reads `entry` and every file that it leads to. `folder` must be canonical.
     pub fn read(folder: &Path, entry: &str) -> Result<Self, String> {
         let mut files = BTreeMap::new();

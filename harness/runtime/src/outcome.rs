@@ -5,6 +5,8 @@ use serde_json::Value;
 use vlrig_models::Finish;
 
 use crate::error::Fault;
+use crate::perception::Perceived;
+use crate::steps::Step;
 
 /// The result and trace of one question.
 ///
@@ -26,6 +28,10 @@ pub struct Outcome {
     pub embedded: EmbedCount,
     /// Every `transcribe` and `prosody` that was served, in order.
     pub heard: Vec<Hearing>,
+    /// Every request that a perception model served, in order.
+    pub perceived: Vec<Perceived>,
+    /// The trajectory, from a harness that reports one.
+    pub steps: Vec<Step>,
     /// The script's own time, without its waits for the engine.
     pub script_seconds: f64,
     /// Whether it failed because a model is missing or damaged, as other questions then will.
@@ -53,6 +59,8 @@ pub struct Call {
     pub reply: String,
     /// Includes the visual tokens.
     pub prompt_tokens: usize,
+    /// As many as `token_ids`, which a hosted model does not give.
+    pub reply_tokens: usize,
     pub visual_tokens: usize,
     /// How many of the prompt's tokens came from the prefix cache.
     pub reused_tokens: usize,
@@ -119,6 +127,9 @@ pub(crate) struct Trace {
     pub calls: Vec<Call>,
     pub embedded: EmbedCount,
     pub heard: Vec<Hearing>,
+    pub perceived: Vec<Perceived>,
+    pub steps: Vec<Step>,
+    pub step_bytes: usize,
     pub script_seconds: f64,
     pub model_unusable: bool,
     logs: Vec<String>,
@@ -139,11 +150,16 @@ impl Trace {
         }
     }
 
-    pub fn conclude(mut self, result: Result<Reply, Fault>) -> Outcome {
+    pub fn take_logs(&mut self) -> Vec<String> {
         if self.dropped_logs > 0 {
             self.logs
                 .push(format!("({} more lines were dropped)", self.dropped_logs));
         }
+        std::mem::take(&mut self.logs)
+    }
+
+    pub fn conclude(mut self, result: Result<Reply, Fault>) -> Outcome {
+        let logs = self.take_logs();
         let (status, reply, details, error) = match result {
             Ok(Reply { reply, details }) => (Status::Ok, Some(reply), details, None),
             Err(Fault::Script(error)) => (Status::HarnessError, None, Value::Null, Some(error)),
@@ -155,9 +171,11 @@ impl Trace {
             error,
             details,
             calls: self.calls,
-            logs: self.logs,
+            logs,
             embedded: self.embedded,
             heard: self.heard,
+            perceived: self.perceived,
+            steps: self.steps,
             script_seconds: self.script_seconds,
             model_unusable: self.model_unusable,
         }

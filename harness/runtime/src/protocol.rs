@@ -53,6 +53,9 @@ pub enum Message {
         reply: String,
         options: Vec<String>,
     },
+    /// The answer is an `Ok` or an `Err`.
+    Measure(crate::perception::Measurement),
+    Step(crate::steps::Reported),
     /// Everything that the script is waiting for. The answer has an `Ok` or an `Err` for each.
     Calls(Vec<EngineCall>),
     Done(Value),
@@ -85,6 +88,11 @@ pub enum EngineRequest {
     EmbedTexts(Vec<String>),
     Transcribe(HandleId),
     Prosody(HandleId),
+    Perceive(crate::perception::PerceptionRequest),
+    RunCode {
+        source: String,
+        bindings: String,
+    },
     Similarities {
         queries: HandleId,
         keys: HandleId,
@@ -99,6 +107,8 @@ pub enum EngineRequest {
         max_tokens: Option<usize>,
         sampling: vlrig_models::Sampling,
     },
+    Chat(crate::chatting::Chat),
+    MeasureChat(crate::chatting::Chat),
     Score {
         parts: Vec<PromptPart>,
         choices: Vec<String>,

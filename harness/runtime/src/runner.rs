@@ -22,6 +22,7 @@ use crate::outcome::{Outcome, Phase, Reply, Trace};
 use crate::params;
 use crate::protocol::Job;
 use crate::supervisor::supervise;
+use crate::watch::Watch;
 use crate::worker::Worker;
 
 /// A memory pins embeddings on the device. Ingesting again mostly hits the engine's caches.
@@ -123,12 +124,18 @@ impl Runner {
 
     /// Answers one question. However the script behaves, this returns and leaves none of it running.
     pub fn answer(&self, item: &Item) -> Outcome {
+        self.answer_watched(item, &Watch::NONE)
+    }
+
+    /// As [`Runner::answer`], telling `watch` of each step, and giving up when it says so.
+    pub fn answer_watched(&self, item: &Item, watch: &Watch) -> Outcome {
         let mut trace = Trace::default();
         let videos = item.media.iter().filter(|source| self.studies(source));
         let memories: Result<Vec<_>, _> = videos
-            .map(|video| self.remember(video, &mut trace))
+            .map(|video| self.remember(video, &mut trace, watch))
             .collect();
-        let result = memories.and_then(|memories| self.try_answer(item, &memories, &mut trace));
+        let result =
+            memories.and_then(|memories| self.try_answer(item, &memories, &mut trace, watch));
         trace.conclude(result)
     }
 
@@ -137,7 +144,7 @@ impl Runner {
     pub fn ingest(&self, source: &Source) -> Option<Ingested> {
         self.studies(source).then(|| {
             let mut trace = Trace::default();
-            let memory = self.study(source, &mut trace).map(Arc::new);
+            let memory = self.study(source, &mut trace, &Watch::NONE).map(Arc::new);
             let outcome = trace.conclude(memory.clone().map(|_| Reply::default()));
             Ingested { outcome, memory }
         })
@@ -148,7 +155,8 @@ impl Runner {
         let mut trace = Trace::default();
         let memories: Result<Vec<_>, _> =
             ingested.iter().map(|video| video.memory.clone()).collect();
-        let result = memories.and_then(|memories| self.try_answer(item, &memories, &mut trace));
+        let result = memories
+            .and_then(|memories| self.try_answer(item, &memories, &mut trace, &Watch::NONE));
         trace.conclude(result)
     }
 
@@ -161,8 +169,10 @@ impl Runner {
         item: &Item,
         memories: &[Arc<Memory>],
         trace: &mut Trace,
+        watch: &Watch,
     ) -> Result<Reply, Fault> {
         let mut host = self.host(Phase::Answer, trace);
+        host.watch = *watch;
         let media: Result<Vec<_>, _> = if self.harness.is_oracle() {
             let Limits {
                 frames, frame_side, ..
@@ -185,20 +195,25 @@ impl Runner {
             "kind": "answer",
             "question": item.question,
             "options": item.options,
-        "labelling": item.labelling,
+            "labelling": item.labelling,
             "media": media.map_err(Fault::System)?,
             "memories": Value::from_iter(memories),
         });
         self.run(task, item.question.as_bytes(), &mut host)
     }
 
-    fn remember(&self, video: &Source, trace: &mut Trace) -> Result<Arc<Memory>, Fault> {
+    fn remember(
+        &self,
+        video: &Source,
+        trace: &mut Trace,
+        watch: &Watch,
+    ) -> Result<Arc<Memory>, Fault> {
         let slot = Arc::clone(lock(&self.memories).get_or_insert(video.digest(), Arc::default));
         let mut slot = lock(&slot);
         if let Some(known) = &*slot {
             return known.clone();
         }
-        let result = self.study(video, trace).map(Arc::new);
+        let result = self.study(video, trace, watch).map(Arc::new);
         // A script's fault would only recur, perhaps after a whole timeout; the system's may pass.
         if !matches!(result, Err(Fault::System(_))) {
             *slot = Some(result.clone());
@@ -206,8 +221,9 @@ impl Runner {
         result
     }
 
-    fn study(&self, video: &Source, trace: &mut Trace) -> Result<Memory, Fault> {
+    fn study(&self, video: &Source, trace: &mut Trace, watch: &Watch) -> Result<Memory, Fault> {
         let mut host = self.host(Phase::Ingest, trace);
+        host.watch = *watch;
         let video = host.handles.add_medium(video).map_err(Fault::System)?;
         let json = self.run(json!({ "kind": "ingest", "video": video }), &[], &mut host)?;
         Ok(Memory {
@@ -278,7 +294,7 @@ fn editable_files(harness: &Harness, declared: Option<Vec<String>>) -> Result<Ve
     }
 }
 
-fn random_state(seed: u64, salt: &[u8]) -> [u32; 4] {
+pub(crate) fn random_state(seed: u64, salt: &[u8]) -> [u32; 4] {
     let hash = blake3::Hasher::new()
         .update(&seed.to_le_bytes())
         .update(salt)

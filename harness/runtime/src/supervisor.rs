@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::diagnostic;
 use crate::error::Fault;
-use crate::host::{Denial, Host, Started, chosen};
+use crate::host::{CANCELLED, Denial, Host, Started, chosen};
 use crate::limits::Limits;
 use crate::modules::Modules;
 use crate::protocol::{Cause, EngineCall, Job, LONGEST_MESSAGE, Message};
@@ -74,12 +74,17 @@ impl Supervisor<'_, '_> {
                     Ok(sheet.map_err(|cause| self.blame(&cause, &stack.unwrap_or_default()))?)
                 }
                 Message::Chosen { reply, options } => chosen(&reply, &options),
+                Message::Measure(measurement) => Ok(json!(self.host.measure(measurement))),
+                Message::Step(step) => self.host.step(step),
             };
             response = served.map_err(|cause| self.blame(&cause, ""))?;
         }
     }
 
     fn exchange(&mut self, response: &Value) -> Result<Message, Fault> {
+        if (self.host.watch.cancelled)() {
+            return Err(Fault::System(CANCELLED.into()));
+        }
         let timeout = self.limits.script_timeout.min(LONGEST_TIMEOUT);
         let used = self.script_time();
         let line = self

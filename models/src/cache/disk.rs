@@ -32,15 +32,18 @@ pub enum Kind {
     Kernels,
     /// Transcripts and other measurements of sound, as JSON.
     Speech,
+    /// Boxes, masks, depth maps and poses.
+    Perception,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Embeddings,
         Self::Replies,
         Self::Files,
         Self::Kernels,
         Self::Speech,
+        Self::Perception,
     ];
 
     pub fn name(self) -> &'static str {
@@ -50,6 +53,7 @@ impl Kind {
             Self::Files => "files",
             Self::Kernels => "kernels",
             Self::Speech => "speech",
+            Self::Perception => "perception",
         }
     }
 

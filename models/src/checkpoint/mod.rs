@@ -18,10 +18,12 @@ pub use weights::{WeightFiles, Weights};
 
 use crate::cache::DiskCache;
 use crate::patches::PixelSettings;
-use crate::{Digest, Error, Observer, Result};
+use crate::{Digest, Error, Observer, Result, family};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
+/// What a checkpoint from before `tokenizer.json` has in its place.
+pub const VOCABULARY_AND_MERGES: [&str; 2] = ["vocab.json", "merges.txt"];
 const WEIGHTS: &str = "model.safetensors";
 const PICKLED_WEIGHTS: &str = "pytorch_model.bin";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
@@ -78,10 +80,23 @@ impl Checkpoint {
         let Some(origin) = &self.origin else {
             return Ok(());
         };
-        if self.has(TOKENIZER) && self.weight_files()?.iter().all(|file| self.has(file)) {
+        let has_tokenizer =
+            || self.has(TOKENIZER) || VOCABULARY_AND_MERGES.iter().all(|file| self.has(file));
+        let lacks_tokenizer = family::reads_text(self)? && !has_tokenizer();
+        if !lacks_tokenizer && self.weight_files()?.iter().all(|file| self.has(file)) {
             return Ok(());
         }
-        origin.fetch(TOKENIZER)?;
+        if lacks_tokenizer {
+            origin.fetch_if_present(TOKENIZER)?;
+        }
+        if lacks_tokenizer && !has_tokenizer() {
+            VOCABULARY_AND_MERGES
+                .iter()
+                .try_for_each(|file| origin.fetch_if_present(file))?;
+        }
+        if lacks_tokenizer && !has_tokenizer() {
+            origin.fetch(TOKENIZER)?;
+        }
         OPTIONAL
             .iter()
             .try_for_each(|file| origin.fetch_if_present(file))?;
@@ -125,6 +140,11 @@ impl Checkpoint {
             [CONFIG, TOKENIZER]
                 .iter()
                 .chain(&OPTIONAL)
+                .chain(
+                    VOCABULARY_AND_MERGES
+                        .iter()
+                        .filter(|_| !self.has(TOKENIZER)),
+                )
                 .filter(|file| self.has(file))
                 .map(|file| file.to_string()),
         );

@@ -22,6 +22,12 @@ struct Entry {
     used: Cell<bool>,
 }
 
+impl Entry {
+    fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
 impl WeightFiles {
     pub fn open(model: &str, paths: &[PathBuf]) -> Result<Self> {
         let shards = paths
@@ -46,6 +52,16 @@ impl WeightFiles {
             shards,
             tensors,
         })
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.tensors.values().map(Entry::elements).sum()
+    }
+
+    /// Those that loading has read or knowingly left out.
+    pub fn parameters_used(&self) -> usize {
+        let used = self.tensors.values().filter(|entry| entry.used.get());
+        used.map(Entry::elements).sum()
     }
 
     pub fn root<'a>(&'a self, kernels: &'a Kernels) -> Weights<'a> {
@@ -94,6 +110,11 @@ impl Weights<'_> {
             .map(nested)
             .find(|weights| weights.under(&weights.prefix).next().is_some());
         present.unwrap_or_else(|| nested(&names[0]))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        let name = format!("{}{name}", self.prefix);
+        self.files.tensors.contains_key(&name)
     }
 
     pub fn stored(&self, name: &str, shape: &[usize]) -> Result<Stored> {

@@ -41,7 +41,13 @@ pub fn open_tokenizer(checkpoint: &Checkpoint) -> Result<Tokenizer> {
 }
 
 fn build(vocabulary: &str, merges: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let model = BPE::from_file(vocabulary, merges)
+    let (vocabulary, merges) = BPE::read_file(vocabulary, merges)?;
+    // Every text would still encode, letter by letter, and mean nothing to the model.
+    if merges.is_empty() {
+        return Err("there are no merges".into());
+    }
+    let model = BPE::builder()
+        .vocab_and_merges(vocabulary, merges)
         .end_of_word_suffix("</w>".into())
         .unk_token(END.into())
         .build()?;

@@ -234,3 +234,63 @@ fn reference_view(classes: &[Vec<f32>]) -> usize {
         .min_by(|&a, &b| imbalance(a).total_cmp(&imbalance(b)))
         .unwrap_or(0)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::Observer;
+    use crate::checkpoint::{Access, Checkpoint};
+
+    #[test]
+    #[ignore = "needs the weights that make_depth_references.py --real downloads"]
+    fn real_dinov2_equals_transformers() {
+        #[derive(Deserialize)]
+        struct Reference {
+            model: String,
+            size: Size,
+            stride: usize,
+            taps: [Vec<f32>; 4],
+        }
+        let reference = include_str!("../../../tests/fixtures/references/dinov2-small.json");
+        let Reference { model, size, stride, taps } = serde_json::from_str(reference).unwrap();
+        let observer: Observer = Arc::new(|_| {});
+        let checkpoint = Checkpoint::locate(&model, Access::Offline, &observer).unwrap();
+        let (files, kernels) = (checkpoint.weights().unwrap(), Kernels::cpu());
+        let config = BackboneConfig {
+            layout: Layout::Transformers,
+            width: 384,
+            depth: 12,
+            heads: 6,
+            mlp_ratio: 4,
+            swiglu: false,
+            eps: 1e-6,
+            table_side: 37,
+            taps: [2, 5, 8, 11],
+            alt_start: None,
+            qknorm_start: None,
+            rope_start: None,
+            cat_token: false,
+        };
+        let backbone = Backbone::load(&files.root(&kernels), &config).unwrap();
+        files.root(&kernels).expect_all_used().unwrap();
+
+        let grid = (size.0 / PATCH, size.1 / PATCH);
+        let waves = (0..3 * size.0 * size.1).map(|at| (at as f64 * 0.37).sin() as f32);
+        let values = Tensor::from_iter(waves, kernels.device())
+            .and_then(|pixels| pixels.reshape((3, grid.1, PATCH, grid.0, PATCH)))
+            .and_then(|pixels| pixels.permute((1, 3, 0, 2, 4))?.reshape((grid.0 * grid.1, ())))
+            .unwrap();
+        let features = backbone.forward(&Patches { values, grid }).unwrap();
+        for (found, expected) in features.taps.iter().zip(taps) {
+            let found: Vec<f32> = found.flatten_all().unwrap().to_vec1().unwrap();
+            let gaps = found.iter().step_by(stride).zip(expected).map(|(a, b)| (a - b).abs());
+            let worst = gaps.max_by(f32::total_cmp).unwrap();
+            eprintln!("{worst}");
+            assert!(worst < 1e-3, "{worst}");
+        }
+    }
+}

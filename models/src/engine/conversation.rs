@@ -61,6 +61,16 @@ pub enum ToolChoice {
     Named(String),
 }
 
+impl ToolCall {
+    /// What a model is told of a call that the token limit ended.
+    pub const CUT_OFF: &str = "The tool call was cut off by the reply's token limit, so it did not run. Make it again, with less text before it and shorter arguments.";
+
+    /// What it is told of one that is whole but wrong.
+    pub fn unreadable(problem: &str) -> String {
+        format!("The tool call could not be read, so it did not run: {problem}. Correct it and make it again.")
+    }
+}
+
 impl Tool {
     /// As chat templates and Chat Completions take it.
     pub fn declaration(&self) -> Value {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use candle_core::{DType, Tensor};
 use vlrig_kernels::Kernels;
 
+use super::residents::Stateless;
 use super::worker::{Pending, Resident, pipelined};
 use super::{Engine, Role};
 use crate::cache::Kind;
 use crate::checkpoint::Checkpoint;
 use crate::family::{self, EmbedderFamily};
 use crate::patches::Staged;
-use crate::source::PixelReader;
+use crate::picture::PixelReader;
 use crate::{Digest, Error, Image, Result};
 
 /// Unit vectors that stay on the device, one for each image or text.
@@ -63,7 +64,7 @@ impl Engine {
 
     pub fn embed_images(&self, images: &[Image]) -> Result<Embeddings> {
         let mut reader = PixelReader::default();
-        let key = |image: &Image| image.key().and("image");
+        let key = |image: &Image| image.digest().and("image");
         self.embed(
             images,
             Some("Embedding frames"),
@@ -85,10 +86,9 @@ impl Engine {
                 )?;
                 Ok(self.shared.worker.send(move |resident: &mut Resident| {
                     let patches = patches.finish(&resident.kernels)?;
-                    let tower = resident
-                        .image_embedder
-                        .get(&embedder.checkpoint, |weights| {
-                            embedder.family.load_image_tower(weights)
+                    let Stateless(tower) =
+                        resident.models.get(&embedder.checkpoint, |weights| {
+                            embedder.family.load_image_tower(weights).map(Stateless)
                         })?;
                     resident.stopwatch.time(
                         |stage| &mut stage.embed,
@@ -112,10 +112,9 @@ impl Engine {
                     .map(|text| embedder.family.token_ids(text))
                     .collect::<Result<Vec<_>>>()?;
                 Ok(self.shared.worker.send(move |resident: &mut Resident| {
-                    let tower = resident
-                        .text_embedder
-                        .get(&embedder.checkpoint, |weights| {
-                            embedder.family.load_text_tower(weights)
+                    let Stateless(tower) =
+                        resident.models.get(&embedder.checkpoint, |weights| {
+                            embedder.family.load_text_tower(weights).map(Stateless)
                         })?;
                     resident.stopwatch.time(
                         |stage| &mut stage.embed,
@@ -124,6 +123,13 @@ impl Engine {
                 }))
             },
         )
+    }
+
+    /// How many tokens the embedder reads for these texts, with any that it pads them with.
+    pub fn embedder_tokens(&self, texts: &[String]) -> Result<usize> {
+        let family = &self.embedder()?.family;
+        let count = |text: &String| Ok(family.token_ids(text)?.len());
+        texts.iter().map(count).sum()
     }
 
     /// Takes what it can from disk, and has `start` compute the rest in batches, in `order`.

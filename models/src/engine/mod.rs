@@ -4,41 +4,56 @@
 //! device's thread does nothing but model work.
 
 mod batcher;
+mod conversation;
 mod device;
 mod embed;
 mod generate;
+mod geometry;
+mod ground;
+mod interruption;
 mod memory;
+mod ocr;
+mod prompting;
 mod prosody;
+mod pulse;
+mod reading;
 mod reply;
 mod request;
+mod residents;
 mod revision;
 mod sampling;
 mod scheduler;
 mod schema;
+mod seat;
 mod settings;
 mod speech;
+mod ticket;
 mod timings;
 mod vlm;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use conversation::{Tool, ToolCall, ToolChoice, Turn};
 pub use embed::Embeddings;
-pub use generate::Ticket;
 pub use memory::DeviceInfo;
+pub use ocr::Writing;
+pub use pulse::Pulse;
 pub use request::{Finish, Generation, Part, Request, Sampling, Scores, Usage};
 pub use revision::Role;
+pub(crate) use seat::Seat;
 pub use settings::{DeviceChoice, Settings};
 pub use speech::{Segment, SpeechOptions, Transcript, Word};
+pub use ticket::{Delta, Ticket};
 use timings::Stopwatch;
 pub use timings::Timings;
 use worker::Worker;
 
 use crate::cache::DiskCache;
 use crate::checkpoint::{Access, Checkpoint};
-use crate::{Digest, Event, Result, Source, Unit};
+use crate::{Digest, Error, Event, Result, Source, Unit};
 
 /// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
 const RESULTS_VERSION: u32 = 1;
@@ -47,7 +62,12 @@ const RESULTS_VERSION: u32 = 1;
 #[derive(Clone)]
 pub struct Engine {
     shared: Arc<Shared>,
+    /// The VLM that this handle uses, unless it is the one in the settings.
+    other_model: Option<String>,
 }
+
+/// Filled on first use.
+type Slot<T> = Mutex<Option<Arc<T>>>;
 
 struct Shared {
     settings: Settings,
@@ -55,9 +75,12 @@ struct Shared {
     disk: Arc<DiskCache>,
     stopwatch: Stopwatch,
     roles_used: Mutex<BTreeSet<Role>>,
-    vlm: Mutex<Option<Arc<vlm::Vlm>>>,
-    embedder: Mutex<Option<Arc<embed::Embedder>>>,
-    speech_model: Mutex<Option<Arc<speech::SpeechModel>>>,
+    unavailable: Mutex<BTreeMap<Role, Option<String>>>,
+    vlm: Slot<vlm::Vlm>,
+    other_vlms: Mutex<BTreeMap<String, Arc<Slot<vlm::Vlm>>>>,
+    embedder: Slot<embed::Embedder>,
+    speech_model: Slot<speech::SpeechModel>,
+    ports: Mutex<BTreeMap<Role, Arc<Slot<seat::AnyPort>>>>,
 }
 
 impl Engine {
@@ -75,13 +98,40 @@ impl Engine {
             stopwatch,
             settings,
             roles_used: Mutex::default(),
+            unavailable: Mutex::default(),
             vlm: Mutex::default(),
             embedder: Mutex::default(),
             speech_model: Mutex::default(),
+            other_vlms: Mutex::default(),
+            ports: Mutex::default(),
         };
         Ok(Self {
             shared: Arc::new(shared),
+            other_model: None,
         })
+    }
+
+    /// A handle on the same device and caches whose requests go to the VLM `name`, a Hub id or a
+    /// folder. [`Engine::settings`] still names the main one.
+    pub fn with_model(&self, name: &str) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            other_model: (name != self.shared.settings.model).then(|| name.into()),
+        }
+    }
+
+    /// The models whose weights are on the device now.
+    pub fn loaded_models(&self) -> Result<BTreeSet<String>> {
+        self.shared
+            .worker
+            .run(|resident| Ok(resident.models.names()))
+    }
+
+    /// How often a grounder or a segmenter has had to encode a picture.
+    pub fn pictures_encoded(&self) -> Result<usize> {
+        self.shared
+            .worker
+            .run(|resident| Ok(resident.pictures_encoded))
     }
 
     /// Opens a video, picture or sound file.
@@ -128,11 +178,22 @@ fn once<T>(slot: &Mutex<Option<Arc<T>>>, make: impl FnOnce() -> Result<T>) -> Re
 
 impl Shared {
     fn locate(&self, role: Role) -> Result<Checkpoint> {
-        let name = match role {
-            Role::Model => &self.settings.model,
-            Role::Embedder => &self.settings.embedder,
-            Role::SpeechModel => &self.settings.speech_model,
-        };
+        let name = self.settings.model_for(role).ok_or_else(|| {
+            Error::Checkpoint(format!(
+                "{} is none, but this needs such a model; name one with --{}",
+                role.key(),
+                role.key().replace('_', "-")
+            ))
+        })?;
+        self.find(name)
+    }
+
+    fn note_use(&self, role: Role) {
+        let used = self.roles_used.lock();
+        used.unwrap_or_else(PoisonError::into_inner).insert(role);
+    }
+
+    fn find(&self, name: &str) -> Result<Checkpoint> {
         let access = if self.settings.offline {
             Access::Offline
         } else {
@@ -152,10 +213,7 @@ impl Shared {
             let opened = self
                 .stopwatch
                 .time(|stage| &mut stage.load_models, || open(self.locate(role)?))?;
-            self.roles_used
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(role);
+            self.note_use(role);
             Ok(opened)
         })
     }

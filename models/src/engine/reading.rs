@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::vlm::Vlm;
-use super::{Finish, Request, Tool, ToolChoice};
+use super::{Finish, Request, Tool, ToolCall, ToolChoice};
 use crate::Result;
 use crate::prompt::{Call, TOKEN_MARK, clear_of};
 
@@ -65,9 +65,9 @@ impl Reader {
             problem.get_or_insert_default();
         }
         let malformed = problem.map(|problem| match (finish, stop) {
-            (Finish::Length, _) => "The tool call was cut off by the reply's token limit, so it did not run. Make it again, with less text before it and shorter arguments.".into(),
+            (Finish::Length, _) => ToolCall::CUT_OFF.into(),
             (_, Some(_)) => "The tool call was cut off by a stop string, so it did not run. Make it again in other words.".into(),
-            _ => format!("The tool call could not be read, so it did not run: {problem}. Correct it and make it again."),
+            _ => ToolCall::unreadable(&problem),
         });
         Ok(Reading {
             text: text.trim().into(),

@@ -68,11 +68,13 @@ impl Goal {
         let Sampling {
             repetition_penalty,
             presence_penalty,
+            frequency_penalty,
             top_logprobs,
             ..
         } = generating.sampling;
         let plain = (generating.constraint.as_ref()).is_none_or(|constraint| constraint.optimistic)
-            && (repetition_penalty, presence_penalty, top_logprobs) == (1.0, 0.0, 0);
+            && (repetition_penalty, presence_penalty, top_logprobs) == (1.0, 0.0, 0)
+            && frequency_penalty == 0.0;
         plain.then(|| generating.sampling.draw(reply.token_ids.len()))
     }
 

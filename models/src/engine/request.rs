@@ -69,6 +69,10 @@ pub struct Sampling {
     pub repetition_penalty: f32,
     /// Subtracted from the logits of tokens in the reply.
     pub presence_penalty: f32,
+    /// Subtracted from a token's logit once for each time that it is in the reply.
+    // Left out when it is off, so that the keys of cached replies stay as they were.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub frequency_penalty: f32,
     /// A JSON schema that the reply must follow.
     pub schema: Option<serde_json::Value>,
     /// 0 always takes the likeliest token.
@@ -85,11 +89,16 @@ pub struct Sampling {
     pub top_logprobs: usize,
 }
 
+fn is_zero(value: &f32) -> bool {
+    *value == 0.0
+}
+
 impl Default for Sampling {
     fn default() -> Self {
         Self {
             repetition_penalty: 1.0,
             presence_penalty: 0.0,
+            frequency_penalty: 0.0,
             schema: None,
             temperature: 0.0,
             top_k: 0,
@@ -108,6 +117,7 @@ impl Sampling {
             ("top_p", self.top_p, 0.0..=1.0),
             ("repetition_penalty", self.repetition_penalty, 0.01..=100.0),
             ("presence_penalty", self.presence_penalty, -100.0..=100.0),
+            ("frequency_penalty", self.frequency_penalty, -100.0..=100.0),
             (
                 "top_logprobs",
                 self.top_logprobs as f32,

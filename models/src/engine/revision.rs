@@ -16,6 +16,36 @@ pub enum Role {
     Model,
     Embedder,
     SpeechModel,
+    Grounder,
+    Segmenter,
+    OcrModel,
+    DepthModel,
+    CameraModel,
+}
+
+impl Role {
+    /// The models behind the perception tools.
+    pub const PERCEPTION: [Self; 5] = [
+        Self::Grounder,
+        Self::Segmenter,
+        Self::OcrModel,
+        Self::DepthModel,
+        Self::CameraModel,
+    ];
+
+    /// The config key that names its model.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Embedder => "embedder",
+            Self::SpeechModel => "speech_model",
+            Self::Grounder => "grounder",
+            Self::Segmenter => "segmenter",
+            Self::OcrModel => "ocr_model",
+            Self::DepthModel => "depth_model",
+            Self::CameraModel => "camera_model",
+        }
+    }
 }
 
 impl Engine {
@@ -25,6 +55,42 @@ impl Engine {
         let checkpoint = self.shared.locate(role)?;
         checkpoint.complete()?;
         checkpoint.revision(&self.shared.disk)
+    }
+
+    /// The name of the model that has `role`; `None` if the settings turn it off.
+    pub fn model_for(&self, role: Role) -> Option<&str> {
+        self.shared.settings.model_for(role)
+    }
+
+    /// Whether all the files of the model that has `role` are on this machine. Nothing is downloaded.
+    pub fn is_downloaded(&self, role: Role) -> bool {
+        let observer = &self.shared.settings.observer;
+        self.model_for(role)
+            .is_some_and(|name| crate::pull(name, None, true, observer).is_ok())
+    }
+
+    /// Why the tool that needs `role` cannot be offered, if it cannot. The answer holds for the
+    /// engine's life, so that all of a run's questions get the same tools.
+    pub fn why_unavailable(&self, role: Role) -> Option<String> {
+        let settings = &self.shared.settings;
+        let Some(name) = self.model_for(role) else {
+            return Some(format!("{} is none", role.key()));
+        };
+        if !settings.optional_models.contains(&role) {
+            return None;
+        }
+        let find_out = || match settings.offline {
+            _ if self.is_downloaded(role) => None,
+            true => Some(format!("{name} is not downloaded, and vlrig is offline")),
+            false => self
+                .shared
+                .locate(role)
+                .err()
+                .map(|error| error.to_string()),
+        };
+        let known = self.shared.unavailable.lock();
+        let mut known = known.unwrap_or_else(PoisonError::into_inner);
+        known.entry(role).or_insert_with(find_out).clone()
     }
 
     /// The roles whose models some request has needed so far, if only to find a cached result.

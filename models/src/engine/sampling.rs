@@ -31,6 +31,11 @@ impl Sampling {
                 logit - self.presence_penalty
             });
         }
+        for &token in &tokens[tokens.len() - replied..] {
+            if let Some(logit) = logits.get_mut(token as usize) {
+                *logit -= self.frequency_penalty;
+            }
+        }
     }
 
     /// For step `step` of the reply. It depends on the seed and the step alone.
@@ -72,6 +77,17 @@ mod tests {
             tenths.iter().all(|count| (900..1100).contains(count)),
             "{tenths:?}"
         );
+    }
+
+    #[test]
+    fn frequency_counts_each_use_in_the_reply() {
+        let mut logits = [4.0; 3];
+        Sampling {
+            frequency_penalty: 0.5,
+            ..Sampling::default()
+        }
+        .penalise(&mut logits, &[0, 2, 1, 2, 99, 2], 4);
+        assert_eq!(logits, [4.0, 3.5, 3.0]);
     }
 
     #[test]

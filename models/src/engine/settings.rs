@@ -1,5 +1,6 @@
 //! What an engine runs, and where.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use vlrig_kernels::Kernels;
 
-use crate::Observer;
+use crate::{Observer, Role};
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -18,6 +19,24 @@ pub struct Settings {
     pub embedder: String,
     /// The speech recogniser, named likewise.
     pub speech_model: String,
+    /// Finds what a phrase names. This and the next four are `None` where there is to be none.
+    pub grounder: Option<String>,
+    /// Outlines what a box or points mark.
+    pub segmenter: Option<String>,
+    /// Reads text; without one the vision-language model does.
+    pub ocr_model: Option<String>,
+    pub depth_model: Option<String>,
+    /// Estimates the poses of several views.
+    pub camera_model: Option<String>,
+    /// The roles whose models nobody asked for by name. If one cannot be had, harnesses are told
+    /// that its tool is missing; for the others, using the tool fails.
+    pub optional_models: BTreeSet<Role>,
+    /// The long side that depth and pose are estimated at; `None` is the model's own, and 0 the
+    /// picture's.
+    pub depth_side: Option<u32>,
+    /// The budget for all models' weights together, beyond which idle ones are unloaded. `None`
+    /// leaves it to the device's free memory.
+    pub model_memory_bytes: Option<u64>,
     pub device: DeviceChoice,
     /// Threads for CPU kernels; 0 is one for each core.
     pub threads: usize,
@@ -55,6 +74,14 @@ impl Settings {
             model: model.into(),
             embedder: embedder.into(),
             speech_model: "openai/whisper-base".into(),
+            grounder: Some("google/owlv2-base-patch16-ensemble".into()),
+            segmenter: Some("facebook/sam-vit-base".into()),
+            ocr_model: None,
+            depth_model: Some("depth-anything/Depth-Anything-V2-Small-hf".into()),
+            camera_model: Some("depth-anything/DA3-SMALL".into()),
+            optional_models: BTreeSet::new(),
+            depth_side: None,
+            model_memory_bytes: None,
             device: DeviceChoice::Cpu,
             threads: 0,
             reference_kernels: false,
@@ -69,6 +96,20 @@ impl Settings {
             tile_frames: false,
             observer: Arc::new(|_| {}),
             kernels: None,
+        }
+    }
+
+    /// The name of the model that has `role`; `None` if there is to be none.
+    pub fn model_for(&self, role: Role) -> Option<&str> {
+        match role {
+            Role::Model => Some(&self.model),
+            Role::Embedder => Some(&self.embedder),
+            Role::SpeechModel => Some(&self.speech_model),
+            Role::Grounder => self.grounder.as_deref(),
+            Role::Segmenter => self.segmenter.as_deref(),
+            Role::OcrModel => self.ocr_model.as_deref(),
+            Role::DepthModel => self.depth_model.as_deref(),
+            Role::CameraModel => self.camera_model.as_deref(),
         }
     }
 }

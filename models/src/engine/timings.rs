@@ -25,10 +25,12 @@ pub struct Timings {
     pub prepare_sound: f64,
     /// The speech model.
     pub transcribe: f64,
+    /// The models that ground, segment, and estimate depth and pose.
+    pub perceive: f64,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Stopwatch(Arc<Mutex<Timings>>);
+pub struct Stopwatch(Arc<Mutex<Timings>>);
 
 impl Stopwatch {
     pub fn time<T>(&self, stage: fn(&mut Timings) -> &mut f64, work: impl FnOnce() -> T) -> T {

@@ -1,22 +1,24 @@
 //! The vision-language model on both sides of the engine's thread, and its visual-token cache.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::Tensor;
 
 use super::batcher::Batcher;
 use super::memory::{Appetite, DeviceInfo, divide};
+use super::residents::Loaded;
 use super::schema::Schemas;
+use super::timings::Stopwatch;
 use super::worker::{Resident, pipelined};
-use super::{Engine, Part, Role};
+use super::{Engine, Role, once};
 use crate::cache::MemoryCache;
 use crate::checkpoint::Checkpoint;
 use crate::decoder::{Scene, VisualRun};
-use crate::family::{self, ImageTower, Treatment, View, VlmFamily};
+use crate::family::{self, ImageTower, View, VlmFamily};
 use crate::patches::Staged;
-use crate::prompt::{Piece, Prompt, PromptFormat};
-use crate::source::PixelReader;
+use crate::picture::PixelReader;
+use crate::prompt::{Prompt, PromptFormat};
 use crate::{Digest, Error, Image, Result, Source};
 
 /// Visual tokens in one pass of a GPU's tower: enough to fill it, and few enough that the next
@@ -25,7 +27,7 @@ const GPU_BATCH_TOKENS: usize = 2048;
 
 /// What callers use: no weights.
 pub struct Vlm {
-    checkpoint: Checkpoint,
+    pub checkpoint: Checkpoint,
     pub family: Box<dyn VlmFamily>,
     pub format: PromptFormat,
     pub identity: Digest,
@@ -39,10 +41,20 @@ pub struct LoadedVlm {
     pub batcher: Batcher,
 }
 
+impl Loaded for LoadedVlm {
+    fn is_idle(&self) -> bool {
+        self.batcher.is_idle()
+    }
+
+    fn step(&mut self, stopwatch: &Stopwatch) {
+        self.batcher.step(stopwatch);
+    }
+}
+
 impl Vlm {
     pub(super) fn load<'a>(&self, resident: &'a mut Resident) -> Result<&'a mut LoadedVlm> {
         let settings = &resident.settings;
-        resident.vlm.get(&self.checkpoint, |weights| {
+        resident.models.get(&self.checkpoint, |weights| {
             let (tower, decoder) = self.family.load(weights)?;
             weights.expect_all_used()?;
             let device = weights.kernels.device();
@@ -107,7 +119,7 @@ impl Vlm {
 impl Engine {
     pub(super) fn vlm(&self) -> Result<Arc<Vlm>> {
         let shared = &self.shared;
-        shared.open_once(&shared.vlm, Role::Model, |checkpoint| {
+        let open = |checkpoint: Checkpoint| {
             let (family, tokenizer) = family::open_vlm(&checkpoint)?;
             let format = PromptFormat::open(
                 &checkpoint,
@@ -122,6 +134,20 @@ impl Engine {
                 format,
                 schemas: Mutex::default(),
             })
+        };
+        let Some(name) = &self.other_model else {
+            return shared.open_once(&shared.vlm, Role::Model, open);
+        };
+        let mut others = shared
+            .other_vlms
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let slot = others.entry(name.clone()).or_default().clone();
+        drop(others);
+        once(&slot, || {
+            shared
+                .stopwatch
+                .time(|stage| &mut stage.load_models, || open(shared.find(name)?))
         })
     }
 
@@ -146,59 +172,6 @@ impl Engine {
         self.shared
             .worker
             .run(move |resident| Ok(vlm.load(resident)?.batcher.capacity_tokens()))
-    }
-
-    /// Tokenises a message, and refuses it unless `room` more tokens fit in the context.
-    pub(super) fn prompt(&self, vlm: &Vlm, parts: &[Part], room: usize) -> Result<Prompt> {
-        let image_piece = |image: &Image| {
-            let one_tile = image.time().is_some() && !self.shared.settings.tile_frames;
-            Piece::Image(vlm.family.image_layout(
-                image,
-                if one_tile {
-                    Treatment::OneTile
-                } else {
-                    Treatment::Picture
-                },
-            ))
-        };
-        let mut pieces = Vec::new();
-        for part in parts {
-            match (part, pieces.last_mut()) {
-                (Part::Text(text), Some(Piece::Text(before))) => before.push_str(text),
-                (Part::Text(text), _) => pieces.push(Piece::Text(text.clone())),
-                (Part::Image(image), _) => pieces.push(image_piece(image)),
-                (Part::Video(frames), _) if frames.is_empty() => {
-                    return Err(Error::Request("a video needs at least one frame".into()));
-                }
-                (Part::Video(frames), _) => match vlm.family.video_layout(frames) {
-                    Some(layout) => pieces.push(Piece::Video(layout)),
-                    None => pieces.extend(frames.iter().map(image_piece)),
-                },
-            }
-        }
-        if pieces.is_empty() {
-            return Err(Error::Request(
-                "a request needs some text or an image".into(),
-            ));
-        }
-        let (prompt, context) = (
-            vlm.format.user_message(pieces)?,
-            vlm.family.decoder().context,
-        );
-        if prompt.ids.is_empty() {
-            return Err(vlm.checkpoint.error(
-                "the chat template gave an empty prompt; compare it with the published one",
-            ));
-        }
-        if prompt.ids.len() + room > context {
-            return Err(Error::Request(format!(
-                "the prompt has {} tokens ({} of them visual) but the context of {} is {context}; lower --frames or shorten the text",
-                prompt.ids.len(),
-                prompt.visual_tokens(),
-                vlm.checkpoint.name
-            )));
-        }
-        Ok(prompt)
     }
 
     /// The prompt's visual tokens, and how many views were not cached. A scene keeps its tensors

@@ -4,93 +4,45 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
+use candle_core::Tensor;
 use vlrig_kernels::Kernels;
 
 use super::Settings;
-use super::speech::SpeechBatcher;
+use super::interruption;
+use super::pulse::{Heart, Pulse};
+use super::residents::Residents;
 use super::timings::Stopwatch;
-use super::vlm::LoadedVlm;
-use crate::cache::DiskCache;
-use crate::checkpoint::{Checkpoint, Weights};
-
-use crate::family::{ImageTower, TextTower};
+use crate::cache::{DiskCache, MemoryCache};
 use crate::{Error, Result};
+
+/// Holds the features of dozens of pictures for SAM or OWLv2, and of a few for SAM 3.
+const ENCODING_BYTES: u64 = 512 << 20;
 
 /// Everything that lives on the device.
 pub struct Resident {
     pub kernels: Kernels,
     pub stopwatch: Stopwatch,
     pub settings: Settings,
-    pub vlm: OnDemand<LoadedVlm>,
-    pub image_embedder: OnDemand<Box<dyn ImageTower>>,
-    pub text_embedder: OnDemand<Box<dyn TextTower>>,
-    pub speech: OnDemand<SpeechBatcher>,
+    pub models: Residents,
+    /// What perception models have made of pictures, before any prompt.
+    pub encodings: MemoryCache<Vec<Tensor>>,
+    pub pictures_encoded: usize,
 }
 
 impl Resident {
     /// Alternates between the jobs that have arrived and one step of the sequences under way, so
     /// that neither starves the other. Sleeps only when there is neither.
-    fn serve(&mut self, queue: &Receiver<Job>) {
+    fn serve(&mut self, queue: &Receiver<Job>, heart: &Heart) {
         loop {
-            let jobs: Vec<_> = match self.step() {
+            let jobs: Vec<_> = match heart.beat(|| self.models.step()) {
                 true => queue.try_iter().collect(),
                 false => match queue.recv() {
                     Ok(job) => std::iter::once(job).chain(queue.try_iter()).collect(),
                     Err(_) => return,
                 },
             };
-            jobs.into_iter().for_each(|job| job(self));
+            jobs.into_iter().for_each(|job| heart.beat(|| job(self)));
         }
-    }
-
-    /// One step of each model that has work under way. False if none has.
-    fn step(&mut self) -> bool {
-        let mut stepped = false;
-        if let Some(vlm) = &mut self.vlm.loaded
-            && !vlm.batcher.is_idle()
-        {
-            vlm.batcher.step(&self.stopwatch);
-            stepped = true;
-        }
-        if let Some(speech) = &mut self.speech.loaded
-            && !speech.is_idle()
-        {
-            self.stopwatch
-                .time(|stage| &mut stage.transcribe, || speech.step());
-            stepped = true;
-        }
-        stepped
-    }
-}
-
-/// Weights that load when they are first needed.
-pub struct OnDemand<T> {
-    loaded: Option<T>,
-    kernels: Kernels,
-    stopwatch: Stopwatch,
-}
-
-impl<T> OnDemand<T> {
-    fn new(kernels: &Kernels, stopwatch: &Stopwatch) -> Self {
-        Self {
-            loaded: None,
-            kernels: kernels.clone(),
-            stopwatch: stopwatch.clone(),
-        }
-    }
-
-    pub fn get(
-        &mut self,
-        checkpoint: &Checkpoint,
-        load: impl FnOnce(&Weights) -> Result<T>,
-    ) -> Result<&mut T> {
-        Ok(match &mut self.loaded {
-            Some(loaded) => loaded,
-            empty => empty.insert(self.stopwatch.time(
-                |stage| &mut stage.load_models,
-                || load(&checkpoint.weights()?.root(&self.kernels)),
-            )?),
-        })
     }
 }
 
@@ -101,6 +53,7 @@ pub struct Worker {
     pub kernels: Kernels,
     /// Taken on drop, which ends the thread.
     running: Option<(Sender<Job>, JoinHandle<()>)>,
+    heart: Heart,
 }
 
 /// A job's result, still to come.
@@ -108,7 +61,7 @@ pub struct Pending<T>(pub Receiver<Result<T>>);
 
 impl<T> Pending<T> {
     pub fn wait(self) -> Result<T> {
-        self.0.recv().map_err(|_| {
+        interruption::receive(&self.0)?.ok_or_else(|| {
             Error::Device(
                 "the engine stopped after an internal error; run the command again".into(),
             )
@@ -130,6 +83,8 @@ impl Worker {
                 "cannot start the engine's threads: {error}; lower --threads"
             ))
         };
+        let heart = Heart::default();
+        let its_heart = heart.clone();
         let serve = move || {
             // As a member of the pool this thread works on its own kernels. From outside it would
             // sleep and wake for each of the hundreds in a decoding step.
@@ -146,15 +101,14 @@ impl Worker {
             };
             let _ = ready.send(Ok(kernels.clone()));
             let mut resident = Resident {
-                vlm: OnDemand::new(&kernels, &stopwatch),
-                image_embedder: OnDemand::new(&kernels, &stopwatch),
-                text_embedder: OnDemand::new(&kernels, &stopwatch),
-                speech: OnDemand::new(&kernels, &stopwatch),
+                models: Residents::new(&kernels, &stopwatch, &settings),
+                encodings: MemoryCache::new(ENCODING_BYTES),
+                pictures_encoded: 0,
                 settings,
                 kernels,
                 stopwatch,
             };
-            resident.serve(&queue);
+            resident.serve(&queue, &its_heart);
         };
         let thread = thread::Builder::new()
             .name("engine".into())
@@ -163,7 +117,15 @@ impl Worker {
         Ok(Self {
             kernels: Pending(started).wait()?,
             running: Some((jobs, thread)),
+            heart,
         })
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        match &self.running {
+            Some((_, thread)) if !thread.is_finished() => self.heart.pulse(),
+            _ => Pulse::Dead,
+        }
     }
 
     /// Jobs run in the order that they are sent.

@@ -2,10 +2,15 @@
 
 mod batching;
 mod caches;
+mod depth;
 #[path = "../../../kernels/tests/kernels/emulator.rs"]
 mod emulator;
 mod gpu;
+mod owlv2;
+mod paddle_ocr;
 mod parity;
 mod replies;
+mod sam;
+mod sam3;
 mod speech;
 mod support;

@@ -187,8 +187,10 @@ fn a_damaged_or_missing_vocabulary_is_named() {
         result.err().unwrap().to_string()
     };
     let merges = folder.path().join("merges.txt");
-    fs::write(&merges, "#version: 0.2\nnot known\n").unwrap();
-    assert!(complaint().contains("cannot use vocab.json and merges.txt"));
+    for damaged in ["#version: 0.2\nnot known\n", ""] {
+        fs::write(&merges, damaged).unwrap();
+        assert!(complaint().contains("cannot use vocab.json and merges.txt"));
+    }
     fs::remove_file(merges).unwrap();
     assert!(complaint().contains("merges.txt is missing"));
 }

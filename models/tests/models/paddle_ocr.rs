@@ -4,6 +4,7 @@ use serde::Deserialize;
 use vlrig_media::RgbImage;
 use vlrig_models::{Engine, Image, Part, PixelBox, Request};
 
+use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny, tiny_model};
 
 #[derive(Deserialize)]
@@ -49,6 +50,34 @@ fn the_text_matches_transformers_with_its_penalty_and_its_markup() {
         changed_by_the_penalty += usize::from(plain.text != writing.text);
     }
     assert!(changed_by_the_penalty > 0 && cases[0].text != cases[1].text);
+}
+
+/// A GPU sends pictures of one size through the tower together, and a CPU one by one.
+#[test]
+fn pictures_batched_on_an_emulated_gpu_read_as_they_do_on_the_cpu() {
+    let scores = |engine: &Engine, lefts: [f32; 2]| {
+        let whole = image(engine, "pictures/wide.png", 0);
+        let half = |left: f32| whole.crop([left, 0.0, left + 70.0, 42.0].into()).unwrap();
+        let mut request = asking(half(lefts[1]), 1);
+        request.parts.insert(0, Part::Image(half(lefts[0])));
+        request.sampling.top_logprobs = 20;
+        engine.generate(&request).unwrap().top_logprobs.remove(0)
+    };
+    let cpu = Engine::new(tiny_model("paddleocr-vl")).unwrap();
+    let expected = scores(&cpu, [0.0, 75.0]);
+    let gap = |got: Vec<(u32, f32)>| {
+        let gaps = expected[..5].iter().map(|(token, logprob)| {
+            let same = got.iter().find(|(id, _)| id == token);
+            same.map_or(f32::INFINITY, |(_, ours)| (ours - logprob).abs())
+        });
+        gaps.fold(0.0, f32::max)
+    };
+    let (gpu, _) = emulated_engine(tiny_model("paddleocr-vl"), |_, _| {});
+    let (alike, unlike) = (
+        gap(scores(&gpu, [0.0, 75.0])),
+        gap(scores(&cpu, [0.0, 0.0])),
+    );
+    assert!(alike < 0.15 && unlike > 0.15, "{alike} and {unlike}");
 }
 
 /// transformers refuses the last two.

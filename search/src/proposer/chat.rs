@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use vlrig_eval::{Error, Result};
+use vlrig_runtime::hosted::{Client, Ending, Message, Part};
 
 use super::{Exchange, Proposal};
 use crate::brief::{Brief, Content, tokens_in};
-use crate::hosted::{Client, Ending, Message, Part};
 use crate::source::Source;
 
 const HOW_TO_DELIVER: &str = r#"

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vlrig_eval::{Error, Result};
+use vlrig_runtime::hosted::Client;
 
 use crate::Settings;
 use crate::brief::Brief;
-use crate::hosted::Client;
 use crate::source::Source;
 
 pub enum Proposer {

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use vlrig_eval::Result;
+use vlrig_runtime::hosted::Part;
 
 use crate::brief::tokens_in;
-use crate::hosted::Part;
 use crate::proposer::Exchange;
 use crate::proposer::chat::Chat;
 

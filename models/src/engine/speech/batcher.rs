@@ -9,6 +9,8 @@ use vlrig_kernels::Kernels;
 
 use super::reading::{Heard, Reading};
 use crate::checkpoint::Weights;
+use crate::engine::residents::Loaded;
+use crate::engine::timings::Stopwatch;
 use crate::engine::{DeviceInfo, Settings};
 use crate::whisper::{AudioEncoder, Decoder, Pool, Turn, Whisper};
 use crate::{Error, Result};
@@ -37,6 +39,16 @@ pub fn most_windows(settings: &Settings, kernels: &Kernels) -> usize {
     settings.max_batch.unwrap_or(most).clamp(1, most)
 }
 
+impl Loaded for SpeechBatcher {
+    fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.iter().all(Option::is_none)
+    }
+
+    fn step(&mut self, stopwatch: &Stopwatch) {
+        stopwatch.time(|stage| &mut stage.transcribe, || self.advance());
+    }
+}
+
 impl SpeechBatcher {
     pub fn load(whisper: &Whisper, weights: &Weights, settings: &Settings) -> Result<Self> {
         let (encoder, decoder) = whisper.load(weights)?;
@@ -52,16 +64,12 @@ impl SpeechBatcher {
         })
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.running.iter().all(Option::is_none)
-    }
-
     pub fn add(&mut self, mel: Vec<f32>, window: Window) {
         self.waiting.push_back((mel, window));
     }
 
     /// Encodes at most one window and decodes one token of each, so that other work waits little.
-    pub fn step(&mut self) {
+    fn advance(&mut self) {
         if let Err(error) = self.admit().and_then(|()| self.decode()) {
             for window in self.running.iter_mut().filter_map(Option::take) {
                 let _ = window.result.send(Err(Error::Device(error.to_string())));

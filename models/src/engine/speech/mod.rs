@@ -10,7 +10,6 @@ mod words;
 
 use std::sync::{Arc, Mutex};
 
-pub(super) use batcher::SpeechBatcher;
 use serde::{Deserialize, Serialize};
 use vlrig_media::DECODER_VERSION;
 

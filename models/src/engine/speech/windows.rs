@@ -95,7 +95,7 @@ pub fn transcribe(
 
 fn batcher<'a>(resident: &'a mut Resident, model: &SpeechModel) -> Result<&'a mut SpeechBatcher> {
     let settings = &resident.settings;
-    resident.speech.get(&model.checkpoint, |weights| {
+    resident.models.get(&model.checkpoint, |weights| {
         SpeechBatcher::load(&model.whisper, weights, settings)
     })
 }

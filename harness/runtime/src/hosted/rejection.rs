@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::Shape;
 use super::endpoint::Protocol;
 use super::transport::Response;
+use super::{Remedies, Shape};
 
 // Statuses do not tell these causes apart, so they are found by codes and phrases in the body.
 /// OpenAI sends these with 429, as it does a rate limit; Anthropic with 400 or 429.
@@ -62,11 +62,11 @@ impl Cause {
     }
 
     /// The end of a message, with its separator.
-    pub fn remedy(self, protocol: Protocol) -> String {
+    pub fn remedy(self, protocol: Protocol, remedies: Remedies) -> String {
         let url = protocol.url_variable();
         match self {
             Self::Busy | Self::Filtered | Self::Invalid => String::new(),
-            Self::TooLong => "; lower --proposer-context or [search] reply_tokens".into(),
+            Self::TooLong => format!("; {}", remedies.too_long),
             Self::Key => format!("; check {} and what it may use", protocol.key_variable()),
             Self::Quota => "; add credit or raise the account's spending limit".into(),
             Self::NotFound => format!(
@@ -136,6 +136,11 @@ impl Rejection {
                 max_completion_tokens: true,
                 ..shape
             });
+        }
+        if cause == Cause::Invalid
+            && let Some(shape) = shape.without_field(|field| self.mentions(&[field]))
+        {
+            return Some(shape);
         }
         // Servers word their refusal of images in too many ways to list, so any bad request
         // counts. OpenRouter refuses them with 404 and llama.cpp with 500.

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use serde_json::Value;
+
 const MASK: &str = "[redacted]";
 /// Local servers are given stand-in keys such as `x` and `none`. Masking those would ruin the code
 /// in a reply; in an error it only costs legibility, so the bar is lower there.
@@ -15,7 +17,7 @@ pub(super) struct Secrets(Vec<String>);
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
         // An error with no message of its own is quoted as JSON, escapes and all.
-        let json = serde_json::Value::from(secret).to_string();
+        let json = Value::from(secret).to_string();
         self.0
             .extend([secret.to_owned(), json[1..json.len() - 1].to_owned()]);
         // Longest first, in case one holds another.
@@ -25,6 +27,21 @@ impl Secrets {
 
     pub fn redact_reply(&self, text: &str) -> String {
         self.redact(text, SHORTEST_IN_REPLY)
+    }
+
+    /// Also in keys, and in the JSON that a string holds, since `add` knows that spelling.
+    pub fn redact_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.redact_reply(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
+            Value::Object(fields) => {
+                for (key, mut field) in std::mem::take(fields) {
+                    self.redact_json(&mut field);
+                    fields.insert(self.redact_reply(&key), field);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// One short line that is safe in a terminal. It is masked first, so that no cut splits a key.

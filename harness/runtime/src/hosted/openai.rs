@@ -12,15 +12,11 @@ pub(super) fn request(model: &str, message: &Message, shape: Shape) -> Value {
         messages.push(json!({"role": "system", "content": message.system}));
     }
     messages.push(json!({"role": "user", "content": message.content(shape, image_block)}));
-    let limit = if shape.max_completion_tokens {
-        "max_completion_tokens"
-    } else {
-        "max_tokens"
-    };
+    let limit = shape.limit_field();
     json!({"model": model, "messages": messages, limit: message.max_tokens, "stream": false})
 }
 
-fn image_block(jpeg: &[u8]) -> Value {
+pub(super) fn image_block(jpeg: &[u8]) -> Value {
     let url = format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg));
     json!({"type": "image_url", "image_url": {"url": url}})
 }

@@ -9,7 +9,7 @@ use super::Failure;
 
 const RETRIES: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
-/// A longer wait means an hourly or daily limit, which the search should not sit out in silence.
+/// A longer wait means an hourly or daily limit, which a run should not sit out in silence.
 const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(120);
 
 /// The wait before another try, or the failure to report if there is to be none.
@@ -26,6 +26,7 @@ pub(super) fn wait(
                 LONGEST_ASKED_WAIT.as_secs()
             ),
             permanent: true,
+            refused: false,
         }),
         _ if retries == RETRIES => Err(Failure {
             message: format!("after {} tries, {failure}", RETRIES + 1),
@@ -33,7 +34,7 @@ pub(super) fn wait(
         }),
         Some(asked) => Ok(asked),
         None => {
-            // Unseeded on purpose: searches that share a seed and a key must not retry in step.
+            // Unseeded on purpose: runs that share a seed and a key must not retry in step.
             let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
             Ok((FIRST_WAIT * 2u32.pow(retries)).mul_f64(1.0 - 0.25 * chance))
         }
@@ -98,6 +99,7 @@ mod tests {
         let failure = Failure {
             message: "busy".into(),
             permanent: false,
+            refused: false,
         };
         let seconds = |retries| wait(retries, None, failure.clone()).map(|wait| wait.as_secs_f64());
         for (retries, longest) in [(0, 0.5), (1, 1.0), (2, 2.0), (3, 4.0)] {

@@ -2,13 +2,18 @@
 //!
 //! Whatever a server sends is stripped of credentials before it leaves this module, so callers may
 //! print and archive every `Completion` and `Failure`.
+//!
+//! What is public here serves the search's proposers. Others use [`crate::Model`].
 
 mod anthropic;
+mod backbone;
 mod backoff;
+mod conversation;
 mod endpoint;
 mod openai;
 mod rejection;
 mod secrets;
+mod shape;
 mod transport;
 
 use std::thread;
@@ -17,26 +22,29 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use backbone::{Awaited, Backbone};
+pub(crate) use conversation::images_of;
 use endpoint::{Endpoint, Protocol};
 use rejection::{Cause, Rejection};
+use shape::Shape;
 use transport::{Fault, Response, Transport};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
 
-pub(crate) struct Message {
+pub struct Message {
     pub system: String,
     pub parts: Vec<Part>,
     /// The most that the model may write, its reasoning included.
     pub max_tokens: usize,
 }
 
-pub(crate) enum Part {
+pub enum Part {
     Text(String),
     Jpeg(Vec<u8>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Completion {
+pub struct Completion {
     /// The reply without its reasoning; for a refusal, the explanation if there is one.
     pub text: String,
     pub ending: Ending,
@@ -48,7 +56,7 @@ pub(crate) struct Completion {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ending {
+pub enum Ending {
     Complete,
     /// Cut short by `max_tokens` or by the model's context window.
     Truncated,
@@ -58,26 +66,28 @@ pub(crate) enum Ending {
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Failure {
+pub struct Failure {
     pub message: String,
     /// No later request can work either, until the user acts.
     pub permanent: bool,
+    /// The server works, and finds fault with this request.
+    pub refused: bool,
 }
 
-pub(crate) struct Client {
+pub struct Client {
     endpoint: Endpoint,
     transport: Transport,
+    remedies: Remedies,
 }
 
-/// The ways in which a request bends to a server that rejected it. Rejections cost nothing, so
-/// each message starts afresh, and one bad picture does not blind the rest of a search.
+/// What the user can do, where that depends on what the model is used for.
 #[derive(Clone, Copy)]
-struct Shape {
-    images: bool,
-    /// OpenAI's reasoning models reject `max_tokens`. Other servers reject its successor or,
-    /// worse, ignore it and write without limit.
-    max_completion_tokens: bool,
+struct Remedies {
+    timed_out: &'static str,
+    too_long: &'static str,
 }
+
+type Read = fn(&Value) -> Option<Completion>;
 
 /// What to do about an attempt that brought no completion.
 enum Next {
@@ -91,6 +101,14 @@ impl Client {
     /// `name` is `openai:MODEL` or `anthropic:MODEL`. `timeout` bounds each request, from
     /// connecting to the last byte of its reply. Opens no connection.
     pub fn from_env(name: &str, timeout: Duration) -> Result<Self, String> {
+        let remedies = Remedies {
+            timed_out: "raise --proposer-timeout",
+            too_long: "lower --proposer-context or [search] reply_tokens",
+        };
+        Self::open(name, timeout, remedies)
+    }
+
+    fn open(name: &str, timeout: Duration, remedies: Remedies) -> Result<Self, String> {
         let endpoint = Endpoint::new(name, |variable| {
             std::env::var_os(variable).map(|value| value.to_string_lossy().into_owned())
         })?;
@@ -98,48 +116,67 @@ impl Client {
         Ok(Self {
             endpoint,
             transport,
+            remedies,
         })
     }
 
+    /// Rejections cost nothing, so each message starts afresh, and one bad picture does not blind
+    /// the rest of a search.
     pub fn complete(&self, message: &Message) -> Result<Completion, Failure> {
-        let mut shape = Shape {
-            images: (message.parts.iter()).any(|part| matches!(part, Part::Jpeg(_))),
-            max_completion_tokens: self.endpoint.is_official,
+        let images = (message.parts.iter()).any(|part| matches!(part, Part::Jpeg(_)));
+        let (mut shape, model) = (Shape::first(&self.endpoint, images), &self.endpoint.model);
+        let (write, read): (fn(&str, &Message, Shape) -> Value, Read) = match self.endpoint.protocol {
+            Protocol::OpenAi => (openai::request, openai::completion),
+            Protocol::Anthropic => (anthropic::request, anthropic::completion),
         };
+        let write = |shape| write(model, message, shape);
+        let (mut completion, reply) = self.send(&mut shape, &write, read, &|| true)?;
+        // Without an estimate, a server that counts nothing would never use up the budget.
+        if completion.input_tokens == 0 && !reply.is_null() {
+            completion.input_tokens =
+                estimate_tokens(&message.system) + estimate_tokens(&message.text());
+        }
+        if completion.output_tokens == 0 && !reply.is_null() {
+            completion.output_tokens = estimate_tokens(&completion.text);
+        }
+        Ok(completion)
+    }
+
+    /// Tries until there is a completion, and gives it with the body that it came in: null if a
+    /// filter stopped the request, and not stripped of credentials. `shape` ends as the accepted one.
+    fn send(
+        &self,
+        shape: &mut Shape,
+        write: &dyn Fn(Shape) -> Value,
+        read: Read,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<(Completion, Value), Failure> {
         let mut retries = 0;
         loop {
-            match self.attempt(message, shape) {
-                Ok(completion) => return Ok(completion),
+            match self.attempt(&write(*shape), read, *shape) {
+                Ok(done) => return Ok(done),
                 Err(Next::Stop(failure)) => return Err(failure),
-                Err(Next::Reshape(accepted)) => shape = accepted,
+                Err(Next::Reshape(accepted)) => *shape = accepted,
                 Err(Next::Retry(asked, failure)) => {
-                    thread::sleep(backoff::wait(retries, asked, failure)?);
+                    thread::sleep(backoff::wait(retries, asked, failure.clone())?);
+                    if !is_wanted() {
+                        return Err(failure);
+                    }
                     retries += 1;
                 }
             }
         }
     }
 
-    fn attempt(&self, message: &Message, shape: Shape) -> Result<Completion, Next> {
+    fn attempt(&self, request: &Value, read: Read, shape: Shape) -> Result<(Completion, Value), Next> {
         let Endpoint {
-            protocol,
-            model,
-            secrets,
-            ..
+            protocol, secrets, ..
         } = &self.endpoint;
-        let request = match protocol {
-            Protocol::OpenAi => openai::request(model, message, shape),
-            Protocol::Anthropic => anthropic::request(model, message, shape),
-        };
-        let response = (self.transport.post(&request)).map_err(|fault| self.after_fault(fault))?;
+        let response = (self.transport.post(request)).map_err(|fault| self.after_fault(fault))?;
         if let Some(rejection) = Rejection::of(&response) {
-            return self.after_rejection(&rejection, &response, shape);
+            return Ok((self.after_rejection(&rejection, &response, shape)?, Value::Null));
         }
-        let completion = match protocol {
-            Protocol::OpenAi => openai::completion(&response.body),
-            Protocol::Anthropic => anthropic::completion(&response.body),
-        };
-        let Some(mut completion) = completion else {
+        let Some(mut completion) = read(&response.body) else {
             let problem = format!(
                 "sent something other than a model's reply: {}; check {}",
                 secrets.quote(&response.text()),
@@ -147,16 +184,8 @@ impl Client {
             );
             return Err(Next::Stop(self.failure(&problem, false)));
         };
-        // Without an estimate, a server that counts nothing would never use up the budget.
-        if completion.input_tokens == 0 {
-            completion.input_tokens =
-                estimate_tokens(&message.system) + estimate_tokens(&message.text());
-        }
-        if completion.output_tokens == 0 {
-            completion.output_tokens = estimate_tokens(&completion.text);
-        }
         completion.text = secrets.redact_reply(&completion.text);
-        Ok(completion)
+        Ok((completion, response.body))
     }
 
     fn after_fault(&self, fault: Fault) -> Next {
@@ -177,8 +206,9 @@ impl Client {
             // Not retried: the service may charge for the reply that it was still writing.
             Fault::TimedOut(limit) => {
                 let problem = format!(
-                    "timed out after {} s; raise --proposer-timeout",
-                    limit.as_secs_f64()
+                    "timed out after {} s; {}",
+                    limit.as_secs_f64(),
+                    self.remedies.timed_out
                 );
                 Next::Stop(self.failure(&problem, false))
             }
@@ -216,9 +246,13 @@ impl Client {
         let problem = format!(
             "answered HTTP {}: {explanation}{}",
             rejection.status,
-            cause.remedy(*protocol)
+            cause.remedy(*protocol, self.remedies)
         );
-        let failure = self.failure(&problem, cause.is_permanent());
+        let failure = Failure {
+            // An error under HTTP 200 is a gateway's own.
+            refused: matches!(cause, Cause::Invalid | Cause::TooLong) && rejection.status >= 400,
+            ..self.failure(&problem, cause.is_permanent())
+        };
         let retry = told_to_retry.unwrap_or(cause == Cause::Busy);
         Err(if retry && cause != Cause::Quota {
             Next::Retry(backoff::asked_wait(&response.headers), failure)
@@ -233,6 +267,7 @@ impl Client {
         Failure {
             message: format!("{server} {problem}"),
             permanent,
+            refused: false,
         }
     }
 }

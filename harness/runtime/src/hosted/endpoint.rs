@@ -128,6 +128,19 @@ impl Endpoint {
         })
     }
 
+    /// A server on this machine needs no network, so it serves offline too.
+    pub fn check_reach(&self, offline: bool) -> Result<(), String> {
+        if offline && !self.is_loopback() {
+            return Err(format!(
+                "the hosted model {} needs the network, which --offline or HF_HUB_OFFLINE forbids; \
+                 name a local model, or set {} to a server on this machine",
+                self.model,
+                self.protocol.url_variable()
+            ));
+        }
+        Ok(())
+    }
+
     pub fn is_loopback(&self) -> bool {
         let host = self.url.host_str().unwrap_or_default();
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
@@ -201,6 +214,16 @@ mod tests {
         let local = endpoint("openai:qwen3:8b", "http://[::1]:1/v1", "").unwrap();
         assert!(local.headers.is_empty() && local.is_loopback() && !local.is_official);
         assert_eq!(local.model, "qwen3:8b");
+    }
+
+    #[test]
+    fn offline_only_a_server_on_this_machine_is_within_reach() {
+        let reach = |url, offline| endpoint("openai:m", url, "key").unwrap().check_reach(offline);
+        for url in ["", "http://10.0.0.1/v1", "http://localhost.example/v1"] {
+            assert!(reach(url, true).unwrap_err().contains("--offline"));
+            assert_eq!(reach(url, false), Ok(()));
+        }
+        assert_eq!(reach("http://127.0.0.1:1/v1", true), Ok(()));
     }
 
     #[test]

@@ -1,0 +1,180 @@
+//! A hosted model in a local one's place: it takes the engine's requests, several at a time.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+use vlrig_models::{Error, Event, Finish, Observer, Request, Result, Settings, ToolCall};
+
+use super::conversation::{self, estimate_prompt, estimate_reply};
+use super::{Client, Completion, Ending, Failure, Remedies, Shape, openai};
+use crate::model::Answered;
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+/// More would mostly meet rate limits, and each holds its pictures in memory.
+const MOST_AT_ONCE: usize = 16;
+const POLL: Duration = Duration::from_millis(200);
+const REMEDIES: Remedies = Remedies {
+    timed_out: "try again later, or lower --max-tokens",
+    too_long: "lower --frames or --max-tokens, or shorten the text",
+};
+
+pub struct Backbone {
+    client: Client,
+    /// What the server last accepted, so that it rejects each field once and not in every request.
+    shape: Mutex<Shape>,
+    under_way: Mutex<usize>,
+    vacancy: Condvar,
+}
+
+/// A request under way. Once this is dropped it is not sent, or not sent again.
+pub struct Awaited {
+    result: Receiver<Result<Answered>>,
+    _interest: Arc<()>,
+}
+
+impl Backbone {
+    /// One for each name in the process, since they share the server's limits. Opens no connection.
+    pub fn named(name: &str, settings: &Settings) -> Result<Arc<Self>> {
+        static OPENED: Mutex<BTreeMap<String, Arc<Backbone>>> = Mutex::new(BTreeMap::new());
+        let mut opened = lock(&OPENED);
+        if !opened.contains_key(name) {
+            let client = Client::open(name, TIMEOUT, REMEDIES).map_err(Error::Checkpoint)?;
+            let backbone = Self {
+                shape: Mutex::new(Shape::first(&client.endpoint, false)),
+                client,
+                under_way: Mutex::new(0),
+                vacancy: Condvar::new(),
+            };
+            opened.insert(name.into(), Arc::new(backbone));
+        }
+        let backbone = opened[name].clone();
+        (backbone.client.endpoint.check_reach(settings.offline)).map_err(Error::Checkpoint)?;
+        Ok(backbone)
+    }
+
+    pub fn estimate_tokens(request: &Request) -> usize {
+        estimate_prompt(request) as usize
+    }
+
+    pub fn start(self: &Arc<Self>, request: &Request, observer: &Observer) -> Result<Awaited> {
+        request.check()?;
+        let (backbone, request, observer) = (self.clone(), request.clone(), observer.clone());
+        let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
+        let wanted = Arc::downgrade(&interest);
+        let ask = move || {
+            let _turn = backbone.wait_for_turn();
+            let is_wanted = || wanted.strong_count() > 0;
+            if is_wanted() {
+                let _ = sender.send(backbone.ask(&request, &observer, &is_wanted));
+            }
+        };
+        (thread::Builder::new().name("hosted".into()).spawn(ask))
+            .map_err(|error| Error::Service(format!("cannot start a thread: {error}")))?;
+        Ok(Awaited {
+            result,
+            _interest: interest,
+        })
+    }
+
+    fn wait_for_turn(&self) -> Turn<'_> {
+        let waited = (self.vacancy).wait_while(lock(&self.under_way), |count| *count >= MOST_AT_ONCE);
+        *waited.unwrap_or_else(PoisonError::into_inner) += 1;
+        Turn(self)
+    }
+
+    fn ask(
+        &self,
+        request: &Request,
+        observer: &Observer,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Answered> {
+        let endpoint = &self.client.endpoint;
+        let body = conversation::body(&endpoint.model, request, endpoint.is_official)?;
+        let mut shape = *lock(&self.shape);
+        shape.sent_fields = conversation::SAMPLING_FIELDS.map(|field| body.get(field).is_some());
+        let write = |shape| conversation::shaped(&body, request.max_tokens, shape);
+        let (completion, reply) = (self.client.send(&mut shape, &write, openai::completion, is_wanted))?;
+
+        let mut known = lock(&self.shape);
+        let before = *known;
+        known.learn(shape);
+        drop(known);
+        for field in (shape.refused_fields()).filter(|field| before.refused_fields().all(|old| old != *field)) {
+            let warning = format!("{} refuses {field}, so it is asked without", endpoint.model);
+            observer(Event::Warning(&warning));
+        }
+        let mut message = reply["choices"][0]["message"].clone();
+        endpoint.secrets.redact_json(&mut message);
+        Ok(answered(request, completion, &message))
+    }
+}
+
+fn answered(request: &Request, completion: Completion, message: &Value) -> Answered {
+    let (mut calls, problem) = conversation::calls(message, request.history.len());
+    let cut = completion.ending == Ending::Truncated;
+    // The start of a call can read as one without arguments.
+    let is_bare = |call: &mut ToolCall| call.arguments == serde_json::json!({});
+    let lost = calls.pop_if(|call| cut && is_bare(call)).is_some();
+    let malformed = match problem {
+        problem if cut && (lost || problem.is_some()) => Some(ToolCall::CUT_OFF.into()),
+        problem => problem.map(|problem| ToolCall::unreadable(&problem)),
+    };
+    // Not every server takes stop strings, and OpenAI takes only a few.
+    let stops = request.sampling.stop.iter();
+    let stop = stops.filter_map(|stop| completion.text.find(stop.as_str())).min();
+    let text = completion.text[..stop.unwrap_or(completion.text.len())].trim();
+    let counted = |count: u64, estimate: u64| (if count > 0 { count } else { estimate }) as usize;
+    Answered {
+        prompt_tokens: counted(completion.input_tokens, estimate_prompt(request)),
+        reply_tokens: counted(completion.output_tokens, estimate_reply(text, &calls)),
+        text: text.into(),
+        calls,
+        malformed,
+        cached: false,
+        finish: if cut && stop.is_none() { Finish::Length } else { Finish::Stop },
+        local: None,
+    }
+}
+
+impl Awaited {
+    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Answered>> {
+        loop {
+            match self.result.recv_timeout(POLL) {
+                Ok(result) => return result.map(Some),
+                Err(RecvTimeoutError::Timeout) if cancelled() => return Ok(None),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    let message = "the request stopped after an internal error; run the command again";
+                    return Err(Error::Service(message.into()));
+                }
+            }
+        }
+    }
+}
+
+struct Turn<'a>(&'a Backbone);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.under_way) -= 1;
+        self.0.vacancy.notify_one();
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            _ if failure.permanent => Self::Checkpoint(failure.message),
+            _ if failure.refused => Self::Request(failure.message),
+            _ => Self::Service(failure.message),
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,140 @@
+//! A model by its name, in this process or behind a service.
+
+use std::sync::Arc;
+
+use vlrig_models::{Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall};
+
+use crate::hosted::{Awaited, Backbone};
+
+/// Services do not tell a model's context, and those with tools and vision have at least this.
+const HOSTED_CONTEXT: usize = 128_000;
+
+/// An error for which [`Error::is_request_fault`] holds is a refusal of that request. Any other
+/// means that the model, its service or the device is down.
+#[derive(Clone)]
+pub struct Model {
+    engine: Engine,
+    hosted: Option<Arc<Backbone>>,
+}
+
+/// A reply, as [`Generation`] describes it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answered {
+    pub text: String,
+    /// A hosted model's can name any tool, and need not follow its schema.
+    pub calls: Vec<ToolCall>,
+    pub malformed: Option<String>,
+    pub prompt_tokens: usize,
+    pub reply_tokens: usize,
+    pub cached: bool,
+    pub finish: Finish,
+    /// What only the engine can tell.
+    pub(crate) local: Option<Generation>,
+}
+
+/// A request under way. Dropping it cancels the work.
+pub(crate) enum Asked {
+    Local(Ticket<Generation>),
+    Hosted(Awaited),
+}
+
+/// The size of a prompt, and the room for it.
+#[derive(serde::Serialize)]
+pub(crate) struct Measure {
+    tokens: usize,
+    context: usize,
+    exact: bool,
+    native: bool,
+}
+
+impl Model {
+    /// Whether a service runs the model, so that there is nothing to download or load.
+    pub fn is_hosted(name: &str) -> bool {
+        name.starts_with("openai:")
+    }
+
+    /// `""` is the engine's own model, a Hub id or a folder is another on the same device, and
+    /// `openai:NAME` is at `OPENAI_BASE_URL`. This loads nothing and opens no connection.
+    pub fn named(engine: &Engine, name: &str) -> Result<Self> {
+        let (engine, name) = match name {
+            "" => (engine.clone(), engine.settings().model.as_str()),
+            other => (engine.with_model(other), other),
+        };
+        if name.starts_with("anthropic:") {
+            return Err(Error::Checkpoint(format!(
+                "{name} can only be a search's --proposer; name a hosted model here as openai:MODEL"
+            )));
+        }
+        let hosted = Self::is_hosted(name).then(|| Backbone::named(name, engine.settings()));
+        Ok(Self {
+            engine,
+            hosted: hosted.transpose()?,
+        })
+    }
+
+    pub fn generate(&self, request: &Request) -> Result<Answered> {
+        let answered = self.start(request)?.wait_or_cancel(&|| false)?;
+        Ok(answered.expect("nothing cancels it"))
+    }
+
+    pub(crate) fn start(&self, request: &Request) -> Result<Asked> {
+        Ok(match &self.hosted {
+            Some(hosted) => Asked::Hosted(hosted.start(request, &self.engine.settings().observer)?),
+            None => Asked::Local(self.engine.start_generating(request)?),
+        })
+    }
+
+    pub(crate) fn measure(&self, request: &Request) -> Result<Measure> {
+        request.check()?;
+        Ok(match self.hosted {
+            Some(_) => Measure {
+                tokens: Backbone::estimate_tokens(request),
+                context: HOSTED_CONTEXT,
+                exact: false,
+                native: true,
+            },
+            None => Measure {
+                tokens: self.engine.count_tokens(request)?,
+                context: self.engine.context_tokens()?,
+                exact: true,
+                native: self.engine.has_native_tools()?,
+            },
+        })
+    }
+
+    /// As [`Engine::sample_frames`]. A hosted model is shown evenly spaced ones.
+    pub(crate) fn sample_frames(&self, source: &Source, most: usize) -> Result<Vec<Image>> {
+        match (&self.hosted, source.media()) {
+            (Some(_), vlrig_media::Media::Video(video)) => {
+                let indices = video.evenly(most).into_iter();
+                Ok(indices.filter_map(|index| source.image(index)).collect())
+            }
+            _ => self.engine.sample_frames(source, most),
+        }
+    }
+}
+
+impl Asked {
+    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Answered>> {
+        match self {
+            Self::Local(ticket) => Ok(ticket.wait_or_cancel(cancelled)?.map(Answered::from)),
+            Self::Hosted(awaited) => awaited.wait_or_cancel(cancelled),
+        }
+    }
+}
+
+impl From<Generation> for Answered {
+    fn from(generation: Generation) -> Self {
+        Self {
+            text: generation.text.clone(),
+            calls: generation.calls.clone(),
+            malformed: generation.malformed.clone(),
+            prompt_tokens: generation.usage.prompt_token_ids.len(),
+            reply_tokens: generation.token_ids.len(),
+            cached: generation.usage.cached,
+            finish: generation.finish,
+            local: Some(generation),
+        }
+    }
+}

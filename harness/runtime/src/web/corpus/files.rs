@@ -1,0 +1,198 @@
+//! The files of a corpus: which they are, their digest, and the URLs that stand for them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use unicode_normalization::UnicodeNormalization;
+use url::Url;
+use walkdir::{DirEntry, WalkDir};
+
+use super::shelf::Shelf;
+use crate::web::document::Format;
+
+pub const SCHEME: &str = "corpus";
+
+/// A file may be edited twice within one tick of its clock, so younger times are not trusted.
+const SETTLED_AFTER: Duration = Duration::from_secs(2);
+/// Documents that a user would expect to be searched, and so should hear that they are not.
+const UNSUPPORTED: [&str; 11] = [
+    "pdf", "mht", "mhtml", "webarchive", "doc", "docx", "odt", "rtf", "epub", "heic", "avif",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Page(Format),
+    Picture,
+    Unsupported,
+    /// It may lead out of the folder, so it is not followed.
+    Link,
+}
+
+pub struct Entry {
+    /// Its path within the folder, in composed Unicode as pages spell it.
+    pub name: String,
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+pub struct Files {
+    /// In the order of their names.
+    pub entries: Vec<Entry>,
+    /// Covers their names and bytes, and not where the folder lies.
+    pub digest: String,
+}
+
+impl Files {
+    pub fn list(folder: &Path, shelf: &Shelf) -> Result<Self, String> {
+        let (mut entries, mut stamps, mut settled) = (Vec::new(), blake3::Hasher::new(), true);
+        let is_visible = |entry: &DirEntry| {
+            let name = entry.file_name().as_encoded_bytes();
+            entry.depth() == 0 || !(name.starts_with(b".") || name == b"__MACOSX")
+        };
+        let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
+        for found in walk.filter_entry(is_visible).skip(1) {
+            let found = found.map_err(|error| format!("cannot list the corpus: {error}"))?;
+            let path = found.path();
+            let Some(content) = content(&found).map_err(|error| unreadable(path, &error))? else {
+                continue;
+            };
+            let stat = fs::symlink_metadata(path).map_err(|error| unreadable(path, &error))?;
+            let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()];
+            stamps.update(format!("{:?}", (path, stat.ino(), stat.len(), times)).as_bytes());
+            let changed = Duration::from_secs(stat.ctime().unsigned_abs());
+            settled &= SystemTime::UNIX_EPOCH + changed + SETTLED_AFTER < SystemTime::now();
+            let within = path.strip_prefix(folder).unwrap_or(path);
+            entries.push(Entry {
+                name: within.to_string_lossy().nfc().collect(),
+                path: path.into(),
+                content,
+            });
+        }
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        if !entries.iter().any(Entry::is_read) {
+            return Err(format!(
+                "the corpus {} holds no pages (HTML, Markdown or text) and no pictures; name a folder that does, without links",
+                folder.display()
+            ));
+        }
+
+        let key = format!("digest {} {}", folder.display(), stamps.finalize());
+        let known = shelf.get_value(&key).map(String::from_utf8);
+        let digest = match known {
+            Some(Ok(digest)) => digest,
+            _ => {
+                let digest = digest(&entries)?;
+                if settled {
+                    shelf.put_value(&key, digest.clone().into());
+                }
+                digest
+            }
+        };
+        Ok(Self { entries, digest })
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let found = (self.entries).binary_search_by(|entry| entry.name.as_str().cmp(name));
+        found.ok()
+    }
+}
+
+impl Entry {
+    fn is_read(&self) -> bool {
+        matches!(self.content, Content::Page(_) | Content::Picture)
+    }
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!(
+        "{}: {error}; mend it, or move it out of the corpus",
+        path.display()
+    )
+}
+
+fn content(entry: &DirEntry) -> io::Result<Option<Content>> {
+    if !entry.file_type().is_file() {
+        return Ok(entry.path_is_symlink().then_some(Content::Link));
+    }
+    let extension = entry.path().extension().unwrap_or_default();
+    Ok(match &*extension.to_string_lossy().to_lowercase() {
+        "html" | "htm" | "xhtml" => Some(Content::Page(Format::Html)),
+        "md" | "markdown" => Some(Content::Page(Format::Markdown)),
+        "txt" | "text" => Some(Content::Page(Format::Text)),
+        "jpg" | "jpeg" | "png" | "webp" | "gif" | "bmp" | "tif" | "tiff" => Some(Content::Picture),
+        other if UNSUPPORTED.contains(&other) => Some(Content::Unsupported),
+        // A browser saves a picture under whatever its URL ended in.
+        _ => {
+            use image::ImageFormat::{Gif, Jpeg, Png, WebP};
+            let mut head = Vec::new();
+            File::open(entry.path())?.take(16).read_to_end(&mut head)?;
+            let format = image::guess_format(&head);
+            matches!(format, Ok(Jpeg | Png | WebP | Gif)).then_some(Content::Picture)
+        }
+    })
+}
+
+fn digest(entries: &[Entry]) -> Result<String, String> {
+    let mut all = blake3::Hasher::new();
+    for entry in entries {
+        let mut own = blake3::Hasher::new();
+        if entry.is_read() {
+            let read = File::open(&entry.path).and_then(|file| own.update_reader(file).map(drop));
+            read.map_err(|error| unreadable(&entry.path, &error))?;
+        }
+        all.update(format!("{}\0", entry.name).as_bytes());
+        all.update(own.finalize().as_bytes());
+    }
+    Ok(all.finalize().to_string())
+}
+
+pub fn url_of(name: &str) -> String {
+    let url = Url::from_file_path(format!("/{name}")).expect("the path is absolute");
+    format!("{SCHEME}://{}", url.path())
+}
+
+/// The name that a corpus URL spells, with two slashes or three. It is only ever looked up.
+pub fn name_in(url: &Url) -> Option<String> {
+    let path = format!("{}{}", url.host_str().unwrap_or_default(), url.path());
+    linked("page", &format!("./{}", path.trim_start_matches('/')))
+}
+
+/// The name that a link on the page `from` leads to, unless it leaves the folder.
+pub fn linked(from: &str, link: &str) -> Option<String> {
+    const ROOT: &str = "/.corpus/";
+    let page = Url::from_file_path(format!("{ROOT}{from}")).ok()?;
+    // A site's own root is taken to be the folder.
+    let target = match link.strip_prefix('/').filter(|rest| !rest.starts_with('/')) {
+        Some(rest) => page.join(&format!("{ROOT}{rest}")),
+        None => page.join(link),
+    };
+    let target = target.ok().filter(|url| url.scheme() == "file")?;
+    let path = target.to_file_path().ok()?;
+    Some(path.to_str()?.strip_prefix(ROOT)?.nfc().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_and_links_give_names_within_the_folder() {
+        for name in ["a.md", "a b/c#1?.html", "100%25 é.txt", "a:b.md"] {
+            let url = Url::parse(&url_of(name)).unwrap();
+            assert_eq!(name_in(&url).as_deref(), Some(name), "{url}");
+        }
+        for (link, name) in [
+            ("./Page_files/a%20(1).png?v=2", Some("site/Page_files/a (1).png")),
+            ("..\\b.png", Some("b.png")),
+            ("/img/e\u{301}.png", Some("img/é.png")),
+            ("../../b.png", None),
+            ("https://example.org/.corpus/b.png", None),
+            ("file:///etc/b.png", None),
+        ] {
+            assert_eq!(linked("site/Page.html", link).as_deref(), name, "{link}");
+        }
+    }
+}

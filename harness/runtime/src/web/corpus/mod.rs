@@ -1,0 +1,202 @@
+//! A local folder of pages and pictures, in place of the web.
+//!
+//! It is listed, indexed and embedded on first need, each once a process. Pages are then served
+//! from the index, so no URL that a model writes ever becomes a path.
+
+mod catalogue;
+mod files;
+mod likeness;
+mod pack;
+mod shelf;
+mod words;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tantivy::directory::{Directory, RamDirectory};
+use url::Url;
+use vlrig_models::{Embeddings, Engine, Event, Image};
+
+use super::Lazy;
+use super::found::{Hit, Page, one_line};
+use super::pictures::LONGEST_SIDE;
+use crate::host::Denial;
+use catalogue::Catalogue;
+use files::Files;
+use likeness::Likeness;
+use shelf::Shelf;
+use words::{Indexer, SNIPPET_LENGTH, Words};
+
+pub use files::SCHEME;
+
+pub const SEARCH_TYPES: [&str; 2] = ["search", "images"];
+
+const CATALOGUE: &str = "catalogue.json";
+const MOST_WARNINGS: usize = 5;
+
+pub struct Corpus {
+    folder: PathBuf,
+    shelf: Shelf,
+    files: Lazy<Files>,
+    index: Lazy<(Catalogue, Words)>,
+    likeness: Lazy<Likeness>,
+}
+
+impl Corpus {
+    pub fn new(folder: PathBuf, engine: &Engine) -> Self {
+        Self {
+            folder,
+            shelf: Shelf::new(engine),
+            files: Lazy::default(),
+            index: Lazy::default(),
+            likeness: Lazy::default(),
+        }
+    }
+
+    fn files(&self) -> Result<&Files, String> {
+        self.files.get(|| Files::list(&self.folder, &self.shelf))
+    }
+
+    pub fn digest(&self) -> Result<&str, String> {
+        Ok(&self.files()?.digest)
+    }
+
+    /// Reads the pages, as a first search would.
+    pub fn describe(&self, engine: &Engine) -> Result<String, String> {
+        let (catalogue, _) = self.try_index(engine)?;
+        Ok(format!(
+            "{} (pages: {}, pictures: {})",
+            self.folder.display(),
+            catalogue.pages.len(),
+            catalogue.pictures.len()
+        ))
+    }
+
+    fn index(&self, engine: &Engine) -> Result<&(Catalogue, Words), Denial> {
+        self.try_index(engine).map_err(Denial::Unusable)
+    }
+
+    fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, Words), String> {
+        self.index.get(|| {
+            let files = self.files()?;
+            let key = format!("index {} {}", files.digest, tantivy::version_string());
+            let _alone = self.shelf.lock(&key);
+            let directory: Box<dyn Directory> = match self.shelf.get(&key) {
+                Some(pack) => Box::new(pack),
+                None => self.build(files, &key)?,
+            };
+            let bytes = directory.atomic_read(Path::new(CATALOGUE)).map_err(broken)?;
+            let catalogue: Catalogue = serde_json::from_slice(&bytes).map_err(broken)?;
+            warn(engine, &catalogue.warnings);
+            Ok((catalogue, Words::open(directory).map_err(broken)?))
+        })
+    }
+
+    fn build(&self, files: &Files, key: &str) -> Result<Box<dyn Directory>, String> {
+        let memory = RamDirectory::create();
+        let mut indexer = Indexer::new(memory.clone()).map_err(broken)?;
+        let catalogue = Catalogue::build(files, &mut indexer)?;
+        let index = indexer.finish().map_err(broken)?;
+        let catalogue = serde_json::to_vec(&catalogue).map_err(broken)?;
+        let directory = index.directory();
+        (directory.atomic_write(Path::new(CATALOGUE), &catalogue)).map_err(broken)?;
+        let names = directory.list_managed_files().into_iter();
+        let contents = (names.filter(|name| memory.exists(name).unwrap_or(true))).map(|name| {
+            let file = memory.open_read(&name).map_err(io::Error::other)?;
+            Ok((name, file.read_bytes()?))
+        });
+        self.shelf.put(key, contents);
+        // From disk if it went there, which gives the memory back.
+        Ok(match self.shelf.get(key) {
+            Some(pack) => Box::new(pack),
+            None => Box::new(memory),
+        })
+    }
+
+    pub fn search_pages(&self, query: &str, engine: &Engine) -> Result<Vec<Hit>, Denial> {
+        let (catalogue, words) = self.index(engine)?;
+        let found = words.search(query).map_err(failed)?;
+        let hit = |(page, snippet): (usize, _)| page_hit(&catalogue.pages[page], snippet);
+        Ok(found.into_iter().map(hit).collect())
+    }
+
+    /// The pictures nearest to what `embed` gives, which is not called if there are none.
+    pub fn search_pictures(
+        &self,
+        embed: impl FnOnce() -> vlrig_models::Result<Embeddings>,
+        engine: &Engine,
+    ) -> Result<Vec<Hit>, Denial> {
+        let (catalogue, words) = self.index(engine)?;
+        if catalogue.pictures.is_empty() {
+            return Ok(Vec::new());
+        }
+        let files = self.files().map_err(Denial::Unusable)?;
+        let likeness = (self.likeness).get(|| Likeness::open(files, catalogue, &self.shelf, engine))?;
+        let hit = |(number, cosine): (usize, f32)| {
+            let picture = &catalogue.pictures[number];
+            let mut hit = match picture.page {
+                Some(page) => {
+                    let text = format!("{} {}", picture.caption, words.text(page).map_err(failed)?);
+                    page_hit(&catalogue.pages[page], one_line(&text, SNIPPET_LENGTH))
+                }
+                None => Hit {
+                    title: catalogue::title_from(&picture.name),
+                    ..Hit::default()
+                },
+            };
+            (hit.facts).insert("similarity".into(), format!("{cosine:.2}").into());
+            let image = likeness::open(files, &picture.name, engine).map_err(Denial::Failed)?;
+            hit.image = Some(Image::from_pixels(image.shrunk_to(LONGEST_SIDE).pixels()?));
+            Ok(hit)
+        };
+        let nearest = likeness.nearest(&embed()?, engine)?;
+        nearest.into_iter().map(hit).collect()
+    }
+
+    /// The page with this corpus URL, or that was saved from this web address.
+    pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Denial> {
+        let (catalogue, words) = self.index(engine)?;
+        let number = if url.scheme() == SCHEME {
+            files::name_in(url).and_then(|name| catalogue.position(&name))
+        } else {
+            let mut pages = catalogue.pages.iter();
+            pages.position(|page| page.origins.iter().any(|origin| origin == url.as_str()))
+        };
+        let open = |number: usize| {
+            let (page, text) = (&catalogue.pages[number], words.text(number));
+            let url = files::url_of(&page.name);
+            Ok(Page::new(url, &page.title, text.map_err(failed)?))
+        };
+        number.map(open).transpose()
+    }
+}
+
+fn page_hit(page: &catalogue::Page, snippet: String) -> Hit {
+    let origin = page.origins.first().and_then(|url| Url::parse(url).ok());
+    Hit {
+        title: page.title.clone(),
+        url: files::url_of(&page.name),
+        snippet,
+        source: (origin.as_ref().and_then(Url::host_str).unwrap_or_default()).into(),
+        ..Hit::default()
+    }
+}
+
+fn broken(error: impl std::fmt::Display) -> String {
+    format!("the corpus's index failed: {error}; try `vlrig cache clear corpus`")
+}
+
+fn failed(error: tantivy::TantivyError) -> Denial {
+    Denial::Failed(broken(error))
+}
+
+fn warn(engine: &Engine, warnings: &[String]) {
+    let more = (warnings.len() > MOST_WARNINGS).then(|| {
+        let count = warnings.len() - MOST_WARNINGS;
+        format!("{count} more files have problems")
+    });
+    for warning in warnings.iter().take(MOST_WARNINGS).chain(&more) {
+        let line = one_line(&format!("in the corpus, {warning}"), 1000);
+        (engine.settings().observer)(Event::Warning(&line));
+    }
+}

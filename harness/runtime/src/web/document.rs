@@ -1,0 +1,134 @@
+//! The bytes of a fetched or saved page, as a title, a text and the pictures that it shows.
+
+use std::sync::LazyLock;
+
+use encoding_rs::{Encoding, UTF_8};
+use regex::{Regex, bytes};
+use unicode_normalization::UnicodeNormalization;
+
+use super::found::one_line;
+use super::html;
+
+/// Standard pages declare it in 1,024 bytes, but browsers add comments and tags as they save one.
+const DECLARATION_WITHIN: usize = 16 << 10;
+
+static META_CHARSET: LazyLock<bytes::Regex> = LazyLock::new(|| {
+    bytes::Regex::new(r#"(?i-u)<meta\s[^>]*charset\s*=\s*["']?([\w:.-]+)"#)
+        .expect("the pattern is valid")
+});
+static MARKDOWN_TITLE: LazyLock<Regex> = LazyLock::new(|| {
+    let front_matter = r#"\A---\n(?:.+\n)*?title:[ \t]*["']?(.+?)["']?[ \t]*$"#;
+    Regex::new(&format!(r"(?m){front_matter}|^#+[ \t]+(.+?)[ #]*$|^(\S.*)\n===+[ \t]*$"))
+        .expect("the pattern is valid")
+});
+static MARKDOWN_PICTURE: LazyLock<Regex> = LazyLock::new(|| {
+    let inline = r#"!\[([^\]]*)\]\(\s*<?([^\n"<>]+?)>?(?:\s+"[^"]*")?\s*\)"#;
+    Regex::new(&format!(r#"{inline}|(<)img\s[^>]*?src=["']([^"']+)"#))
+        .expect("the pattern is valid")
+});
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Html,
+    Markdown,
+    Text,
+}
+
+#[derive(Default)]
+pub struct Document {
+    /// Empty if it has none.
+    pub title: String,
+    pub text: String,
+    pub pictures: Vec<Shown>,
+    /// The addresses that the page gives as its own.
+    pub origins: Vec<String>,
+    /// Whether some bytes were no characters of its encoding.
+    pub garbled: bool,
+}
+
+/// A picture on a page.
+pub struct Shown {
+    /// As the page spells it.
+    pub source: String,
+    pub caption: String,
+}
+
+impl Document {
+    /// The encoding is that of a byte-order mark, `charset`, an HTML page's own tag, or UTF-8.
+    pub fn read(bytes: &[u8], format: Format, charset: Option<&str>) -> Result<Self, String> {
+        let head = &bytes[..bytes.len().min(DECLARATION_WITHIN)];
+        let tag = META_CHARSET.captures(head).filter(|_| format == Format::Html);
+        let encoding = (charset.and_then(|label| Encoding::for_label(label.as_bytes())))
+            .or_else(|| Some(Encoding::for_label(&tag?[1])?.output_encoding()));
+        let (source, _, garbled) = encoding.unwrap_or(UTF_8).decode(bytes);
+        if source.contains('\0') && format != Format::Html {
+            return Err("it is not text in UTF-8".into());
+        }
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        let mut document = match format {
+            Format::Html => html::read(&source)?,
+            Format::Markdown => markdown(&source),
+            Format::Text => Self {
+                text: source,
+                ..Self::default()
+            },
+        };
+        let is_shown = |c: &char| !c.is_control() || matches!(c, '\n' | '\t');
+        document.text = document.text.trim().nfc().filter(is_shown).collect();
+        document.title = document.title.nfc().collect();
+        document.garbled = garbled;
+        Ok(document)
+    }
+}
+
+/// Models read Markdown as it stands, so only its title and pictures are picked out.
+fn markdown(source: &str) -> Document {
+    let title = MARKDOWN_TITLE.captures(source);
+    let picture = |found: regex::Captures| {
+        let (_, [caption, source]) = found.extract();
+        Shown {
+            source: source.into(),
+            caption: one_line(caption.trim_start_matches('<'), 300),
+        }
+    };
+    Document {
+        title: title.map_or_else(String::new, |found| one_line(found.extract::<1>().1[0], 300)),
+        text: source.into(),
+        pictures: MARKDOWN_PICTURE.captures_iter(source).map(picture).collect(),
+        ..Document::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn declared_encodings_are_honoured() {
+        let text = |bytes: &[u8], format, charset| {
+            let document = Document::read(bytes, format, charset).unwrap();
+            (document.text, document.garbled)
+        };
+        let cafe = ("café".to_owned(), false);
+        let tagged = b"<META content='text/html; charset=ISO-8859-1'>caf\xe9";
+        assert_eq!(text(tagged, Format::Html, None), cafe);
+        assert_eq!(text(b"caf\xe9\r\n", Format::Text, Some("latin1")), cafe);
+        assert_eq!(text(b"\xff\xfec\0a\0f\0\xe9\0", Format::Text, None), cafe);
+        assert_eq!(text("\u{feff}cafe\u{301}".as_bytes(), Format::Text, None), cafe);
+        assert!(text(b"caf\xe9", Format::Text, None).1);
+    }
+
+    #[test]
+    fn markdown_gives_its_title_and_pictures() {
+        for source in [
+            "---\ndate: 1\ntitle: \"Tea\"\n---\n# Other",
+            "Before\n\n## Tea ##\n# Other",
+            "Tea\n=====\n",
+        ] {
+            assert_eq!(markdown(source).title, "Tea", "{source}");
+        }
+        let page = markdown("![A pot](a.png \"x\") ![](<b c.png>) <img width=3 src=\"d.png\">");
+        let shown = Vec::from_iter(page.pictures.iter().map(|p| (&*p.source, &*p.caption)));
+        assert_eq!(shown, [("a.png", "A pot"), ("b c.png", ""), ("d.png", "")]);
+    }
+}

@@ -1,0 +1,167 @@
+//! Fetches a URL that a model or a search result chose, within limits of place, size and time.
+//!
+//! A name's addresses are checked inside the client's own resolver, so those that pass are the ones
+//! connected to, and a name that changes its answer gains nothing. Redirects are followed here, one
+//! checked hop at a time. No proxy is used, since it would resolve names out of our sight.
+
+use std::error::Error;
+use std::time::Duration;
+
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
+use reqwest::{Client, Response, redirect};
+use tokio::runtime::{self, Runtime};
+use url::Url;
+
+use super::address::{self, Allowance};
+
+const MOST_REDIRECTS: usize = 5;
+
+pub struct Fetcher {
+    guarded: Client,
+    /// For the hosts that the user allows.
+    unguarded: Client,
+    allowance: Allowance,
+    runtime: Runtime,
+}
+
+pub struct Wanted {
+    pub accept: &'static str,
+    pub largest_bytes: usize,
+    /// From the first look-up to the last byte, redirects included.
+    pub timeout: Duration,
+}
+
+pub struct Fetched {
+    /// After redirects.
+    pub url: Url,
+    pub content_type: String,
+    pub body: Vec<u8>,
+}
+
+/// It does not say which address a name has, which would map a private network for the model.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a public address, and allow_private under [web] does not list it")]
+struct NotPublic(String);
+
+struct PublicOnly;
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let found = Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
+            if !found.iter().all(|found| address::is_public(found.ip())) {
+                return Err(NotPublic(name.as_str().into()).into());
+            }
+            Ok(Box::new(found.into_iter()) as Addrs)
+        })
+    }
+}
+
+impl Fetcher {
+    pub fn new(allowance: Allowance) -> Result<Self, String> {
+        let client = || {
+            Client::builder()
+                .user_agent(concat!("vlrig/", env!("CARGO_PKG_VERSION")))
+                .no_proxy()
+                .redirect(redirect::Policy::none())
+                .pool_max_idle_per_host(0)
+                // Whatever features another crate turns on, no body grows after it is measured.
+                .no_gzip()
+                .no_deflate()
+                .no_brotli()
+                .no_zstd()
+        };
+        let failed = |error: &dyn Error| format!("cannot set up HTTP: {}", root_cause(error));
+        let guarded = client().dns_resolver(PublicOnly);
+        Ok(Self {
+            guarded: guarded.build().map_err(|error| failed(&error))?,
+            unguarded: client().build().map_err(|error| failed(&error))?,
+            allowance,
+            runtime: (runtime::Builder::new_current_thread().enable_all().build())
+                .map_err(|error| failed(&error))?,
+        })
+    }
+
+    /// An error says what is wrong with the URL or its site.
+    pub fn get(&self, url: &Url, wanted: &Wanted) -> Result<Fetched, String> {
+        let fetching = async { tokio::time::timeout(wanted.timeout, self.follow(url, wanted)).await };
+        self.runtime.block_on(fetching).unwrap_or_else(|_| {
+            Err(format!(
+                "it timed out after {} s",
+                wanted.timeout.as_secs_f64()
+            ))
+        })
+    }
+
+    async fn follow(&self, url: &Url, wanted: &Wanted) -> Result<Fetched, String> {
+        let mut url = url.clone();
+        for hop in 0..=MOST_REDIRECTS {
+            let response = self.send(&url, wanted).await.map_err(|cause| match hop {
+                0 => cause,
+                _ => format!("after a redirect, {cause}"),
+            })?;
+            let location = header(&response, LOCATION.as_str());
+            if !response.status().is_redirection() || location.is_empty() {
+                return read(url, response, wanted.largest_bytes).await;
+            }
+            url = (url.join(&location)).map_err(|_| "it redirects to something that is no URL")?;
+        }
+        Err(format!("it redirects more than {MOST_REDIRECTS} times"))
+    }
+
+    async fn send(&self, url: &Url, wanted: &Wanted) -> Result<Response, String> {
+        address::check_scheme(url)?;
+        let client = match address::literal(url) {
+            _ if self.allowance.covers(url) => &self.unguarded,
+            // A number never reaches the resolver.
+            Some(literal) if !address::is_public(literal) => {
+                return Err(NotPublic(literal.to_string()).to_string());
+            }
+            _ => &self.guarded,
+        };
+        let request = (client.get(url.clone()))
+            .header(ACCEPT, wanted.accept)
+            .header(ACCEPT_ENCODING, "identity");
+        request.send().await.map_err(|error| root_cause(&error))
+    }
+}
+
+async fn read(url: Url, mut response: Response, largest: usize) -> Result<Fetched, String> {
+    if !response.status().is_success() {
+        return Err(format!("the site answered {}", response.status()));
+    }
+    let encoding = header(&response, CONTENT_ENCODING.as_str()).to_lowercase();
+    if ["gzip", "deflate", "br", "zstd", "compress"]
+        .iter()
+        .any(|name| encoding.contains(name))
+    {
+        return Err("the site sent a compressed body, although none was asked for".into());
+    }
+    let too_large = || format!("it is larger than the limit of {} MiB", largest >> 20);
+    if response.content_length() > Some(largest as u64) {
+        return Err(too_large());
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
+        if body.len() + chunk.len() > largest {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Fetched {
+        url,
+        content_type: header(&response, CONTENT_TYPE.as_str()).to_lowercase(),
+        body,
+    })
+}
+
+fn header(response: &Response, name: &str) -> String {
+    let value = response.headers().get(name);
+    String::from_utf8_lossy(value.map_or(&[], |value| value.as_bytes())).into_owned()
+}
+
+/// The outer errors say only that a request failed.
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

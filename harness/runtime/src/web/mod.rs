@@ -1,0 +1,236 @@
+//! Search and pages for harnesses: Serper, a local corpus, and guarded fetching.
+//!
+//! Nothing here opens a connection or reads a corpus until a script calls for it. A
+//! [`Denial::Refused`] is something that the model can mend with another query or URL; anything
+//! wrong with a service, a key or the corpus fails the question.
+
+mod address;
+mod bucket;
+mod calls;
+mod corpus;
+mod document;
+mod fetch;
+mod found;
+mod html;
+mod listings;
+mod pictures;
+mod routes;
+mod serper;
+mod settings;
+mod status;
+mod turns;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use image::codecs::jpeg::JpegEncoder;
+use url::Url;
+use vlrig_models::{Engine, Image};
+
+use crate::host::Denial;
+use bucket::Bucket;
+use corpus::Corpus;
+use document::{Document, Format};
+use fetch::{Fetcher, Wanted};
+use found::{Found, Hit, Page};
+use routes::{Route, Routes};
+use serper::Serper;
+use turns::{Abandoned, Turns};
+
+pub use address::Allowance;
+pub use calls::{Browsing, WebCall, WebRequest};
+pub use settings::WebSettings;
+pub use status::check_web;
+
+const LARGEST_PAGE: usize = 8 << 20;
+/// Google reads 32 words of a query.
+const LONGEST_QUERY: usize = 2000;
+const LONGEST_LENT_SIDE: u32 = 2048;
+
+/// Made on first use. A failure is not remembered, so the next use tries again.
+struct Lazy<T>(OnceLock<T>, Mutex<()>);
+
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self(OnceLock::new(), Mutex::new(()))
+    }
+}
+
+impl<T> Lazy<T> {
+    fn get<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        let _alone = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        match self.0.get() {
+            Some(made) => Ok(made),
+            None => make().map(|made| self.0.get_or_init(|| made)),
+        }
+    }
+}
+
+/// A variable that is set to something, less the line end that a file may have left on it.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+/// What a [`Web`] depends on in an engine: being offline, the cache folder and the embedder.
+type Surroundings = (bool, Option<PathBuf>, String);
+
+struct Web {
+    settings: WebSettings,
+    surroundings: Surroundings,
+    routes: Routes,
+    turns: Turns,
+    corpus: Option<Corpus>,
+    serper: Lazy<Serper>,
+    bucket: Lazy<Bucket>,
+    fetcher: Lazy<Fetcher>,
+}
+
+impl Web {
+    /// One serves all runners with these settings, such as a search's many candidates.
+    fn shared(settings: &WebSettings, engine: &Engine) -> Result<Arc<Self>, String> {
+        static ALL: Mutex<Vec<Arc<Web>>> = Mutex::new(Vec::new());
+        let own = engine.settings();
+        let surroundings = (own.offline, own.cache_dir.clone(), own.embedder.clone());
+        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_same = |web: &&Arc<Web>| web.settings == *settings && web.surroundings == surroundings;
+        if let Some(web) = all.iter().find(is_same) {
+            return Ok(web.clone());
+        }
+        settings.check()?;
+        let web = Arc::new(Self {
+            settings: settings.clone(),
+            surroundings,
+            routes: Routes::new(settings, own.offline),
+            turns: Turns::new(settings.concurrency),
+            corpus: (settings.corpus.clone()).map(|folder| Corpus::new(folder, engine)),
+            serper: Lazy::default(),
+            bucket: Lazy::default(),
+            fetcher: Lazy::default(),
+        });
+        all.push(web.clone());
+        Ok(web)
+    }
+
+    /// The corpus, if `route` leads to it.
+    fn local(&self, route: &Route) -> Result<Option<&Corpus>, Denial> {
+        let is_local = *route.usable()? == Route::Corpus;
+        Ok(self.corpus.as_ref().filter(|_| is_local))
+    }
+
+    fn serper(&self) -> Result<&Serper, Denial> {
+        (self.serper.get(|| Serper::new(&self.settings))).map_err(Denial::Unusable)
+    }
+
+    fn bucket(&self) -> Result<&Bucket, String> {
+        self.bucket.get(|| Bucket::new(&self.settings))
+    }
+
+    fn fetcher(&self) -> Result<&Fetcher, Denial> {
+        let make = || Fetcher::new(self.settings.allow_private.clone());
+        self.fetcher.get(make).map_err(Denial::Failed)
+    }
+
+    fn text_search(
+        &self,
+        query: &str,
+        kind: &str,
+        engine: &Engine,
+        abandoned: &Abandoned,
+    ) -> Result<Found, Denial> {
+        let (local, types) = (self.local(&self.routes.text_search)?, self.routes.search_types());
+        if !types.contains(&kind) {
+            return Err(Denial::Refused(format!(
+                "there is no search type \"{kind:.40}\"; there are {}",
+                types.join(", ")
+            )));
+        }
+        if query.trim().is_empty() || query.chars().nth(LONGEST_QUERY).is_some() {
+            return Err(Denial::Refused(format!(
+                "a query must have from 1 to {LONGEST_QUERY} characters"
+            )));
+        }
+        self.with_pictures(match local {
+            Some(corpus) if kind == "images" => {
+                corpus.search_pictures(|| engine.embed_texts(&[query.into()]), engine)?
+            }
+            Some(corpus) => corpus.search_pages(query, engine)?,
+            None => self.serper()?.search(query, kind, abandoned)?,
+        })
+    }
+
+    fn image_search(
+        &self,
+        image: Image,
+        engine: &Engine,
+        abandoned: &Abandoned,
+    ) -> Result<Found, Denial> {
+        if let Some(corpus) = self.local(&self.routes.image_search)? {
+            let hits = corpus.search_pictures(|| engine.embed_images(&[image]), engine)?;
+            return self.with_pictures(hits);
+        }
+        let (serper, bucket) = (self.serper()?, self.bucket().map_err(Denial::Unusable)?);
+        // Encoded anew, so that neither the file's name nor its metadata leaves the machine.
+        let mut jpeg = Vec::new();
+        JpegEncoder::new_with_quality(&mut jpeg, 90)
+            .encode_image(&image.shrunk_to(LONGEST_LENT_SIDE).pixels()?)
+            .map_err(|error| Denial::Failed(format!("cannot encode the picture: {error}")))?;
+        let hits = bucket.lend(jpeg, |url| serper.lens(url, abandoned));
+        self.with_pictures(hits.map_err(Denial::Unusable)??)
+    }
+
+    fn with_pictures(&self, mut hits: Vec<Hit>) -> Result<Found, Denial> {
+        let mut dropped = Vec::new();
+        if hits.iter().any(|hit| !hit.picture_urls.is_empty()) {
+            let timeout = Duration::from_secs_f64(self.settings.picture_timeout);
+            dropped = pictures::attach(&mut hits, self.fetcher()?, timeout);
+        }
+        Ok(Found::Hits { hits, dropped })
+    }
+
+    fn visit(&self, url: &str, engine: &Engine, abandoned: &Abandoned) -> Result<Found, Denial> {
+        let route = self.routes.visit.usable()?;
+        let url = address::parse(url).map_err(Denial::Refused)?;
+        let refused = |cause| Denial::Refused(format!("cannot visit {:.200}: {cause}", url.as_str()));
+        let saved = self.corpus.as_ref().map(|corpus| corpus.page(&url, engine));
+        let page = match saved.transpose()?.flatten() {
+            Some(page) => page,
+            None if *route == Route::Corpus || url.scheme() == corpus::SCHEME => {
+                let cause = "the corpus has no such page; use a URL that a search gave";
+                return Err(refused(cause.into()));
+            }
+            None => {
+                address::check_scheme(&url).map_err(refused)?;
+                let page = match route {
+                    Route::Fetch => self.fetch_page(self.fetcher()?, &url),
+                    _ => self.serper()?.scrape(&url, abandoned)?,
+                };
+                page.and_then(Page::with_content).map_err(refused)?
+            }
+        };
+        Ok(Found::Page(page.cut_to(self.settings.page_characters)))
+    }
+
+    fn fetch_page(&self, fetcher: &Fetcher, url: &Url) -> Result<Page, String> {
+        let wanted = Wanted {
+            accept: "text/html, application/xhtml+xml, text/*;q=0.8, application/json;q=0.5",
+            largest_bytes: LARGEST_PAGE,
+            timeout: Duration::from_secs_f64(self.settings.page_timeout),
+        };
+        let fetched = fetcher.get(url, &wanted)?;
+        let mut fields = fetched.content_type.split(';').map(str::trim);
+        let format = match fields.next().unwrap_or_default() {
+            "text/html" | "application/xhtml+xml" | "" => Format::Html,
+            "text/markdown" => Format::Markdown,
+            kind if kind.starts_with("text/") || kind.ends_with("json") || kind.ends_with("xml") => {
+                Format::Text
+            }
+            kind => return Err(format!("it is {:.60}, and only text and HTML are read", kind.escape_debug().to_string())),
+        };
+        let charset = fields.find_map(|field| field.strip_prefix("charset="));
+        let charset = charset.map(|label| label.trim_matches('"'));
+        let document = Document::read(&fetched.body, format, charset)?;
+        Ok(Page::new(fetched.url, &document.title, document.text))
+    }
+}

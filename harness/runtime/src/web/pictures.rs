@@ -1,0 +1,75 @@
+//! The pictures of search results. They are a help, not the result, so one that fails is dropped.
+
+use std::io::Cursor;
+use std::thread;
+use std::time::Duration;
+
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage};
+use vlrig_models::Image;
+
+use super::address;
+use super::fetch::{Fetcher, Wanted};
+use super::found::Hit;
+
+pub const LONGEST_SIDE: u32 = 1024;
+const LARGEST_BYTES: usize = 2 << 20;
+/// A few kilobytes of PNG can claim gigabytes of pixels.
+const MOST_PIXELS: u64 = 25_000_000;
+
+/// Gives each hit the first of its pictures that can be had. Returns why others have none.
+pub fn attach(hits: &mut [Hit], fetcher: &Fetcher, timeout: Duration) -> Vec<String> {
+    let wanted = Wanted {
+        accept: "image/jpeg, image/png, image/webp, image/gif;q=0.8",
+        largest_bytes: LARGEST_BYTES,
+        timeout,
+    };
+    let get = |url: &str| decode(&fetcher.get(&address::parse(url)?, &wanted)?.body);
+    let attach_one = |hit: &mut Hit| {
+        let mut failure = None;
+        for url in &hit.picture_urls {
+            match get(url) {
+                Ok(image) => {
+                    hit.image = Some(image);
+                    return None;
+                }
+                Err(cause) => failure = failure.or(Some(format!("{url:.200}: {cause}"))),
+            }
+        }
+        failure
+    };
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(hits.iter_mut().map(|hit| scope.spawn(|| attach_one(hit))));
+        let failures = threads.into_iter().map(|thread| {
+            (thread.join()).unwrap_or_else(|_| Some("a picture's decoder failed".into()))
+        });
+        failures.flatten().collect()
+    })
+}
+
+/// Strangers' bytes go only to the `image` crate's decoders, and never to libav as a file's may.
+fn decode(bytes: &[u8]) -> Result<Image, String> {
+    let unreadable = |error: image::ImageError| format!("it is no readable picture ({error})");
+    let format = image::guess_format(bytes).map_err(unreadable)?;
+    let reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut decoder = reader.into_decoder().map_err(unreadable)?;
+    let (width, height) = decoder.dimensions();
+    if !(1..=MOST_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        return Err(format!(
+            "{width}x{height} is outside the limit of {MOST_PIXELS} pixels"
+        ));
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut picture = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
+    if width.max(height) > LONGEST_SIDE {
+        picture = picture.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
+    }
+    picture.apply_orientation(orientation);
+    let picture = picture.into_rgba8();
+    let over_white = |x, y| {
+        let [red, green, blue, alpha] = picture.get_pixel(x, y).0.map(u32::from);
+        Rgb([red, green, blue].map(|value| (255 - ((255 - value) * alpha + 127) / 255) as u8))
+    };
+    let pixels = RgbImage::from_fn(picture.width(), picture.height(), over_white);
+    Ok(Image::from_pixels(pixels))
+}

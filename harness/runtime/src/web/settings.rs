@@ -1,0 +1,123 @@
+//! The `[web]` table of the config file. Credentials come from the environment, never from here.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::address::Allowance;
+use super::bucket::Place;
+
+const LONGEST_SECONDS: f64 = 3600.0;
+
+/// Where `textSearch`, `imageSearch` and `visit` look. Times are in seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WebSettings {
+    /// A folder of pages and pictures to search.
+    pub corpus: Option<PathBuf>,
+    /// Whether to use Serper. `None` does so if `SERPER_API_KEY` is set and there is no corpus.
+    pub serper: Option<bool>,
+    pub serper_url: String,
+    pub scrape_url: String,
+    /// Whether `visit` fetches pages from this machine.
+    pub fetch: bool,
+    /// The addresses that may be fetched although they are not public.
+    pub allow_private: Allowance,
+    /// `s3://NAME[/PREFIX]` or `gs://NAME[/PREFIX]`, where pictures are put for Lens to read.
+    pub bucket: Option<String>,
+    pub bucket_endpoint: Option<String>,
+    pub bucket_region: Option<String>,
+    /// The model behind `summarise`; empty for the loaded one.
+    pub summariser: String,
+    pub search_timeout: f64,
+    /// For Lens, the bucket, and a page however it is fetched.
+    pub page_timeout: f64,
+    pub picture_timeout: f64,
+    /// How often a request is sent to a service that is busy or does not answer.
+    pub tries: u8,
+    /// The wait before the second try. It doubles for each one after.
+    pub retry_wait: f64,
+    /// A page's text is cut to this length.
+    pub page_characters: usize,
+    /// The most searches and visits under way in one process.
+    pub concurrency: usize,
+}
+
+impl Default for WebSettings {
+    fn default() -> Self {
+        Self {
+            corpus: None,
+            serper: None,
+            serper_url: "https://google.serper.dev".into(),
+            scrape_url: "https://scrape.serper.dev".into(),
+            fetch: false,
+            allow_private: Allowance::Everything(false),
+            bucket: None,
+            bucket_endpoint: None,
+            bucket_region: None,
+            summariser: String::new(),
+            search_timeout: 30.0,
+            page_timeout: 60.0,
+            picture_timeout: 4.0,
+            tries: 3,
+            retry_wait: 1.0,
+            page_characters: 120_000,
+            concurrency: 16,
+        }
+    }
+}
+
+impl WebSettings {
+    /// Names the first value that cannot work. It looks at no file and opens no connection.
+    pub fn check(&self) -> Result<(), String> {
+        let addresses = [
+            ("serper_url", Some(&self.serper_url)),
+            ("scrape_url", Some(&self.scrape_url)),
+            ("bucket_endpoint", self.bucket_endpoint.as_ref()),
+        ];
+        for (key, address) in addresses {
+            let is_plain = |url: Url| {
+                let parts = [url.password(), url.query(), url.fragment()];
+                matches!(url.scheme(), "http" | "https")
+                    && url.username().is_empty()
+                    && parts.iter().all(Option::is_none)
+            };
+            // The value is not repeated, since it may hold a password.
+            if address.is_some_and(|address| !Url::parse(address).is_ok_and(is_plain)) {
+                return Err(format!(
+                    "{key} is not an http or https URL without credentials or a query; write it like https://HOST[:PORT]"
+                ));
+            }
+        }
+        let times = [
+            ("search_timeout", self.search_timeout, 0.001),
+            ("page_timeout", self.page_timeout, 0.001),
+            ("picture_timeout", self.picture_timeout, 0.001),
+            ("retry_wait", self.retry_wait, 0.0),
+        ];
+        let counts = [
+            ("tries", self.tries.into(), 10),
+            ("page_characters", self.page_characters, 4_000_000),
+            ("concurrency", self.concurrency, 256),
+        ];
+        let times = times.map(|(key, value, least)| (key, value, least, LONGEST_SECONDS));
+        let counts = counts.map(|(key, value, most)| (key, value as f64, 1.0, f64::from(most)));
+        for (key, value, least, most) in times.into_iter().chain(counts) {
+            if !(least..=most).contains(&value) {
+                return Err(format!(
+                    "{key} = {value} is out of range; give from {least} to {most}"
+                ));
+            }
+        }
+        let is_region = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        if let Some(region) = self.bucket_region.as_ref().filter(|name| !is_region(name)) {
+            return Err(format!(
+                "bucket_region = {region:?} is not a region; write it like \"eu-west-1\""
+            ));
+        }
+        self.bucket.as_deref().map(Place::parse).transpose()?;
+        self.allow_private.check()
+    }
+}

@@ -1,0 +1,51 @@
+//! Giving up a caller's work from outside, however deep in the engine it is waiting.
+
+use std::cell::RefCell;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use super::Engine;
+use crate::{Error, Result};
+
+const POLL: Duration = Duration::from_millis(100);
+
+type Interrupted = Option<Box<dyn Fn() -> bool>>;
+
+thread_local! {
+    static INTERRUPTED: RefCell<Interrupted> = const { RefCell::new(None) };
+}
+
+impl Engine {
+    /// Runs `work`. Once `interrupted` is true, whatever `work` waits for from a device fails, so
+    /// that a long call, such as one that embeds a video, ends after the batches already sent.
+    /// Only calls from this thread are affected.
+    pub fn interruptible<T>(
+        interrupted: impl Fn() -> bool + 'static,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        struct Restore(Interrupted);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                INTERRUPTED.set(self.0.take());
+            }
+        }
+        let _restore = Restore(INTERRUPTED.replace(Some(Box::new(interrupted))));
+        work()
+    }
+}
+
+/// `None` if the sender has gone.
+pub(super) fn receive<T>(receiver: &Receiver<T>) -> Result<Option<T>> {
+    INTERRUPTED.with_borrow(|interrupted| {
+        let Some(interrupted) = interrupted else {
+            return Ok(receiver.recv().ok());
+        };
+        while !interrupted() {
+            match receiver.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => return Ok(received.ok()),
+            }
+        }
+        Err(Error::Device("the work was interrupted".into()))
+    })
+}

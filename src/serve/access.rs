@@ -1,0 +1,102 @@
+//! Who may use the server: whoever has its key or, if it has none, programs on this machine.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::{env, fs};
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+
+use super::failure::{Failure, Result};
+use crate::UsageError;
+
+const KEY_VARIABLE: &str = "VLRIG_API_KEY";
+
+pub struct Access {
+    /// Comparing two of these takes the same time wherever they differ, and whatever the keys' lengths.
+    key: Option<blake3::Hash>,
+}
+
+impl Access {
+    pub fn new(address: IpAddr, key_file: Option<&Path>) -> Result<Self, UsageError> {
+        let key = match key_file {
+            Some(path) => Some(fs::read_to_string(path).map_err(|error| error.to_string())),
+            None => (env::var_os(KEY_VARIABLE).filter(|key| !key.is_empty()))
+                .map(|key| Ok(key.to_string_lossy().into_owned())),
+        };
+        let key = key.map(|key| hash(&key?)).transpose().map_err(|problem| {
+            let place = key_file.unwrap_or(KEY_VARIABLE.as_ref()).display();
+            UsageError(format!(
+                "{place}: {problem}; it must hold the key alone, such as `openssl rand -hex 32` prints"
+            ))
+        })?;
+        if key.is_none() && !address.to_canonical().is_loopback() {
+            return Err(UsageError(format!(
+                "other machines can reach {address}, so it needs a key; set {KEY_VARIABLE}, or give --key-file"
+            )));
+        }
+        Ok(Self { key })
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
+    pub fn check_key(&self, headers: &HeaderMap) -> Result<()> {
+        let Some(key) = self.key else {
+            return Ok(());
+        };
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| {
+            let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+        });
+        if given.is_some_and(|given| blake3::hash(given.as_bytes()) == key) {
+            return Ok(());
+        }
+        Err(Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "invalid_api_key",
+            "the key is missing or wrong; send the server's as `Authorization: Bearer KEY`",
+        ))
+    }
+
+    /// A browser lets any web page post to this machine, and one whose name has been pointed here
+    /// read the replies too. `Origin` shows the first, and `Host` the second. Neither has the key.
+    pub fn check_sender(&self, headers: &HeaderMap) -> Result<()> {
+        let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()));
+        let (host, origin) = (text(header::HOST), text(header::ORIGIN));
+        let own = format!("http://{}", host.as_deref().unwrap_or_default());
+        let problem = match (host, origin) {
+            _ if self.has_key() => return Ok(()),
+            (Some(host), _) if !is_this_machine(&host) => format!("is addressed to {host:?}"),
+            (_, Some(origin)) if !origin.eq_ignore_ascii_case(&own) => {
+                format!("comes from a web page at {origin:?}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "foreign_request",
+            format_args!(
+                "this request {problem}, and a server without a key serves only localhost; start it with {KEY_VARIABLE} set"
+            ),
+        ))
+    }
+}
+
+fn hash(text: &str) -> Result<blake3::Hash, String> {
+    let key = text.trim_start_matches('\u{feff}').trim();
+    if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("the key is not one word in ASCII".into());
+    }
+    Ok(blake3::hash(key.as_bytes()))
+}
+
+fn is_this_machine(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host();
+        let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
+        name.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    })
+}

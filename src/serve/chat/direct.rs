@@ -1,0 +1,168 @@
+//! The bare model: the whole conversation and its tools go to the engine, with no script.
+
+use serde_json::{Value, json};
+use vlrig_media::Media;
+use vlrig_models::{Delta, Engine, Finish, Generation, Image, Part, Turn};
+
+use super::messages::Message;
+use super::progress::Reporter;
+use super::request::Chat;
+use super::wire::{Answer, Choice, Tokens, Update};
+use crate::serve::Server;
+use crate::serve::content::Piece;
+use crate::serve::failure::{Failure, Result};
+use crate::serve::media::Shelf;
+use crate::serve::queue::{Outlet, abandoned};
+
+pub fn answer(
+    server: &Server,
+    chat: &Chat,
+    shelf: &mut Shelf,
+    outlet: &Outlet<Update>,
+) -> Result<Answer> {
+    let (engine, mut request) = (&server.engine, chat.settings.clone());
+    let shown;
+    (request.history, shown) = turns(server, &chat.messages, shelf)?;
+    request.check()?;
+    Reporter::new(chat, outlet).showing(&shown);
+
+    // All begin before any is waited for, so that they share their steps and their prompt.
+    let mut tickets = Vec::new();
+    for _ in 0..chat.choices {
+        tickets.push(engine.start_generating(&request)?);
+        request.sampling.seed = request.sampling.seed.wrapping_add(1);
+    }
+    outlet.send(Update::Began);
+
+    let mut replies = Vec::new();
+    for (choice, ticket) in tickets.into_iter().enumerate() {
+        let is_abandoned = || outlet.is_abandoned();
+        let mut send = |delta: Delta| {
+            let logprob = (chat.logprobs)
+                .then(|| logprob(engine, (delta.token_id, delta.logprob), &delta.top_logprobs));
+            if logprob.is_some() || !delta.text.is_empty() {
+                outlet.send(Update::Text {
+                    choice,
+                    text: delta.text,
+                    logprob,
+                });
+            }
+        };
+        let reply = match chat.stream {
+            Some(_) => ticket.follow(&mut send, &is_abandoned),
+            None => ticket.wait_or_cancel(&is_abandoned),
+        };
+        replies.push(reply?.ok_or_else(abandoned)?);
+    }
+
+    let usage = &replies[0].usage;
+    let tokens = Tokens {
+        prompt: usage.prompt_token_ids.len(),
+        visual: usage.visual_tokens,
+        cached: match usage.cached {
+            true => usage.prompt_token_ids.len(),
+            false => usage.reused_tokens,
+        },
+        completion: replies.iter().map(|reply| reply.token_ids.len()).sum(),
+    };
+    let mut warnings = shelf.warnings();
+    warnings.extend(replies.iter().filter_map(|reply| reply.malformed.clone()));
+    let wants_logprobs = chat.logprobs && chat.stream.is_none();
+    let choice = |reply: Generation| Choice {
+        logprobs: wants_logprobs.then(|| logprobs(engine, &reply)),
+        was_cut: reply.finish == Finish::Length,
+        text: reply.text,
+        calls: reply.calls,
+    };
+    Ok(Answer {
+        choices: replies.into_iter().map(choice).collect(),
+        tokens,
+        extras: json!({ "warnings": warnings }),
+    })
+}
+
+/// The conversation as the engine takes it, and every image in it.
+fn turns(
+    server: &Server,
+    messages: &[Message],
+    shelf: &mut Shelf,
+) -> Result<(Vec<Turn>, Vec<Image>)> {
+    let media = messages.iter().flat_map(|message| match message {
+        Message::User(pieces) | Message::Tool(_, pieces) => pieces.as_slice(),
+        _ => &[],
+    });
+    let mut sources = Vec::new();
+    for piece in media {
+        let Piece::Medium(reference) = piece else {
+            continue;
+        };
+        let source = shelf.open(reference)?;
+        if let Media::Sound(_) = source.media() {
+            let problem = "the model takes no sound; use a harness that listens, such as emotion";
+            return Err(Failure::invalid(&reference.param, problem));
+        }
+        sources.push(source);
+    }
+
+    // As in a harness, the videos share what the pictures leave of K; but each shows something.
+    let is_video = |source: &&vlrig_models::Source| matches!(source.media(), Media::Video(_));
+    let mut videos = sources.iter().filter(is_video).count();
+    let mut spare = (server.models.frames()).saturating_sub(sources.len() - videos);
+    let (mut parts, mut shown) = (Vec::new(), Vec::new());
+    for source in &sources {
+        if is_video(&source) {
+            let most = spare.div_ceil(videos).max(1);
+            let frames = server.engine.sample_frames(source, most)?;
+            (spare, videos) = (spare.saturating_sub(frames.len()), videos - 1);
+            shown.extend_from_slice(&frames);
+            parts.push(Part::Video(frames));
+        } else {
+            shown.extend(source.image(0));
+            parts.extend(source.image(0).map(Part::Image));
+        }
+    }
+
+    let mut media = parts.into_iter();
+    let mut parts = |pieces: &[Piece]| {
+        let part = |piece: &Piece| match piece {
+            Piece::Text(text) => Some(Part::Text(text.clone())),
+            Piece::Medium(_) => media.next(),
+        };
+        pieces.iter().filter_map(part).collect()
+    };
+    let turn = |message: &Message| match message {
+        Message::System(text) => Turn::System(text.clone()),
+        Message::User(pieces) => Turn::User(parts(pieces)),
+        Message::Assistant(text, calls) => Turn::Assistant {
+            text: text.clone(),
+            calls: calls.clone(),
+        },
+        Message::Tool(call, pieces) => Turn::Tool {
+            call_id: call.id.clone(),
+            name: call.name.clone(),
+            parts: parts(pieces),
+        },
+    };
+    Ok((messages.iter().map(turn).collect(), shown))
+}
+
+fn logprobs(engine: &Engine, reply: &Generation) -> Vec<Value> {
+    let entry = |(step, (&id, &value))| {
+        let likeliest = reply.top_logprobs.get::<usize>(step);
+        logprob(engine, (id, value), likeliest.map_or(&[], Vec::as_slice))
+    };
+    let chosen = reply.token_ids.iter().zip(&reply.logprobs);
+    chosen.enumerate().map(entry).collect()
+}
+
+fn logprob(engine: &Engine, chosen: (u32, f32), likeliest: &[(u32, f32)]) -> Value {
+    let describe = |(id, logprob): (u32, f32)| {
+        let bytes = engine.token_bytes(id).unwrap_or_default();
+        // JSON has no infinity, and this is OpenAI's stand-in for it.
+        let logprob = logprob.max(-9999.0);
+        json!({ "token": String::from_utf8_lossy(&bytes), "logprob": logprob, "bytes": bytes })
+    };
+    let mut entry = describe(chosen);
+    entry["top_logprobs"] = likeliest.iter().copied().map(describe).collect();
+    entry
+}

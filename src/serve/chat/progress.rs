@@ -1,0 +1,82 @@
+//! Tells a client that asked for it what the model is being shown, and each call and step.
+
+use std::cell::Cell;
+
+use serde_json::{Value, json};
+use vlrig_models::Image;
+use vlrig_runtime::Progress;
+
+use super::request::Chat;
+use super::wire::Update;
+use crate::serve::queue::Outlet;
+use crate::serve::thumbnail;
+
+/// Bounds the decoding done for one answer, and what a client that stops reading leaves in memory.
+const MOST_THUMBNAILS: usize = 500;
+
+pub struct Reporter<'a> {
+    /// `None` if the client did not ask.
+    outlet: Option<&'a Outlet<Update>>,
+    thumbnails: Cell<usize>,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(chat: &Chat, outlet: &'a Outlet<Update>) -> Self {
+        let is_wanted = chat.stream.is_some_and(|stream| stream.progress);
+        Self {
+            outlet: is_wanted.then_some(outlet),
+            thumbnails: Cell::new(0),
+        }
+    }
+
+    pub fn report(&self, progress: Progress) {
+        match progress {
+            Progress::Showing(images) => self.showing(images),
+            Progress::Called(call) => self.send(&[], || {
+                json!({
+                    "event": "called",
+                    "phase": call.phase,
+                    "prompt": call.prompt,
+                    "reply": call.reply,
+                    "scores": call.scores,
+                    "prompt_tokens": call.prompt_tokens,
+                    "cached": call.cached,
+                    "seconds": call.seconds,
+                })
+            }),
+            Progress::Stepped(step) => self.send(&step.images, || {
+                json!({
+                    "event": "step",
+                    "title": step.title,
+                    "input": step.input,
+                    "text": step.text,
+                    "failed": step.failed,
+                })
+            }),
+            _ => {}
+        }
+    }
+
+    pub fn showing(&self, images: &[Image]) {
+        if !images.is_empty() {
+            self.send(images, || json!({ "event": "showing" }));
+        }
+    }
+
+    fn send(&self, images: &[Image], describe: impl FnOnce() -> Value) {
+        let Some(outlet) = self.outlet else {
+            return;
+        };
+        let wanted = images.iter().take_while(|_| !outlet.is_abandoned());
+        let images = wanted.map(|image| {
+            self.thumbnails.update(|count| count + 1);
+            match self.thumbnails.get() {
+                ..=MOST_THUMBNAILS => thumbnail::describe(image),
+                _ => thumbnail::outline(image),
+            }
+        });
+        let mut event = describe();
+        event["images"] = images.collect();
+        outlet.send(Update::Progress(event));
+    }
+}

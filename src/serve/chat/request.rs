@@ -1,0 +1,254 @@
+//! Reads a request for a chat completion.
+
+use std::hash::{BuildHasher, RandomState};
+
+use serde_json::{Value, json};
+use vlrig_models::{Request, Sampling, Tool, ToolChoice};
+
+use super::messages::{self, Message};
+use crate::serve::content::Reader;
+use crate::serve::failure::{Failure, Result};
+use crate::serve::fields::Fields;
+use crate::serve::limits;
+use crate::serve::models::{Models, Target};
+
+/// For a service's accounts and caches.
+const HARMLESS: [&str; 10] = [
+    "metadata",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "store",
+    "stream_options",
+    "user",
+];
+
+/// A harness sets these for each of its own calls. Evaluation kits always send some.
+const SAMPLING: [&str; 9] = [
+    "frequency_penalty",
+    "max_completion_tokens",
+    "max_tokens",
+    "presence_penalty",
+    "repetition_penalty",
+    "seed",
+    "temperature",
+    "top_k",
+    "top_p",
+];
+
+pub struct Chat {
+    /// As the client spelt it.
+    pub model: String,
+    pub target: Target,
+    pub messages: Vec<Message>,
+    /// All that the engine needs but the conversation.
+    pub settings: Request,
+    pub choices: usize,
+    pub logprobs: bool,
+    pub stream: Option<Streaming>,
+    /// The fields given that have no effect on a harness.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Streaming {
+    pub usage: bool,
+    pub progress: bool,
+}
+
+impl Chat {
+    pub fn read(mut fields: Fields, models: &Models) -> Result<Self> {
+        let model: String = fields.required("model")?;
+        let target = models.chat(&model)?;
+        let given = SAMPLING.iter().filter(|key| fields.peek(key).is_some());
+        let ignored = given.map(|key| key.to_string()).collect();
+
+        let mut reader = Reader::default();
+        let messages = messages::read(&mut fields, &mut reader)?;
+        let most = max_tokens(&mut fields)?.unwrap_or(models.max_tokens());
+        let mut settings = Request::conversation(Vec::new(), most);
+        settings.sampling = sampling(&mut fields)?;
+        settings.tools = tools(&mut fields)?;
+        settings.tool_choice = tool_choice(&mut fields)?;
+        settings.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
+        reader.count(&json!([settings.tools, settings.sampling.schema]).to_string())?;
+
+        let logprobs = fields.optional("logprobs")?.unwrap_or(false);
+        if settings.sampling.top_logprobs > 0 && !logprobs {
+            return Err(Failure::invalid("top_logprobs", "needs `logprobs: true`"));
+        }
+        let choices = fields.optional("n")?.unwrap_or(1);
+        if !(1..=limits::CHOICES).contains(&choices) {
+            let problem = format!("{choices} is out of range; give 1 to {}", limits::CHOICES);
+            return Err(Failure::invalid("n", problem));
+        }
+        let stream = streaming(&mut fields)?;
+        fields.only("logit_bias", json!({}))?;
+        fields.only("modalities", json!(["text"]))?;
+        fields.ignore(&HARMLESS);
+        fields.finish()?;
+
+        let chat = Self {
+            model,
+            target,
+            messages,
+            settings,
+            choices,
+            logprobs,
+            stream,
+            ignored,
+        };
+        chat.check_for_harness().map(|()| chat)
+    }
+
+    /// A harness gives one text, made as it sees fit.
+    fn check_for_harness(&self) -> Result<()> {
+        let Target::Harness(_) = self.target else {
+            return Ok(());
+        };
+        let settings = &self.settings;
+        let may_call = !settings.tools.is_empty() && settings.tool_choice != ToolChoice::None;
+        let must_call = !matches!(settings.tool_choice, ToolChoice::Auto | ToolChoice::None);
+        let wishes = [
+            ("tools", may_call),
+            ("tool_choice", must_call),
+            ("response_format", settings.sampling.schema.is_some()),
+            ("logprobs", self.logprobs),
+            ("n", self.choices > 1),
+        ];
+        match wishes.iter().find(|(_, is_made)| *is_made) {
+            None => Ok(()),
+            Some((param, _)) => Err(Failure::unsupported(
+                param,
+                format_args!(
+                    "{:?} is a harness, which does not support it; leave it out, or use the model \"direct\"",
+                    self.model
+                ),
+            )),
+        }
+    }
+}
+
+fn max_tokens(fields: &mut Fields) -> Result<Option<usize>> {
+    let mut read = |key| match fields.optional(key)? {
+        Some(0) => Err(Failure::invalid(key, "is 0; give at least 1")),
+        most => Ok(most),
+    };
+    let (newer, older) = (read("max_completion_tokens")?, read("max_tokens")?);
+    Ok(newer.or(older))
+}
+
+fn sampling(fields: &mut Fields) -> Result<Sampling> {
+    let mut sampling = Sampling::default();
+    for (key, setting, range) in [
+        ("temperature", &mut sampling.temperature, 0.0..=2.0),
+        ("top_p", &mut sampling.top_p, 0.0..=1.0),
+        (
+            "presence_penalty",
+            &mut sampling.presence_penalty,
+            -2.0..=2.0,
+        ),
+        (
+            "frequency_penalty",
+            &mut sampling.frequency_penalty,
+            -2.0..=2.0,
+        ),
+        (
+            "repetition_penalty",
+            &mut sampling.repetition_penalty,
+            0.01..=100.0,
+        ),
+    ] {
+        *setting = fields.optional(key)?.unwrap_or(*setting);
+        if !range.contains(setting) {
+            let (least, most) = range.into_inner();
+            let problem = format!("{setting} is out of range; give {least} to {most}");
+            return Err(Failure::invalid(key, problem));
+        }
+    }
+    // Other servers take -1 for "off".
+    sampling.top_k = fields.optional::<i64>("top_k")?.unwrap_or(0).max(0) as usize;
+    sampling.seed = match fields.peek("seed") {
+        Some(seed) if seed.is_u64() => fields.required("seed")?,
+        Some(_) => fields.required::<i64>("seed")?.cast_unsigned(),
+        None => RandomState::new().hash_one(()),
+    };
+    sampling.stop = match fields.peek("stop") {
+        Some(Value::String(_)) => vec![fields.required("stop")?],
+        _ => fields.optional("stop")?.unwrap_or_default(),
+    };
+    sampling.stop.retain(|stop| !stop.is_empty());
+    sampling.top_logprobs = fields.optional("top_logprobs")?.unwrap_or(0);
+    sampling.schema = fields.object("response_format")?.map_or(Ok(None), schema)?;
+    Ok(sampling)
+}
+
+fn schema(mut format: Fields) -> Result<Option<Value>> {
+    let any_object = json!({ "type": "object" });
+    let schema = match format.required::<String>("type")?.as_str() {
+        "text" => None,
+        "json_object" => Some(any_object),
+        "json_schema" => {
+            let mut described = format.required_object("json_schema")?;
+            let schema = described.take("schema").unwrap_or(any_object);
+            // A reply always follows its schema strictly.
+            described.ignore(&["name", "description", "strict"]);
+            described.finish().map(|()| Some(schema))?
+        }
+        other => {
+            let problem =
+                format!("{other:?} is not supported; use text, json_object or json_schema");
+            return Err(Failure::unsupported(&format.name("type"), problem));
+        }
+    };
+    format.finish().map(|()| schema)
+}
+
+fn tools(fields: &mut Fields) -> Result<Vec<Tool>> {
+    let read = |tool| {
+        let mut function = messages::function(tool)?;
+        let tool = Tool {
+            name: function.required("name")?,
+            description: function.optional("description")?.unwrap_or_default(),
+            parameters: function.take("parameters").unwrap_or_default(),
+        };
+        function.ignore(&["strict"]);
+        function.finish().map(|()| tool)
+    };
+    fields.objects("tools")?.into_iter().map(read).collect()
+}
+
+fn tool_choice(fields: &mut Fields) -> Result<ToolChoice> {
+    const KEY: &str = "tool_choice";
+    if fields.peek(KEY).is_some_and(Value::is_object) {
+        let mut function = messages::function(fields.required_object(KEY)?)?;
+        let name = function.required("name")?;
+        return function.finish().map(|()| ToolChoice::Named(name));
+    }
+    match fields.optional::<String>(KEY)?.as_deref() {
+        None | Some("auto") => Ok(ToolChoice::Auto),
+        Some("none") => Ok(ToolChoice::None),
+        Some("required") => Ok(ToolChoice::Required),
+        Some(other) => Err(Failure::invalid(
+            KEY,
+            format_args!("{other:?} is not known; use auto, none, required, or name a function"),
+        )),
+    }
+}
+
+fn streaming(fields: &mut Fields) -> Result<Option<Streaming>> {
+    if fields.optional("stream")? != Some(true) {
+        return Ok(None);
+    }
+    let given = fields.take("stream_options").unwrap_or(json!({}));
+    let mut options = Fields::of(given, "stream_options".into())?;
+    let streaming = Streaming {
+        usage: options.optional("include_usage")?.unwrap_or(false),
+        progress: options.optional("include_progress")?.unwrap_or(false),
+    };
+    options.ignore(&["include_obfuscation"]);
+    options.finish().map(|()| Some(streaming))
+}

@@ -1,0 +1,132 @@
+//! Why a request has no answer, in the shape that OpenAI's clients read.
+
+use std::fmt::Display;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use super::body::json_response;
+
+/// Messages quote the request, which may hold a whole video where a number belongs.
+const LONGEST_MESSAGE: usize = 1500;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    status: StatusCode,
+    code: &'static str,
+    /// The field at fault, such as `messages[0].content`.
+    param: Option<String>,
+    pub message: String,
+}
+
+impl Failure {
+    pub const MODEL_UNUSABLE: &str = "model_unusable";
+    pub const ENGINE_FAILED: &str = "engine_failed";
+
+    pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        let mut message = message.to_string();
+        if message.len() > LONGEST_MESSAGE {
+            // The end holds the remedy.
+            let half = LONGEST_MESSAGE / 2;
+            let tail = message.ceil_char_boundary(message.len() - half);
+            message.replace_range(message.floor_char_boundary(half)..tail, " … ");
+        }
+        Self {
+            status,
+            code,
+            param: None,
+            message,
+        }
+    }
+
+    pub fn invalid(param: &str, problem: impl Display) -> Self {
+        Self::of_field("invalid_value", param, problem)
+    }
+
+    pub fn unsupported(param: &str, problem: impl Display) -> Self {
+        Self::of_field("unsupported_parameter", param, problem)
+    }
+
+    fn of_field(code: &'static str, param: &str, problem: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, format!("{param}: {problem}")).about(param)
+    }
+
+    pub fn too_large(message: impl Display) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+    }
+
+    pub fn busy(message: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", message)
+    }
+
+    pub fn unusable(message: impl Display) -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            Self::MODEL_UNUSABLE,
+            message,
+        )
+    }
+
+    pub fn engine(message: impl Display) -> Self {
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            Self::ENGINE_FAILED,
+            message,
+        )
+    }
+
+    pub fn about(mut self, param: &str) -> Self {
+        self.param = Some(param[..param.floor_char_boundary(LONGEST_MESSAGE)].into());
+        self
+    }
+
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
+    pub fn is_servers(&self) -> bool {
+        self.status.is_server_error()
+    }
+
+    pub fn body(&self) -> Value {
+        let kind = match self.status {
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            _ if self.is_servers() => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
+    }
+}
+
+impl From<vlrig_models::Error> for Failure {
+    fn from(error: vlrig_models::Error) -> Self {
+        use vlrig_models::Error;
+        match error {
+            Error::Request(_) => Self::new(StatusCode::BAD_REQUEST, "invalid_request", error),
+            Error::Media(_) => Self::new(StatusCode::BAD_REQUEST, "invalid_media", error),
+            Error::Checkpoint(_) => Self::unusable(error),
+            _ => Self::engine(error),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, json_response(&self.body())).into_response();
+        let advice = match self.status {
+            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            _ => None,
+        };
+        let headers = response.headers_mut();
+        headers.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

@@ -1,0 +1,213 @@
+//! The names that a request may give as its model, and `GET /v1/models`.
+//!
+//! A name is only ever looked up in the list made at the start, so none can lead to a file.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value, json};
+use vlrig_models::Engine;
+use vlrig_runtime::{Harness, Runner};
+
+use super::body::json_response;
+use super::failure::{Failure, Result};
+use super::{Server, lock, unix_time};
+use crate::UsageError;
+use crate::config::Config;
+
+const DIRECT: &str = "direct";
+const DEFAULT: &str = "default";
+pub const EMBEDDER: &str = "embedder";
+/// A harness that has run keeps sandbox processes, and its videos' embeddings on the device.
+const IDLE_BUILT_INS: usize = 4;
+
+#[derive(Clone)]
+pub enum Target {
+    Direct,
+    Harness(String),
+}
+
+impl Target {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Direct => DIRECT,
+            Self::Harness(name) => name,
+        }
+    }
+}
+
+struct Entry {
+    id: String,
+    description: String,
+    /// `None` for the embedder.
+    target: Option<Target>,
+}
+
+pub struct Models {
+    config: Config,
+    engine: Engine,
+    created: u64,
+    /// The first of two that share a name wins.
+    entries: Vec<Entry>,
+    /// The one that the settings name, unless that is `direct`.
+    chosen: Option<Arc<Runner>>,
+    /// The most recently used last.
+    built_ins: Mutex<VecDeque<Arc<Runner>>>,
+}
+
+impl Models {
+    pub fn new(config: Config, engine: Engine) -> anyhow::Result<Self> {
+        let chosen = chosen_runner(&config, &engine)?;
+        let entry = |id: &str, description: &str, target| Entry {
+            id: id.into(),
+            description: description.into(),
+            target,
+        };
+        let harness = |name: &str| Some(Target::Harness(name.into()));
+        let bare = "The bare model: the whole conversation and its tools, with no script.";
+        let embeds = "Embeds texts and pictures.";
+
+        let own = chosen.as_ref().map(|runner| runner.harness().name());
+        let default = format!("The server's harness, {}.", own.unwrap_or(DIRECT));
+        let mut entries = vec![
+            entry(DEFAULT, &default, own.map_or(Some(Target::Direct), harness)),
+            entry(DIRECT, bare, Some(Target::Direct)),
+            entry(&config.engine.model, bare, Some(Target::Direct)),
+            entry(EMBEDDER, embeds, None),
+            entry(&config.engine.embedder, embeds, None),
+        ];
+        let is_built_in = |name: &&str| name.eq_ignore_ascii_case(&config.harness);
+        let built_ins = Harness::built_ins();
+        if let Some(name) = own.filter(|_| !built_ins.iter().any(|(name, _)| is_built_in(name))) {
+            if entries.iter().any(|entry| entry.id == name) {
+                return Err(UsageError(format!(
+                    "the server already has a model named {name:?}; rename {}",
+                    config.harness
+                ))
+                .into());
+            }
+            entries.insert(1, entry(name, "The server's own harness.", harness(name)));
+        }
+        for (name, description) in built_ins {
+            if entries.iter().all(|entry| entry.id != name) && !Harness::load(name)?.is_oracle() {
+                entries.push(entry(name, description, harness(name)));
+            }
+        }
+        Ok(Self {
+            config,
+            engine,
+            created: unix_time(),
+            entries,
+            chosen: chosen.map(Arc::new),
+            built_ins: Mutex::default(),
+        })
+    }
+
+    /// For a request that gives none.
+    pub fn max_tokens(&self) -> usize {
+        self.config.limits.max_tokens
+    }
+
+    pub fn frames(&self) -> usize {
+        self.config.limits.frames
+    }
+
+    fn find(&self, name: &str) -> Result<&Entry> {
+        let entry = self.entries.iter().find(|entry| entry.id == name);
+        entry.ok_or_else(|| {
+            let message = format!(
+                "there is no model {name:?}; use {DEFAULT}, {DIRECT}, {EMBEDDER} or another that /v1/models lists"
+            );
+            Failure::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
+        })
+    }
+
+    pub fn chat(&self, name: &str) -> Result<Target> {
+        self.find(name)?.target.clone().ok_or_else(|| {
+            let problem = format!("{name:?} only embeds; use {DEFAULT}, {DIRECT} or a harness");
+            Failure::invalid("model", problem)
+        })
+    }
+
+    pub fn check_embedder(&self, name: &str) -> Result<()> {
+        self.find(name)?.target.as_ref().map_or(Ok(()), |_| {
+            let problem = format!("{name:?} does not embed; use {EMBEDDER}");
+            Err(Failure::invalid("model", problem))
+        })
+    }
+
+    /// `name` comes from a [`Target`]. A built-in is started on its first use.
+    pub fn runner(&self, name: &str) -> Result<Arc<Runner>> {
+        let is_wanted = |runner: &Arc<Runner>| runner.harness().name() == name;
+        if let Some(chosen) = self.chosen.clone().filter(is_wanted) {
+            return Ok(chosen);
+        }
+        let mut started = lock(&self.built_ins);
+        let position = started.iter().position(is_wanted);
+        let runner = match position.and_then(|position| started.remove(position)) {
+            Some(runner) => runner,
+            None => {
+                let runner = (self.config).runner_on(&self.engine, name, &Default::default());
+                Arc::new(runner.map_err(Failure::internal)?)
+            }
+        };
+        started.push_back(runner.clone());
+        let is_idle = |runner: &Arc<Runner>| Arc::strong_count(runner) == 1;
+        let idle = started.iter().filter(|runner| is_idle(runner)).count();
+        let mut surplus = 0..idle.saturating_sub(IDLE_BUILT_INS);
+        started.retain(|runner| !(is_idle(runner) && surplus.next().is_some()));
+        Ok(runner)
+    }
+
+    fn describe(&self, entry: &Entry) -> Value {
+        let kind = match entry.target {
+            Some(Target::Direct) => "model",
+            Some(Target::Harness(_)) => "harness",
+            None => "embedder",
+        };
+        json!({
+            "id": entry.id,
+            "object": "model",
+            "created": self.created,
+            "owned_by": "vlrig",
+            "kind": kind,
+            "description": entry.description,
+        })
+    }
+}
+
+/// Started now, so that a mistake in it or in its params stops the server from starting.
+fn chosen_runner(config: &Config, engine: &Engine) -> anyhow::Result<Option<Runner>> {
+    if config.harness.eq_ignore_ascii_case(DIRECT) {
+        return config.params.keys().next().map_or(Ok(None), |name| {
+            let message =
+                format!("a served {DIRECT} takes no params; send {name} with each request");
+            Err(UsageError(message).into())
+        });
+    }
+    let runner = config.runner_on(engine, &config.harness, &config.params)?;
+    if runner.harness().is_oracle() {
+        let message =
+            "oracle needs a dataset's evidence, which no request has; serve another harness";
+        return Err(UsageError(message.into()).into());
+    }
+    Ok(Some(runner))
+}
+
+pub async fn list(State(server): State<Arc<Server>>) -> Response {
+    let models = &server.models;
+    let data = Value::from_iter(models.entries.iter().map(|entry| models.describe(entry)));
+    json_response(&json!({ "object": "list", "data": data }))
+}
+
+pub async fn get(
+    State(server): State<Arc<Server>>,
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
+) -> Result<Response> {
+    let Path(name) = name.map_err(|error| Failure::invalid("model", error))?;
+    let models = &server.models;
+    Ok(json_response(&models.describe(models.find(&name)?)))
+}

@@ -1,0 +1,85 @@
+// Talking to the server.
+
+/** @import { Chunk, Health, Model, Upload } from "./types" */
+
+/** Kept in memory only, so it is gone with the tab. */
+let key = "";
+
+/** An error that the server gave. */
+export class Refusal extends Error {
+  /** @param {{ message: string, code?: string }} error */
+  constructor({ message, code }) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** @param {string} given */
+export function useKey(given) {
+  // A header cannot hold every character, and no key holds these.
+  key = given.trim().replace(/[^!-~]/g, "?");
+}
+
+/** @param {string} path @param {RequestInit} [options] */
+async function send(path, options = {}) {
+  const headers = new Headers(key ? { Authorization: `Bearer ${key}` } : {});
+  try {
+    return await fetch(path, { ...options, headers });
+  } catch (cause) {
+    throw new Error("The server cannot be reached.", { cause });
+  }
+}
+
+/** @param {string} path @param {RequestInit} [options] */
+async function call(path, options) {
+  const response = await send(path, options);
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw new Refusal(body?.error ?? { message: `The server answered ${response.status}.` });
+}
+
+/** @returns {Promise<Health>} */
+export async function health() {
+  return (await send("health")).json();
+}
+
+/** @returns {Promise<Model[]>} */
+export async function models() {
+  return (await (await call("v1/models")).json()).data;
+}
+
+/** @param {File} file @param {AbortSignal} signal @returns {Promise<Upload>} */
+export async function upload(file, signal) {
+  return (await call("uploads", { method: "POST", body: file, signal })).json();
+}
+
+/**
+ * Asks, and hands each chunk of the answer to `receive` as it comes.
+ * @param {{ model: string, media: Upload[], question: string }} asked
+ * @param {AbortSignal} signal
+ * @param {(chunk: Chunk) => void} receive
+ */
+export async function ask({ model, media, question }, signal, receive) {
+  const types = { video: "video_url", picture: "image_url", sound: "audio_url" };
+  const parts = media.map(({ kind, url }) => ({ type: types[kind], [types[kind]]: { url } }));
+  const body = JSON.stringify({
+    model,
+    messages: [{ role: "user", content: [...parts, { type: "text", text: question }] }],
+    stream: true,
+    stream_options: { include_usage: true, include_progress: true },
+  });
+  const response = await call("v1/chat/completions", { method: "POST", body, signal });
+  let [unfinished, isWhole] = ["", false];
+  const write = (/** @type {string} */ text) => {
+    const lines = (unfinished + text).split("\n");
+    unfinished = lines.pop() ?? "";
+    for (const data of lines.filter((line) => line.startsWith("data:")).map((line) => line.slice(5).trim())) {
+      isWhole = data === "[DONE]";
+      const chunk = isWhole ? null : JSON.parse(data);
+      if (chunk?.error) throw new Refusal(chunk.error);
+      if (chunk) receive(chunk);
+    }
+  };
+  await response.body?.pipeThrough(new TextDecoderStream()).pipeTo(new WritableStream({ write }));
+  if (!isWhole) throw new Error("The answer was cut off.");
+}

@@ -1,0 +1,56 @@
+// One entry for each thing that happens on the way to an answer.
+
+/** @import { Called, Child, Showing, Step, Thumbnail } from "./types" */
+import { clock, counted, faint, fold, html } from "./dom.js";
+import { seek } from "./media.js";
+
+/** @param {Showing | Called | Step} progress */
+export function entry(progress) {
+  if (progress.event === "showing") return showing(progress);
+  return progress.event === "called" ? called(progress) : step(progress);
+}
+
+/** @param {Showing} progress */
+function showing({ images }) {
+  const noun = images.every(({ time }) => time !== null) ? "frame" : "image";
+  return item("showing", `Showing the model ${counted(images.length, noun)}`, "", gallery(images));
+}
+
+/** @param {Called} call */
+function called({ phase, prompt, reply, scores, prompt_tokens: tokens, cached, seconds }) {
+  const title = scores.length > 0 ? "The model scored the choices" : "The model replied";
+  const facts = [counted(tokens, "prompt token"), cached ? "cached" : `${seconds.toFixed(1)} s`];
+  if (phase === "ingest") facts.unshift("studying the video");
+  const ranked = scores.toSorted((a, b) => b[1] - a[1]).map(([choice, score]) => `${choice} ${score.toFixed(2)}`);
+  return item("called", title, facts.join(", "), said(reply || ranked.join(", ")), fold("Prompt", prompt));
+}
+
+/** @param {Step} progress */
+function step({ title, input, text, failed, images }) {
+  const given = input !== null && html("pre", {}, typeof input === "string" ? input : JSON.stringify(input));
+  return item(failed ? "step failed" : "step", title, failed ? "failed" : "", given, said(text), gallery(images));
+}
+
+/** @param {string} kind @param {string} title @param {string} facts @param {Child[]} content */
+function item(kind, title, facts, ...content) {
+  return html("li", { class: kind }, html("h2", {}, title, facts && faint(facts)), content);
+}
+
+/** @param {string} text */
+const said = (text) => text && html("p", { class: "said" }, text);
+
+/** @param {Thumbnail[]} images */
+const gallery = (images) => images.length > 0 && html("div", { class: "images" }, images.map(thumbnail));
+
+/** Pressing it shows it larger, and moves the player to a frame. @param {Thumbnail} image */
+function thumbnail({ url, width, height, time, sheet }) {
+  const still = sheet ? "Contact sheet" : `${width} × ${height}`;
+  const caption = time === null ? still : clock(time);
+  const picture = url && html("img", { src: url, alt: time === null ? "Picture" : "Frame at" });
+  const button = html("button", { type: "button", "aria-pressed": "false" }, picture, caption);
+  button.addEventListener("click", () => {
+    button.ariaPressed = String(button.ariaPressed !== "true");
+    if (time !== null) seek(time);
+  });
+  return button;
+}

@@ -1,0 +1,72 @@
+// What the server sends the page. docs/server.md describes it.
+
+export type Child = Node | string | false | null | undefined | Child[];
+
+export interface Model {
+  id: string;
+  kind: "model" | "harness" | "embedder";
+  description: string;
+}
+
+export interface Thumbnail {
+  /** Null if there were too many to send, or if it cannot be decoded. */
+  url: string | null;
+  width: number;
+  height: number;
+  time: number | null;
+  sheet: boolean;
+}
+
+export interface Upload {
+  url: string;
+  kind: "video" | "picture" | "sound";
+  duration: number | null;
+  preview: Thumbnail | null;
+  warnings: string[];
+}
+
+export interface Showing {
+  event: "showing";
+  images: Thumbnail[];
+}
+
+export interface Called {
+  event: "called";
+  phase: "ingest" | "answer";
+  prompt: string;
+  reply: string;
+  scores: [string, number][];
+  prompt_tokens: number;
+  cached: boolean;
+  seconds: number;
+}
+
+export interface Step {
+  event: "step";
+  title: string;
+  input: unknown;
+  text: string;
+  failed: boolean;
+  images: Thumbnail[];
+}
+
+export interface Extras {
+  event?: undefined;
+  warnings: string[];
+  options?: string[];
+  answer?: string | null;
+  details?: unknown;
+}
+
+export interface Chunk {
+  choices: { delta: { content?: string }; finish_reason: string | null }[];
+  usage: { prompt_tokens: number; completion_tokens: number } | null;
+  vlrig?: Showing | Called | Step | Extras;
+}
+
+export interface Health {
+  status: string;
+  /** These two are absent until the key is given. */
+  problem?: string | null;
+  model?: string;
+}

@@ -1,0 +1,92 @@
+//! The temporary folder through which the engine reads every request's media.
+//!
+//! A file is named by its content. A harness remembers a video by its content too, and reads its
+//! frames from the path that it first had, so that path must lead to the same bytes whenever a
+//! request brings them again, be it as a data URL, an upload or a local file.
+
+use std::collections::HashMap;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::{fs, io};
+
+use tempfile::{NamedTempFile, TempDir, TempPath};
+use vlrig_models::Digest;
+
+use super::lock;
+
+pub struct Spool {
+    folder: TempDir,
+    /// How many [`Spooled`] there are of each file.
+    holders: Mutex<HashMap<PathBuf, usize>>,
+}
+
+/// A file in the spool, which goes when its last holder does.
+pub struct Spooled {
+    spool: Arc<Spool>,
+    pub path: PathBuf,
+}
+
+impl Spool {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let folder = tempfile::Builder::new()
+            .prefix("vlrig-serve-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir()?;
+        Ok(Arc::new(Self {
+            folder,
+            holders: Mutex::default(),
+        }))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A file to fill, and then to [`keep`](Self::keep).
+    pub fn blank(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(&self.folder)
+    }
+
+    /// Stands for a file elsewhere.
+    pub fn link(&self, target: &Path) -> io::Result<TempPath> {
+        let link = tempfile::Builder::new().make_in(&self.folder, |path| symlink(target, path));
+        Ok(link?.into_temp_path())
+    }
+
+    pub fn keep(self: &Arc<Self>, file: TempPath, digest: Digest) -> io::Result<Spooled> {
+        let path = self.folder().join(digest.to_string());
+        let mut holders = lock(&self.holders);
+        // A copy is as good as any other, but a link's target may have changed or gone.
+        if path.is_symlink() || !path.exists() {
+            file.persist(&path)?;
+        }
+        *holders.entry(path.clone()).or_default() += 1;
+        Ok(Spooled {
+            spool: self.clone(),
+            path,
+        })
+    }
+
+    /// Removes the folder under any work that is still running, which can then make no new file.
+    pub fn close(&self) {
+        let _no_more_are_kept = lock(&self.holders);
+        while fs::remove_dir_all(&self.folder)
+            .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
+        {}
+    }
+}
+
+impl Drop for Spooled {
+    fn drop(&mut self) {
+        let mut holders = lock(&self.spool.holders);
+        match holders.get_mut(&self.path) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                holders.remove(&self.path);
+                _ = fs::remove_file(&self.path);
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Images as the page shows them.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use image::codecs::jpeg::JpegEncoder;
+use serde_json::{Value, json};
+use vlrig_models::Image;
+
+const LONG_SIDE: u32 = 768;
+const QUALITY: u8 = 80;
+
+/// Its `url` is null if the image cannot be decoded, which whatever else reads it will report.
+pub fn describe(image: &Image) -> Value {
+    let mut description = outline(image);
+    description["url"] = data_url(image).into();
+    description
+}
+
+/// All but the pixels.
+pub fn outline(image: &Image) -> Value {
+    let (width, height) = image.size();
+    let is_sheet = image.thumbnails().is_some();
+    json!({
+        "url": null,
+        "width": width,
+        "height": height,
+        "time": image.time().filter(|_| !is_sheet),
+        "sheet": is_sheet,
+    })
+}
+
+fn data_url(image: &Image) -> Option<String> {
+    let (pixels, mut jpeg) = (image.shrunk_to(LONG_SIDE).pixels().ok()?, Vec::new());
+    let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, QUALITY);
+    encoder.encode_image(&pixels).ok()?;
+    let data = BASE64_STANDARD.encode(jpeg);
+    Some(format!("data:image/jpeg;base64,{data}"))
+}
