@@ -3,7 +3,7 @@
 use std::array;
 use std::fmt::Write;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::DepthMap;
 
@@ -13,7 +13,7 @@ const LARGE_SHARE: f64 = 0.25;
 const LARGE_TURN: f64 = 10.0;
 
 /// Focal lengths and the principal point, in pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intrinsics {
     pub fx: f64,
     pub fy: f64,
@@ -44,7 +44,7 @@ impl Intrinsics {
 }
 
 /// From the world's frame to a camera's: `rotation * point + translation`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pose {
     /// Row by row.
     pub rotation: [[f64; 3]; 3],

@@ -7,7 +7,7 @@ use vlrig_media::RgbImage;
 
 use super::resample::{Interpolation, resample};
 use super::{Intrinsics, Plane};
-use crate::{Image, Result};
+use crate::{Error, Image, Result};
 
 const LONGEST_PICTURE: u32 = 1536;
 
@@ -61,6 +61,44 @@ impl DepthMap {
             intrinsics: None,
             cached: false,
         }
+    }
+
+    /// A map from known values, such as a depth sensor's: `width` by `height` of them, row by row,
+    /// which cover the whole image at any resolution. `intrinsics` are in the image's pixels.
+    pub fn from_values(
+        image: &Image,
+        values: Vec<f32>,
+        (width, height): (usize, usize),
+        scale: DepthScale,
+        intrinsics: Option<Intrinsics>,
+    ) -> Result<Self> {
+        if values.is_empty() || width.checked_mul(height) != Some(values.len()) {
+            return Err(Error::Request(format!(
+                "{} values do not make a depth map of {width} x {height}; give one for each cell, and at least one",
+                values.len()
+            )));
+        }
+        if let Some(index) = values.iter().position(|value| !value.is_finite()) {
+            return Err(Error::Request(format!(
+                "the depth in column {}, row {} is {}; every value must be finite",
+                index % width,
+                index / width,
+                values[index]
+            )));
+        }
+        let usable = |&Intrinsics { fx, fy, cx, cy }: &Intrinsics| {
+            fx > 0.0 && fy > 0.0 && [fx, fy, cx, cy].into_iter().all(f64::is_finite)
+        };
+        if let Some(lens) = intrinsics.filter(|lens| !usable(lens)) {
+            return Err(Error::Request(format!(
+                "{lens:?} is no camera; give finite numbers of pixels, with fx and fy above zero"
+            )));
+        }
+        let size = (width, height);
+        Ok(Self {
+            intrinsics,
+            ..Self::new(image, Plane { size, values }, Interpolation::Linear, scale)
+        })
     }
 
     pub fn image(&self) -> &Image {
