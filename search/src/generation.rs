@@ -45,9 +45,10 @@ impl Evolution<'_, '_> {
         self.account(&exchange);
         let mut challengers = Vec::new();
         for (index, mut proposal) in exchange.proposals.into_iter().enumerate() {
-            if index >= MOST_PROPOSALS.max(self.settings.candidates.get().into()) {
+            let most = MOST_PROPOSALS.max(self.settings.candidates.get().into());
+            if index >= most {
                 proposal.defect = Some(format!(
-                    "the proposer handed in more than {index} candidates"
+                    "the proposer handed in more than {most} candidates"
                 ));
             }
             challengers.extend(self.admit(proposal, &leader)?);
