@@ -51,7 +51,9 @@ pub fn family(start: &Harness, questions: &[Question]) -> &'static [&'static str
             .chain([start.name()])
             .any(|name| family.contains(&name))
     };
-    if is_of(INTENT) {
+    if is_of(&["agent"]) {
+        &[]
+    } else if is_of(INTENT) {
         INTENT
     } else if is_of(EMOTION)
         || questions
