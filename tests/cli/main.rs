@@ -1,23 +1,33 @@
 //! Tests through the binary, on tiny random checkpoints unless a test says otherwise.
 
+mod agent;
 mod ask;
 mod cache;
 mod calibrate;
+mod chat;
 mod config;
 mod emotion;
 mod eval;
+mod formats;
 mod frames;
 mod generation;
 mod harnesses;
 mod hub;
+mod interrupt;
+mod limits;
 mod long_video;
 mod mock;
 mod needles;
 mod offline;
+mod processes;
 mod report;
 mod sandbox;
 mod script;
 mod search;
+mod serve;
 mod sheets;
+mod starter;
 mod support;
+mod tool;
 mod transcribe;
+mod web;

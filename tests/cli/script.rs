@@ -73,10 +73,12 @@ impl Rig {
 
     pub fn command(&self, flags: &[&str]) -> Command {
         let max_tokens = Self::MAX_TOKENS.to_string();
-        let mut command =
-            self.scratch
-                .ask_command(&["--harness", &self.harness, "--max-tokens", &max_tokens]);
-        command.args(flags).args(&self.media).arg(Self::QUESTION);
+        let mut command = self.scratch.with_tiny_models(
+            &["ask", "--json", "--harness", &self.harness],
+            &[["--max-tokens", &max_tokens]],
+            flags,
+        );
+        command.args(&self.media).arg(Self::QUESTION);
         command
     }
 

@@ -132,7 +132,7 @@ fn statuses(result: &Value) -> Value {
 }
 
 /// The names and contents of all files under a folder, as one text.
-fn everything_in(path: &Path) -> String {
+pub fn everything_in(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(files) => files
             .map(|file| everything_in(&file.unwrap().path()))

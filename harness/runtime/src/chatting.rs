@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use vlrig_models::{Digest, Part, Request, Sampling, Tool, ToolCall, ToolChoice, Turn};
+use vlrig_models::{Part, Request, Sampling, Tool, ToolCall, ToolChoice, Turn};
 
 use crate::host::{Denial, Host, Started};
 use crate::hosted::images_of;
@@ -44,7 +44,9 @@ impl Host<'_> {
         let request = self.conversation(&model, chat, self.limits.frames)?;
         let turns = request.history.iter();
         let shown = Shown::of(turns.flat_map(parts_of));
-        self.begin(shown, || Ok(Work::Chatting(model.start(&request)?, request)))
+        self.begin(shown, || {
+            Ok(Work::Chatting(model.start(&request)?, request.into()))
+        })
     }
 
     /// A script measures to find out what must go, so K does not bound its images.
@@ -69,7 +71,11 @@ impl Host<'_> {
                 },
             })
         };
-        let turns = chat.messages.into_iter().map(turn).collect::<Result<_, _>>()?;
+        let turns = chat
+            .messages
+            .into_iter()
+            .map(turn)
+            .collect::<Result<_, _>>()?;
         let mut request = Request::conversation(turns, self.token_limit(chat.max_tokens));
         (request.tools, request.tool_choice) = (chat.tools, chat.tool_choice);
         (request.sampling, request.parallel_calls) = (chat.sampling, chat.parallel_calls);
@@ -98,30 +104,47 @@ fn parts_of(turn: &Turn) -> &[Part] {
 #[derive(Default)]
 pub struct Transcripts {
     /// By the digest of some first turns, the number of a call that had them.
-    calls: HashMap<Digest, usize>,
+    calls: HashMap<blake3::Hash, usize>,
 }
 
 impl Transcripts {
     /// The prompt and the reply of the trace's call `number`, which counts from 1.
-    pub fn record(&mut self, number: usize, request: &Request, answered: &Answered) -> (String, String) {
-        let mut key = Digest::of(json!(request.tools).to_string());
+    pub fn record(
+        &mut self,
+        number: usize,
+        request: &Request,
+        answered: &Answered,
+    ) -> (String, String) {
+        let mut key = blake3::hash(json!(request.tools).to_string().as_bytes());
+        let and =
+            |key: blake3::Hash, text: &str| blake3::keyed_hash(key.as_bytes(), text.as_bytes());
         let (mut lines, mut continued) = (Vec::new(), None);
         for (index, turn) in request.history.iter().enumerate() {
             let text = turn_text(turn);
             let images = parts_of(turn).iter().flat_map(images_of);
-            key = images.fold(key.and(&text), |key, image| key.and(image.digest().0));
+            key = images.fold(and(key, &text), |key, image| {
+                and(key, &image.digest().to_string())
+            });
             lines.push(text);
             if let Some(earlier) = self.calls.insert(key, number) {
-                continued = Some(format!("[the first {} of call {earlier}]", turns(index + 1)));
+                continued = Some(format!(
+                    "[the first {} of call {earlier}]",
+                    turns(index + 1)
+                ));
                 lines.clear();
             }
         }
-        let names: Vec<_> = request.tools.iter().map(|tool| tool.name.as_str()).collect();
+        let names: Vec<_> = request
+            .tools
+            .iter()
+            .map(|tool| tool.name.as_str())
+            .collect();
         let tools = (!names.is_empty()).then(|| format!("[tools: {}]", names.join(", ")));
         let prompt = Vec::from_iter(continued.or(tools).into_iter().chain(lines)).join("\n\n");
 
         let said = said(&answered.text, &answered.calls);
-        self.calls.insert(key.and(format!("[assistant]\n{said}")), number);
+        self.calls
+            .insert(and(key, &format!("[assistant]\n{said}")), number);
         let reply = match &answered.malformed {
             Some(problem) => format!("{said}\n[{problem}]").trim_start().into(),
             None => said,

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use vlrig_models::{Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall};
+use vlrig_models::{
+    Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall,
+};
 
 use crate::hosted::{Awaited, Backbone};
 

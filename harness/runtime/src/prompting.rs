@@ -84,7 +84,7 @@ impl PromptPart {
 pub enum Work {
     /// With the prompt as the trace shows it.
     Generating(Asked, String),
-    Chatting(Asked, Request),
+    Chatting(Asked, Box<Request>),
     Scoring(Ticket<Scores>, String, Vec<String>),
 }
 
@@ -148,7 +148,10 @@ impl Host<'_> {
         let mut request = Request::new(self.message(&model, parts)?, self.token_limit(max_tokens));
         request.sampling = sampling;
         self.begin(Shown::of(&request.parts), || {
-            Ok(Work::Generating(model.start(&request)?, describe(&request.parts)))
+            Ok(Work::Generating(
+                model.start(&request)?,
+                describe(&request.parts),
+            ))
         })
     }
 
@@ -220,7 +223,10 @@ impl Host<'_> {
                 let answered = asked.wait_or_cancel(cancelled)?.ok_or_else(given_up)?;
                 let number = self.trace.calls.len() + 1;
                 let (prompt, reply) = self.transcripts.record(number, &request, &answered);
-                (chat_result(&answered), blank.with_reply(prompt, reply, answered))
+                (
+                    chat_result(&answered),
+                    blank.with_reply(prompt, reply, answered),
+                )
             }
             Work::Scoring(ticket, prompt, choices) => {
                 let Scores {

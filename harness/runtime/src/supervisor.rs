@@ -76,6 +76,7 @@ impl Supervisor<'_, '_> {
                 Message::Chosen { reply, options } => chosen(&reply, &options),
                 Message::Measure(measurement) => Ok(json!(self.host.measure(measurement))),
                 Message::Step(step) => self.host.step(step),
+                Message::WebServices {} => self.host.web_services(),
             };
             response = served.map_err(|cause| self.blame(&cause, ""))?;
         }
@@ -87,14 +88,16 @@ impl Supervisor<'_, '_> {
         }
         let timeout = self.limits.script_timeout.min(LONGEST_TIMEOUT);
         let used = self.script_time();
+        let patience = (timeout + GRACE).saturating_sub(used);
         let line = self
             .worker
             .send(timeout.saturating_sub(used), &response.to_string())
-            .and_then(|()| self.worker.receive((timeout + GRACE).saturating_sub(used)))
+            .and_then(|()| self.worker.receive(patience, self.host.watch.cancelled))
             .map_err(|silence| match silence {
                 Silence::TimedOut => self.explain(Cause::OutOfTime, ""),
                 Silence::TooLong => self.explain(Cause::MessageTooLong, ""),
                 Silence::Closed => self.worker.post_mortem(),
+                Silence::Cancelled => Fault::System(CANCELLED.into()),
             })?;
         serde_json::from_slice(&line).map_err(|error| self.unreadable(&error))
     }

@@ -9,8 +9,8 @@ use crate::steps::Step;
 #[derive(Clone, Copy)]
 pub struct Watch<'a> {
     pub observer: &'a dyn Fn(Progress),
-    /// Asked between a script's requests and while the model works. Once it is true, the question
-    /// ends as failed.
+    /// Asked between a script's requests, and five times a second while it or the model works. Once
+    /// it is true, the question ends as failed.
     pub cancelled: &'a dyn Fn() -> bool,
 }
 

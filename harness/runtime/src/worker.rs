@@ -10,13 +10,16 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::Fault;
 use crate::protocol::{self, GREETING, LONGEST_MESSAGE};
 use crate::sandbox::SANDBOX_ARGUMENT;
 
 const LONGEST_START: Duration = Duration::from_secs(60);
+
+/// How often a wait for the script asks whether it is still wanted.
+const POLL: Duration = Duration::from_millis(200);
 
 /// The only variables that a sandbox inherits: without them it might not find its libraries.
 const LOADER_VARIABLES: [&str; 3] = [
@@ -37,6 +40,7 @@ pub enum Silence {
     TimedOut,
     TooLong,
     Closed,
+    Cancelled,
 }
 
 impl Worker {
@@ -54,7 +58,7 @@ impl Worker {
             ));
         }
         let mut worker = Self::spawn(heap_bytes).map_err(|error| failed(&error))?;
-        match worker.receive(LONGEST_START) {
+        match worker.receive(LONGEST_START, &|| false) {
             Ok(line) if line == GREETING.as_bytes() => Ok(worker),
             _ => Err(failed(&format_args!(
                 "it did not report in ({})",
@@ -93,27 +97,32 @@ impl Worker {
     }
 
     /// The next line, without its newline.
-    pub fn receive(&mut self, patience: Duration) -> Result<Vec<u8>, Silence> {
-        if patience.is_zero() {
-            return Err(Silence::TimedOut);
-        }
-        self.line
-            .get_ref()
-            .set_read_timeout(Some(patience))
-            .map_err(|_| Silence::Closed)?;
-        let mut line = Vec::new();
-        match self
-            .line
-            .by_ref()
-            .take(LONGEST_MESSAGE as u64 + 1)
-            .read_until(b'\n', &mut line)
-        {
-            Ok(_) if line.pop_if(|last| *last == b'\n').is_some() => Ok(line),
-            Ok(length) if length > LONGEST_MESSAGE => Err(Silence::TooLong),
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                Err(Silence::TimedOut)
+    pub fn receive(
+        &mut self,
+        patience: Duration,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<u8>, Silence> {
+        let (deadline, mut line) = (Instant::now() + patience, Vec::new());
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(Silence::TimedOut);
             }
-            _ => Err(Silence::Closed),
+            self.line
+                .get_ref()
+                .set_read_timeout(Some(left.min(POLL)))
+                .map_err(|_| Silence::Closed)?;
+            let room = (LONGEST_MESSAGE + 1 - line.len()) as u64;
+            match self.line.by_ref().take(room).read_until(b'\n', &mut line) {
+                Ok(_) if line.pop_if(|last| *last == b'\n').is_some() => return Ok(line),
+                Ok(_) if line.len() > LONGEST_MESSAGE => return Err(Silence::TooLong),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+                _ => return Err(Silence::Closed),
+            }
+            if cancelled() {
+                return Err(Silence::Cancelled);
+            }
         }
     }
 

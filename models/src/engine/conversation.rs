@@ -67,7 +67,9 @@ impl ToolCall {
 
     /// What it is told of one that is whole but wrong.
     pub fn unreadable(problem: &str) -> String {
-        format!("The tool call could not be read, so it did not run: {problem}. Correct it and make it again.")
+        format!(
+            "The tool call could not be read, so it did not run: {problem}. Correct it and make it again."
+        )
     }
 }
 
@@ -107,6 +109,11 @@ impl Request {
     pub fn turns(&self) -> Vec<Turn> {
         let last = (!self.parts.is_empty()).then(|| Turn::User(self.parts.clone()));
         self.history.iter().cloned().chain(last).collect()
+    }
+
+    /// Whether another turn is likely to follow.
+    pub(super) fn goes_on(&self) -> bool {
+        !self.history.is_empty() || !self.tools.is_empty()
     }
 
     /// Refuses what no model could serve. The engine does this itself.

@@ -53,15 +53,17 @@ impl Engine {
             let settings = [json!("generate"), json!(max_tokens), json!(sampling)];
             Value::from_iter(settings.into_iter().chain(grammar.clone().map(Value::from)))
         });
-        let goes_on = !request.history.is_empty() || !tools.is_empty();
-        let ticket = self.start(&vlm, prompt, goes_on, settings, || {
+        let reader = Reader::new(&vlm, request, prompt.thinking);
+        let ticket = self.start(&vlm, prompt, request.goes_on(), settings, || {
             let schemas = || {
                 once(&vlm.schemas, || {
                     Schemas::new(&vlm.format, vlm.family.decoder().vocabulary)
                 })
             };
             let constraint = match (grammar, &sampling.schema) {
-                (Some(grammar), _) => Some(schemas()?.call_constraint(grammar)?),
+                (Some(grammar), _) => {
+                    Some(schemas()?.call_constraint(grammar, &vlm.format.calls, request)?)
+                }
                 (None, Some(schema)) => Some(schemas()?.constraint(schema)?),
                 (None, None) => None,
             };
@@ -73,11 +75,10 @@ impl Engine {
             }))])
         })?;
 
-        let reader = Reader::new(&vlm, request);
         Ok(Ticket {
             dictation: Some(Dictation::new(reader.clone())),
             ..ticket.map(move |(mut replies, usage)| {
-                generation(&reader, replies.pop().unwrap_or_default(), usage)
+                generation(reader, replies.pop().unwrap_or_default(), usage)
             })
         })
     }
@@ -244,7 +245,7 @@ impl Engine {
     }
 }
 
-fn generation(reader: &Reader, reply: Reply, usage: Usage) -> Result<Generation> {
+fn generation(reader: Reader, reply: Reply, usage: Usage) -> Result<Generation> {
     let finish = reply.finish.unwrap_or(Finish::Stop);
     let Reading {
         text,

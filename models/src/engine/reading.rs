@@ -7,6 +7,9 @@ use super::{Finish, Request, Tool, ToolCall, ToolChoice};
 use crate::Result;
 use crate::prompt::{Call, TOKEN_MARK, clear_of};
 
+const STOPPED: &str =
+    "The tool call was cut off by a stop string, so it did not run. Make it again in other words.";
+
 /// Where a reply's calls can begin.
 #[derive(Clone, Copy, PartialEq)]
 enum Calls {
@@ -24,6 +27,9 @@ pub struct Reader {
     stops: Vec<String>,
     tools: Arc<[Tool]>,
     calls: Calls,
+    /// The tokens that open and close what is left out of the text.
+    hidden: Option<[u32; 2]>,
+    is_hiding: bool,
 }
 
 pub struct Reading {
@@ -33,9 +39,13 @@ pub struct Reading {
 }
 
 impl Reader {
-    pub fn new(vlm: &Arc<Vlm>, request: &Request) -> Self {
+    /// With `thinking`, the prompt has opened a thought.
+    pub fn new(vlm: &Arc<Vlm>, request: &Request, thinking: bool) -> Self {
+        let hidden = (vlm.format.calls.unseen_thought()).filter(|_| request.goes_on());
         Self {
             vlm: vlm.clone(),
+            hidden,
+            is_hiding: thinking && hidden.is_some(),
             stops: request.sampling.stop.clone(),
             tools: request.tools.as_slice().into(),
             calls: match request.tool_choice {
@@ -48,32 +58,52 @@ impl Reader {
         }
     }
 
-    pub fn read(&self, tokens: &[u32], finish: Finish) -> Result<Reading> {
-        let format = &self.vlm.format;
+    pub fn read(mut self, tokens: &[u32], finish: Finish) -> Result<Reading> {
         let said = tokens
             .split_last()
-            .filter(|(last, _)| format.stop_tokens.contains(last))
+            .filter(|(last, _)| self.vlm.format.stop_tokens.contains(last))
             .map_or(tokens, |(_, said)| said);
-        let mut transcript = self.transcript(said)?;
-        let stop = self.stop(&transcript);
-        transcript.truncate(stop.unwrap_or(transcript.len()));
-
+        let said = Vec::from_iter(said.iter().copied().filter(|&token| self.shows(token)));
+        let (format, transcript) = (&self.vlm.format, self.transcript(&said)?);
         let (text, rest) =
             transcript.split_at(self.calls_start(&transcript).unwrap_or(transcript.len()));
+        let (text, rest) = self
+            .stop(text)
+            .map_or((text, rest), |stop| (&text[..stop], ""));
         let (calls, mut problem) = format.calls.parse(rest, &self.tools);
         if self.calls == Calls::Forced && calls.is_empty() {
             problem.get_or_insert_default();
         }
-        let malformed = problem.map(|problem| match (finish, stop) {
-            (Finish::Length, _) => ToolCall::CUT_OFF.into(),
-            (_, Some(_)) => "The tool call was cut off by a stop string, so it did not run. Make it again in other words.".into(),
-            _ => ToolCall::unreadable(&problem),
-        });
+        let malformed = match problem {
+            None => None,
+            Some(_) if finish == Finish::Length => Some(ToolCall::CUT_OFF.into()),
+            // Not in the transcript, whose markers no stop string can match.
+            Some(_) if self.stop(&format.tokenizer.decode(&said)?).is_some() => {
+                Some(STOPPED.into())
+            }
+            Some(problem) => Some(ToolCall::unreadable(&problem)),
+        };
         Ok(Reading {
             text: text.trim().into(),
             calls,
             malformed,
         })
+    }
+
+    /// Must see each token once, in order.
+    fn shows(&mut self, token: u32) -> bool {
+        match self.hidden {
+            Some([open, close]) if token == open || token == close => {
+                self.is_hiding = token == open;
+                false
+            }
+            // A model can go straight from a thought to a call.
+            Some(_) if self.vlm.format.calls.transcribe(token).is_some() => {
+                self.is_hiding = false;
+                true
+            }
+            _ => !self.is_hiding,
+        }
     }
 
     fn transcript(&self, tokens: &[u32]) -> Result<String> {
@@ -143,7 +173,7 @@ impl Dictation {
     /// The text that is settled by `token`, which is not the reply's last.
     pub fn add(&mut self, token: u32) -> Result<String> {
         self.tokens += 1;
-        if self.over {
+        if self.over || !self.reader.shows(token) {
             return Ok(String::new());
         }
         self.undecoded.push(token);

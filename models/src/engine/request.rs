@@ -199,3 +199,16 @@ pub struct Usage {
     /// Whether the whole result came from the reply cache.
     pub cached: bool,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sampling_is_spelled_as_in_the_keys_of_replies_already_cached() {
+        assert_eq!(
+            serde_json::json!(Sampling::default()).to_string(),
+            r#"{"repetition_penalty":1.0,"presence_penalty":0.0,"schema":null,"temperature":0.0,"top_k":0,"top_p":1.0,"seed":0,"stop":[],"top_logprobs":0}"#
+        );
+    }
+}

@@ -8,8 +8,8 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
 use crate::error::first_line;
-use crate::prompt::{PromptFormat, on_one_line};
-use crate::{Error, Result};
+use crate::prompt::{CallFormat, PromptFormat, on_one_line};
+use crate::{Error, Request, Result, Tool, ToolChoice};
 
 /// A model's vocabulary, indexed for matching. It is slow to build and serves every schema.
 pub struct Schemas(ParserFactory);
@@ -40,19 +40,38 @@ impl Schemas {
     }
 
     pub fn constraint(&self, schema: &Value) -> Result<Constraint> {
-        self.compile(
-            TopLevelGrammar::from_json_schema(on_one_line(schema)),
-            false,
-        )
+        let grammar = TopLevelGrammar::from_json_schema(on_one_line(schema));
+        self.compile(grammar, false).map_err(refusal)
     }
 
-    /// `lark` is from [`crate::prompt::CallFormat::grammar`].
-    pub fn call_constraint(&self, lark: String) -> Result<Constraint> {
-        self.compile(TopLevelGrammar::from_lark(lark), true)
+    /// `lark` is the grammar that `format` gave for `request`.
+    pub fn call_constraint(
+        &self,
+        lark: String,
+        format: &CallFormat,
+        request: &Request,
+    ) -> Result<Constraint> {
+        let compile = |lark| self.compile(TopLevelGrammar::from_lark(lark), true);
+        // llguidance names a line of our grammar, so each tool is tried alone to find the culprit.
+        let blame = |tool: &Tool| {
+            let mut alone = Request::new(Vec::new(), 1);
+            (alone.tools, alone.tool_choice) = (vec![tool.clone()], ToolChoice::Required);
+            let problem = compile(format.grammar(&alone, false).ok()?).err()?;
+            Some(tool.refusal(&problem))
+        };
+        compile(lark).map_err(|problem| {
+            (request.tools.iter().find_map(blame)).unwrap_or_else(|| refusal(problem))
+        })
     }
 
-    fn compile(&self, grammar: TopLevelGrammar, optimistic: bool) -> Result<Constraint> {
-        let parser = self.0.create_parser(grammar).map_err(refusal)?;
+    fn compile(&self, grammar: TopLevelGrammar, optimistic: bool) -> Result<Constraint, String> {
+        let parser = self.0.create_parser(grammar).map_err(|error| {
+            let line = first_line(&error);
+            let cause = line
+                .strip_prefix("at ")
+                .and_then(|rest| rest.split_once("): "));
+            cause.map_or(line.as_str(), |(_, cause)| cause).to_owned()
+        })?;
         Ok(Constraint {
             matcher: Matcher::new(Ok(parser)),
             optimistic,

@@ -68,6 +68,8 @@ impl ChatTemplate {
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
+        environment.add_filter("string", python_text);
+        environment.set_formatter(|output, _, value| Ok(output.write_str(&python_text(value))?));
         environment.add_function("raise_exception", |message: String| {
             Err::<Value, _>(invalid(message))
         });
@@ -115,6 +117,23 @@ fn invalid(cause: impl ToString) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
 
+/// As Python's `str`.
+fn python_text(value: &Value) -> String {
+    match f64::try_from(value.clone()) {
+        Ok(number) if value.is_number() && !value.is_integer() => python_float(number),
+        _ => value.to_string(),
+    }
+}
+
+/// Rust turns to an exponent where Python does, but gives it no plus sign and no leading zero.
+fn python_float(number: f64) -> String {
+    let text = format!("{number:?}");
+    match (text.split_once('e')).map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => text,
+    }
+}
+
 /// As Python's `json.dumps` with `ensure_ascii=False`. Jinja's own filter escapes for HTML.
 fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     let mut bytes = Vec::new();
@@ -141,6 +160,10 @@ pub fn spaced_json(value: &serde_json::Value) -> String {
 struct Spaced;
 
 impl Formatter for Spaced {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
+        writer.write_all(python_float(number).as_bytes())
+    }
+
     fn begin_array_value<W: ?Sized + io::Write>(
         &mut self,
         writer: &mut W,
@@ -191,6 +214,10 @@ mod tests {
                 "True",
             ),
             ("a {%- generation -%} b {% endgeneration %}", "ab "),
+            (
+                "{{ 0.00001 }} {{ 1.5e20 | string }} {{ [0.0001, 2.0, 1e16, 3] | tojson }} {{ 3 }}",
+                "1e-05 1.5e+20 [0.0001, 2.0, 1e+16, 3] 3",
+            ),
             ("{{ strftime_now('%Y') | length }}", "4"),
         ] {
             assert_eq!(render(source).unwrap(), expected, "{source}");

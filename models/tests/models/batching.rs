@@ -55,7 +55,7 @@ fn alone(name: &str, request: &Request) -> Generation {
 }
 
 #[track_caller]
-fn assert_same(got: &Generation, expected: &Generation, case: &str) {
+pub fn assert_same(got: &Generation, expected: &Generation, case: &str) {
     assert_eq!(got.token_ids, expected.token_ids, "{case}");
     assert!(
         got.logprobs
@@ -67,7 +67,7 @@ fn assert_same(got: &Generation, expected: &Generation, case: &str) {
 }
 
 /// The settings under which the KV cache holds at least `tokens`, and not much more.
-fn with_room_for(name: &str, tokens: usize) -> Settings {
+pub fn with_room_for(name: &str, tokens: usize) -> Settings {
     let mut settings = tiny_model(name);
     settings.kv_cache_bytes = Some(1 << 20);
     let held = Engine::new(settings.clone())

@@ -2,6 +2,7 @@
 
 mod batching;
 mod caches;
+mod conversations;
 mod depth;
 #[path = "../../../kernels/tests/kernels/emulator.rs"]
 mod emulator;
@@ -12,5 +13,8 @@ mod parity;
 mod replies;
 mod sam;
 mod sam3;
+mod scene;
 mod speech;
+mod streaming;
 mod support;
+mod tool_schemas;

@@ -41,7 +41,7 @@ fn reference<T: DeserializeOwned>(name: &str) -> T {
 
 #[derive(Debug, Deserialize)]
 #[serde(untagged)]
-enum StoredPart {
+pub enum StoredPart {
     Text {
         text: String,
     },
@@ -57,7 +57,7 @@ enum StoredPart {
 }
 
 impl StoredPart {
-    fn open(&self, engine: &Engine) -> Part {
+    pub fn open(&self, engine: &Engine) -> Part {
         match self {
             Self::Text { text } => Part::Text(text.clone()),
             Self::Image { file, frame } => Part::Image(image(engine, file, *frame)),

@@ -7,16 +7,17 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::Value;
-use vlrig_models::{Error, Event, Finish, Observer, Request, Result, Settings, ToolCall};
+use vlrig_models::{
+    Error, Event, Finish, Observer, Request, Result, Settings, ToolCall, ToolChoice,
+};
 
 use super::conversation::{self, estimate_prompt, estimate_reply};
-use super::{Client, Completion, Ending, Failure, Remedies, Shape, openai};
+use super::{Client, Completion, Ending, Failure, POLL, Remedies, Secrets, Shape, openai};
 use crate::model::Answered;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// More would mostly meet rate limits, and each holds its pictures in memory.
 const MOST_AT_ONCE: usize = 16;
-const POLL: Duration = Duration::from_millis(200);
 const REMEDIES: Remedies = Remedies {
     timed_out: "try again later, or lower --max-tokens",
     too_long: "lower --frames or --max-tokens, or shorten the text",
@@ -30,7 +31,7 @@ pub struct Backbone {
     vacancy: Condvar,
 }
 
-/// A request under way. Once this is dropped it is not sent, or not sent again.
+/// A request under way. Dropping it hangs up.
 pub struct Awaited {
     result: Receiver<Result<Answered>>,
     _interest: Arc<()>,
@@ -81,7 +82,8 @@ impl Backbone {
     }
 
     fn wait_for_turn(&self) -> Turn<'_> {
-        let waited = (self.vacancy).wait_while(lock(&self.under_way), |count| *count >= MOST_AT_ONCE);
+        let waited =
+            (self.vacancy).wait_while(lock(&self.under_way), |count| *count >= MOST_AT_ONCE);
         *waited.unwrap_or_else(PoisonError::into_inner) += 1;
         Turn(self)
     }
@@ -97,35 +99,84 @@ impl Backbone {
         let mut shape = *lock(&self.shape);
         shape.sent_fields = conversation::SAMPLING_FIELDS.map(|field| body.get(field).is_some());
         let write = |shape| conversation::shaped(&body, request.max_tokens, shape);
-        let (completion, reply) = (self.client.send(&mut shape, &write, openai::completion, is_wanted))?;
+        let (completion, reply) =
+            (self
+                .client
+                .send(&mut shape, &write, openai::completion, is_wanted))?;
 
         let mut known = lock(&self.shape);
         let before = *known;
         known.learn(shape);
         drop(known);
-        for field in (shape.refused_fields()).filter(|field| before.refused_fields().all(|old| old != *field)) {
+        for field in (shape.refused_fields())
+            .filter(|field| before.refused_fields().all(|old| old != *field))
+        {
             let warning = format!("{} refuses {field}, so it is asked without", endpoint.model);
             observer(Event::Warning(&warning));
         }
-        let mut message = reply["choices"][0]["message"].clone();
-        endpoint.secrets.redact_json(&mut message);
-        Ok(answered(request, completion, &message))
+        let choice = &reply["choices"][0];
+        if reply.is_null() {
+            let problem = format!("filtered the request out: {}", completion.text);
+            return Err(Error::Request(self.client.failure(&problem, false).message));
+        }
+        // What vLLM and OpenRouter say of a reply that a fault of their own cut short.
+        if matches!(choice["finish_reason"].as_str(), Some("abort" | "error")) {
+            let problem = "broke off its reply; try again later";
+            return Err(self.client.failure(problem, false).into());
+        }
+        Ok(answered(
+            request,
+            completion,
+            &choice["message"],
+            &endpoint.secrets,
+        ))
     }
 }
 
-fn answered(request: &Request, completion: Completion, message: &Value) -> Answered {
-    let (mut calls, problem) = conversation::calls(message, request.history.len());
-    let cut = completion.ending == Ending::Truncated;
+/// The calls that the request allows, since not every server heeds it, and what went wrong.
+fn allowed_calls(request: &Request, message: &Value, cut: bool) -> (Vec<ToolCall>, Option<String>) {
+    if request.tools.is_empty() || request.tool_choice == ToolChoice::None {
+        return (Vec::new(), None);
+    }
+    let (mut calls, mut problem) = conversation::calls(message, request.history.len());
     // The start of a call can read as one without arguments.
     let is_bare = |call: &mut ToolCall| call.arguments == serde_json::json!({});
     let lost = calls.pop_if(|call| cut && is_bare(call)).is_some();
+    if !request.parallel_calls || matches!(request.tool_choice, ToolChoice::Named(_)) {
+        calls.truncate(1);
+    }
+    if calls.is_empty() && request.tool_choice != ToolChoice::Auto {
+        problem.get_or_insert("the reply holds none, and one is required".into());
+    }
     let malformed = match problem {
         problem if cut && (lost || problem.is_some()) => Some(ToolCall::CUT_OFF.into()),
         problem => problem.map(|problem| ToolCall::unreadable(&problem)),
     };
+    (calls, malformed)
+}
+
+fn answered(
+    request: &Request,
+    completion: Completion,
+    message: &Value,
+    secrets: &Secrets,
+) -> Answered {
+    let cut = completion.ending == Ending::Truncated;
+    let (mut calls, malformed) = allowed_calls(request, message, cut);
+    // Only now, since arguments come as JSON within JSON, which has many ways to spell a key.
+    for call in &mut calls {
+        (call.id, call.name) = (
+            secrets.redact_reply(&call.id),
+            secrets.redact_reply(&call.name),
+        );
+        secrets.redact_json(&mut call.arguments);
+    }
+    let malformed = malformed.map(|problem| secrets.redact_reply(&problem));
     // Not every server takes stop strings, and OpenAI takes only a few.
     let stops = request.sampling.stop.iter();
-    let stop = stops.filter_map(|stop| completion.text.find(stop.as_str())).min();
+    let stop = stops
+        .filter_map(|stop| completion.text.find(stop.as_str()))
+        .min();
     let text = completion.text[..stop.unwrap_or(completion.text.len())].trim();
     let counted = |count: u64, estimate: u64| (if count > 0 { count } else { estimate }) as usize;
     Answered {
@@ -135,7 +186,11 @@ fn answered(request: &Request, completion: Completion, message: &Value) -> Answe
         calls,
         malformed,
         cached: false,
-        finish: if cut && stop.is_none() { Finish::Length } else { Finish::Stop },
+        finish: if cut && stop.is_none() {
+            Finish::Length
+        } else {
+            Finish::Stop
+        },
         local: None,
     }
 }
@@ -148,7 +203,8 @@ impl Awaited {
                 Err(RecvTimeoutError::Timeout) if cancelled() => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    let message = "the request stopped after an internal error; run the command again";
+                    let message =
+                        "the request stopped after an internal error; run the command again";
                     return Err(Error::Service(message.into()));
                 }
             }

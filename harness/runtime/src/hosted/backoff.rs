@@ -47,7 +47,7 @@ pub(super) fn told_to_retry(headers: &HeaderMap) -> Option<bool> {
 }
 
 /// `None` for a wait that is absent, malformed or already over.
-pub(super) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let number = |name, seconds_per_unit: f64| {
         let seconds = header(name)?.parse::<f64>().ok()? * seconds_per_unit;

@@ -16,11 +16,12 @@ const IMAGE_TOKENS: u64 = 1000;
 const MOST_STOP_STRINGS: usize = 4;
 
 /// The fields that a server may refuse, as reasoning models refuse most of them.
-pub(super) const SAMPLING_FIELDS: [&str; 8] = [
+pub(super) const SAMPLING_FIELDS: [&str; 9] = [
     "temperature",
     "top_p",
     "top_k",
     "presence_penalty",
+    "frequency_penalty",
     "repetition_penalty",
     "seed",
     "stop",
@@ -38,7 +39,11 @@ pub(super) fn body(model: &str, request: &Request, is_official: bool) -> Result<
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
     if !request.tools.is_empty() {
-        body["tools"] = request.tools.iter().map(|tool| tool.declaration()).collect();
+        body["tools"] = request
+            .tools
+            .iter()
+            .map(|tool| tool.declaration())
+            .collect();
         body["tool_choice"] = match &request.tool_choice {
             ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
             other => json!(other),
@@ -62,15 +67,33 @@ fn sampling(sampling: &Sampling, is_official: bool) -> Value {
     let number = |number: f32| json!(number.to_string().parse::<f64>().ok());
     let (drawn, stops) = (sampling.temperature > 0.0, sampling.stop.len());
     let (presence, repetition) = (sampling.presence_penalty, sampling.repetition_penalty);
+    let frequency = sampling.frequency_penalty;
     let fields = [
         ("temperature", number(sampling.temperature), true),
-        ("top_p", number(sampling.top_p), drawn && sampling.top_p < 1.0),
+        (
+            "top_p",
+            number(sampling.top_p),
+            drawn && sampling.top_p < 1.0,
+        ),
         ("seed", json!(sampling.seed), drawn),
         ("presence_penalty", number(presence), presence != 0.0),
-        ("stop", json!(sampling.stop), (1..=MOST_STOP_STRINGS).contains(&stops)),
+        ("frequency_penalty", number(frequency), frequency != 0.0),
+        (
+            "stop",
+            json!(sampling.stop),
+            (1..=MOST_STOP_STRINGS).contains(&stops),
+        ),
         // These two are not OpenAI's, but servers of open models take them.
-        ("top_k", json!(sampling.top_k), !is_official && drawn && sampling.top_k > 0),
-        ("repetition_penalty", number(repetition), !is_official && repetition != 1.0),
+        (
+            "top_k",
+            json!(sampling.top_k),
+            !is_official && drawn && sampling.top_k > 0,
+        ),
+        (
+            "repetition_penalty",
+            number(repetition),
+            !is_official && repetition != 1.0,
+        ),
     ];
     (fields.into_iter().filter(|(.., is_set)| *is_set))
         .map(|(name, value, _)| (name, value))
@@ -89,7 +112,8 @@ fn messages(turns: &[Turn]) -> Result<Vec<Value>> {
             }
             Turn::Assistant { text, calls } => {
                 let call = |call: &ToolCall| {
-                    let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
+                    let function =
+                        json!({"name": call.name, "arguments": call.arguments.to_string()});
                     json!({"id": call.id, "type": "function", "function": function})
                 };
                 let (text, calls) = ((!text.is_empty()).then_some(text), calls.iter().map(call));
@@ -121,7 +145,8 @@ fn messages(turns: &[Turn]) -> Result<Vec<Value>> {
 /// Plain text, which every server takes, or blocks if there are images.
 fn content(parts: &[Part]) -> Result<Value> {
     let (mut blocks, mut text) = (Vec::new(), String::new());
-    let text_block = |text: String| (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
+    let text_block =
+        |text: String| (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
     for part in parts {
         if let Part::Text(more) = part {
             text += more;
@@ -170,7 +195,9 @@ pub(super) fn estimate_prompt(request: &Request) -> u64 {
 }
 
 pub(super) fn estimate_reply(text: &str, calls: &[ToolCall]) -> u64 {
-    let calls = calls.iter().map(|call| estimate_tokens(&json!(call).to_string()));
+    let calls = calls
+        .iter()
+        .map(|call| estimate_tokens(&json!(call).to_string()));
     estimate_tokens(text) + calls.sum::<u64>()
 }
 
@@ -187,8 +214,13 @@ pub(super) fn calls(message: &Value, salt: usize) -> (Vec<ToolCall>, Option<Stri
             Value::String(_) | Value::Null => Ok(Map::new()),
             other => serde_json::from_value(other.clone()),
         };
-        let id = call["id"].as_str().filter(|id| !id.is_empty() && ids.insert(*id));
-        match (function["name"].as_str().filter(|name| !name.is_empty()), arguments) {
+        let id = call["id"]
+            .as_str()
+            .filter(|id| !id.is_empty() && ids.insert(*id));
+        match (
+            function["name"].as_str().filter(|name| !name.is_empty()),
+            arguments,
+        ) {
             (Some(name), Ok(arguments)) => calls.push(ToolCall {
                 id: id.map_or_else(|| format!("call_{salt}_{index}"), Into::into),
                 name: name.into(),

@@ -2,8 +2,6 @@
 //!
 //! No message here repeats a value: a misplaced key could be in any of them.
 
-use std::net::IpAddr;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -142,9 +140,7 @@ impl Endpoint {
     }
 
     pub fn is_loopback(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default();
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+        super::is_loopback(&self.url)
     }
 }
 
@@ -218,7 +214,11 @@ mod tests {
 
     #[test]
     fn offline_only_a_server_on_this_machine_is_within_reach() {
-        let reach = |url, offline| endpoint("openai:m", url, "key").unwrap().check_reach(offline);
+        let reach = |url, offline| {
+            endpoint("openai:m", url, "key")
+                .unwrap()
+                .check_reach(offline)
+        };
         for url in ["", "http://10.0.0.1/v1", "http://localhost.example/v1"] {
             assert!(reach(url, true).unwrap_err().contains("--offline"));
             assert_eq!(reach(url, false), Ok(()));

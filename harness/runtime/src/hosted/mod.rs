@@ -17,19 +17,23 @@ mod shape;
 mod transport;
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use backbone::{Awaited, Backbone};
+pub(crate) use backoff::asked_wait;
 pub(crate) use conversation::images_of;
 use endpoint::{Endpoint, Protocol};
 use rejection::{Cause, Rejection};
+pub(crate) use secrets::Secrets;
 use shape::Shape;
-use transport::{Fault, Response, Transport};
+pub(crate) use transport::{Fault, Response, Transport, is_loopback, root_cause};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
+/// How often a wait asks whether it is still wanted.
+const POLL: Duration = Duration::from_millis(200);
 
 pub struct Message {
     pub system: String,
@@ -87,6 +91,7 @@ struct Remedies {
     too_long: &'static str,
 }
 
+type Write = fn(&str, &Message, Shape) -> Value;
 type Read = fn(&Value) -> Option<Completion>;
 
 /// What to do about an attempt that brought no completion.
@@ -125,7 +130,7 @@ impl Client {
     pub fn complete(&self, message: &Message) -> Result<Completion, Failure> {
         let images = (message.parts.iter()).any(|part| matches!(part, Part::Jpeg(_)));
         let (mut shape, model) = (Shape::first(&self.endpoint, images), &self.endpoint.model);
-        let (write, read): (fn(&str, &Message, Shape) -> Value, Read) = match self.endpoint.protocol {
+        let (write, read): (Write, Read) = match self.endpoint.protocol {
             Protocol::OpenAi => (openai::request, openai::completion),
             Protocol::Anthropic => (anthropic::request, anthropic::completion),
         };
@@ -153,12 +158,15 @@ impl Client {
     ) -> Result<(Completion, Value), Failure> {
         let mut retries = 0;
         loop {
-            match self.attempt(&write(*shape), read, *shape) {
+            match self.attempt(&write(*shape), read, *shape, is_wanted) {
                 Ok(done) => return Ok(done),
                 Err(Next::Stop(failure)) => return Err(failure),
                 Err(Next::Reshape(accepted)) => *shape = accepted,
                 Err(Next::Retry(asked, failure)) => {
-                    thread::sleep(backoff::wait(retries, asked, failure.clone())?);
+                    let due = Instant::now() + backoff::wait(retries, asked, failure.clone())?;
+                    while is_wanted() && Instant::now() < due {
+                        thread::sleep(POLL.min(due.saturating_duration_since(Instant::now())));
+                    }
                     if !is_wanted() {
                         return Err(failure);
                     }
@@ -168,13 +176,23 @@ impl Client {
         }
     }
 
-    fn attempt(&self, request: &Value, read: Read, shape: Shape) -> Result<(Completion, Value), Next> {
+    fn attempt(
+        &self,
+        request: &Value,
+        read: Read,
+        shape: Shape,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<(Completion, Value), Next> {
         let Endpoint {
             protocol, secrets, ..
         } = &self.endpoint;
-        let response = (self.transport.post(request)).map_err(|fault| self.after_fault(fault))?;
+        let response =
+            (self.transport.post(request, is_wanted)).map_err(|fault| self.after_fault(fault))?;
         if let Some(rejection) = Rejection::of(&response) {
-            return Ok((self.after_rejection(&rejection, &response, shape)?, Value::Null));
+            return Ok((
+                self.after_rejection(&rejection, &response, shape)?,
+                Value::Null,
+            ));
         }
         let Some(mut completion) = read(&response.body) else {
             let problem = format!(
@@ -249,8 +267,7 @@ impl Client {
             cause.remedy(*protocol, self.remedies)
         );
         let failure = Failure {
-            // An error under HTTP 200 is a gateway's own.
-            refused: matches!(cause, Cause::Invalid | Cause::TooLong) && rejection.status >= 400,
+            refused: rejection.blames_request(),
             ..self.failure(&problem, cause.is_permanent())
         };
         let retry = told_to_retry.unwrap_or(cause == Cause::Busy);

@@ -37,6 +37,14 @@ const UNKNOWN_MODEL: &[&str] = &[
     "invalid model",
     "server is pinned to",
 ];
+/// The model has no vision or no tools, or the server was started without them.
+const UNABLE: &[&str] = &[
+    "enable-auto-tool-choice",
+    "not a multimodal model",
+    "does not support image",
+    "does not support tools",
+    "only supported by certain models",
+];
 const IMAGES: &[&str] = &["image", "multimodal", "multi-modal"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,6 +131,14 @@ impl Rejection {
             _ if self.mentions(UNKNOWN_MODEL) => Cause::NotFound,
             _ => Cause::Invalid,
         }
+    }
+
+    /// Whether whoever wrote the request is at fault, and not the service or the choice of it.
+    pub fn blames_request(&self) -> bool {
+        // An error under HTTP 200 is a gateway's own.
+        matches!(self.cause(), Cause::Invalid | Cause::TooLong)
+            && self.status >= 400
+            && !self.mentions(UNABLE)
     }
 
     /// A shape that the server may accept. Each change goes one way, so reshaping ends.

@@ -12,7 +12,7 @@ const SHORTEST_IN_ERROR: usize = 3;
 const LONGEST_QUOTE: usize = 400;
 
 #[derive(Default)]
-pub(super) struct Secrets(Vec<String>);
+pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
@@ -29,7 +29,7 @@ impl Secrets {
         self.redact(text, SHORTEST_IN_REPLY)
     }
 
-    /// Also in keys, and in the JSON that a string holds, since `add` knows that spelling.
+    /// In keys too.
     pub fn redact_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.redact_reply(text),

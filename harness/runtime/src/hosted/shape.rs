@@ -14,7 +14,7 @@ pub(super) struct Shape {
     pub max_completion_tokens: bool,
     /// Which of [`SAMPLING_FIELDS`] it would set.
     pub sent_fields: Fields,
-    refused: Fields,
+    pub refused: Fields,
 }
 
 impl Shape {

@@ -1,27 +1,30 @@
 //! One HTTP exchange, bounded in time and size, behind a blocking call.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Url, redirect};
 use serde_json::Value;
 use tokio::runtime::{self, Runtime};
+use tokio::time::timeout;
 
+use super::POLL;
 use super::endpoint::Endpoint;
 
 /// Many times the longest reply that a model writes.
 pub(super) const LARGEST_BODY: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Transport {
+pub(crate) struct Transport {
     http: reqwest::Client,
     runtime: Runtime,
     url: Url,
     timeout: Duration,
 }
 
-pub(super) struct Response {
+pub(crate) struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     /// A body that is not JSON is held as a string.
@@ -35,7 +38,7 @@ impl Response {
     }
 }
 
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Unreachable(String),
     Broken(String),
     TimedOut(Duration),
@@ -43,16 +46,20 @@ pub(super) enum Fault {
 }
 
 impl Transport {
-    pub fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self, String> {
+    pub(super) fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self, String> {
+        Self::to(endpoint.url.clone(), endpoint.headers.clone(), timeout)
+    }
+
+    pub fn to(url: Url, headers: HeaderMap, timeout: Duration) -> Result<Self, String> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("vlrig/", env!("CARGO_PKG_VERSION")))
-            .default_headers(endpoint.headers.clone())
+            .default_headers(headers)
             // A redirect would take the prompt, and perhaps the key, where the user did not send it.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             // Minutes pass between requests, with no runtime awake to see a kept connection close.
             .pool_max_idle_per_host(0);
-        if endpoint.is_loopback() {
+        if is_loopback(&url) {
             // A cluster's `http_proxy` would look for the server on the proxy's own machine.
             builder = builder.no_proxy();
         }
@@ -61,20 +68,41 @@ impl Transport {
             http: builder.build().map_err(|error| failed(&error))?,
             runtime: (runtime::Builder::new_current_thread().enable_all().build())
                 .map_err(|error| failed(&error))?,
-            url: endpoint.url.clone(),
+            url,
             timeout,
         })
     }
 
-    pub fn post(&self, body: &Value) -> Result<Response, Fault> {
+    /// Hangs up once the reply is no longer wanted, which tells the server to stop writing it.
+    pub(super) fn post(
+        &self,
+        body: &Value,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Response, Fault> {
         self.runtime.block_on(async {
-            let exchange = tokio::time::timeout(self.timeout, self.exchange(body));
-            exchange.await.unwrap_or(Err(Fault::TimedOut(self.timeout)))
+            let mut exchange = Box::pin(timeout(self.timeout, self.exchange(&self.url, body)));
+            while is_wanted() {
+                if let Ok(ended) = timeout(POLL, &mut exchange).await {
+                    return ended.unwrap_or(Err(Fault::TimedOut(self.timeout)));
+                }
+            }
+            // The connection is a task of its own, which closes only while the runtime runs.
+            drop(exchange);
+            tokio::time::sleep(POLL).await;
+            Err(Fault::Broken("the request was given up".into()))
         })
     }
 
-    async fn exchange(&self, body: &Value) -> Result<Response, Fault> {
-        let mut response = self.http.post(self.url.clone()).json(body).send().await?;
+    /// `url` is on the same server, since the credentials go with it.
+    pub fn post_to(&self, url: &Url, timeout: Duration, body: &Value) -> Result<Response, Fault> {
+        self.runtime.block_on(async {
+            let exchange = tokio::time::timeout(timeout, self.exchange(url, body));
+            exchange.await.unwrap_or(Err(Fault::TimedOut(timeout)))
+        })
+    }
+
+    async fn exchange(&self, url: &Url, body: &Value) -> Result<Response, Fault> {
+        let mut response = self.http.post(url.clone()).json(body).send().await?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > LARGEST_BODY {
@@ -102,7 +130,13 @@ impl From<reqwest::Error> for Fault {
     }
 }
 
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
 /// The outer errors say only that a request failed.
-fn root_cause(error: &dyn Error) -> String {
+pub(crate) fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

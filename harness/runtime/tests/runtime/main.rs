@@ -3,6 +3,7 @@
 
 mod choice;
 mod runner;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ fn main() -> ExitCode {
         runner::waiting_for_the_engine_is_not_the_scripts_time,
         runner::a_caught_failure_stays_failed_and_is_tried_again,
         runner::a_harness_is_read_once_and_lists_its_files,
+        watch::a_watcher_is_told_what_is_shown_and_then_what_was_said,
+        watch::a_question_is_given_up_while_the_script_or_the_model_works,
     ];
     let mut arguments = Arguments::from_args();
     // One test counts this process's children.

@@ -9,11 +9,11 @@ use std::{fs, thread};
 use vlrig_models::{Engine, Settings};
 use vlrig_runtime::{Harness, Item, Limits, Outcome, Phase, Runner, Status};
 
-fn path(relative: &str) -> PathBuf {
+pub fn path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 
-fn tiny_settings() -> Settings {
+pub fn tiny_settings() -> Settings {
     let tiny = |name| {
         path("../../tests/fixtures/tiny")
             .join(name)
@@ -23,15 +23,22 @@ fn tiny_settings() -> Settings {
     Settings::new(tiny("smolvlm"), tiny("siglip"))
 }
 
-/// A runner for `source`, and a way to ask it about the clip.
-fn asker(source: &str, settings: Settings, limits: Limits) -> impl Fn(&str) -> Outcome + use<> {
+pub fn runner_of(source: &str, settings: Settings, limits: Limits) -> Runner {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("harness.js"), source).unwrap();
     let harness = Harness::load(folder.path().to_str().unwrap()).unwrap();
     let engine = Engine::new(settings).unwrap();
-    let runner = Runner::new(engine.clone(), harness, &BTreeMap::new(), limits).unwrap();
+    Runner::new(engine, harness, &BTreeMap::new(), limits).unwrap()
+}
+
+/// A runner for `source`, and a way to ask it about the clip.
+fn asker(source: &str, settings: Settings, limits: Limits) -> impl Fn(&str) -> Outcome + use<> {
+    let runner = runner_of(source, settings, limits);
     move |question| {
-        let clip = engine.open(&path("tests/fixtures/clip.mp4")).unwrap();
+        let clip = runner
+            .engine()
+            .open(&path("tests/fixtures/clip.mp4"))
+            .unwrap();
         runner.answer(&Item::new(question, Vec::new(), vec![clip]))
     }
 }

@@ -171,6 +171,13 @@ pub fn closed(mut schema: Value) -> Value {
 }
 
 impl Tool {
+    pub(crate) fn refusal(&self, problem: &str) -> Error {
+        Error::Request(format!(
+            "the schema of the tool {} cannot be used: {problem}; correct or simplify it",
+            self.name
+        ))
+    }
+
     pub(super) fn arguments_schema(&self) -> Value {
         let mut schema = match &self.parameters {
             Value::Object(fields) if !fields.is_empty() => self.parameters.clone(),
@@ -263,13 +270,7 @@ impl CallFormat {
         for tool in
             (request.tools.iter()).filter(|tool| named.is_none_or(|name| *name == tool.name))
         {
-            let body = self.body(lark, tool);
-            bodies.push(body.map_err(|problem| {
-                Error::Request(format!(
-                    "the schema of the tool {} cannot be used: {problem}; correct or simplify it",
-                    tool.name
-                ))
-            })?);
+            bodies.push((self.body(lark, tool)).map_err(|problem| tool.refusal(&problem))?);
         }
         let call = lark.rule(&bodies.join(" | "));
         let (open, mut calls) = (self.open_rule(), call.clone());

@@ -127,6 +127,11 @@ impl CallFormat {
         found.next().map(|marker| marker.in_transcript.as_str())
     }
 
+    /// The tokens around a thought, if decoding drops them, so that nobody could tell it from the answer.
+    pub fn unseen_thought(&self) -> Option<[u32; 2]> {
+        self.thought_tokens.as_slice().try_into().ok()
+    }
+
     /// What opens the first call.
     pub fn opening(&self, transcript: &str) -> Option<Range<usize>> {
         if self.syntax == Syntax::Plain {
