@@ -1,10 +1,11 @@
 //! Settings in three layers: flags beat the config file, which beats the presets.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use anyhow::Result;
 use clap::Args;
@@ -12,15 +13,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vlrig_media::ProsodyNorms;
 use vlrig_models::{DeviceChoice, Engine, Observer, Role, Settings};
-use vlrig_runtime::{Harness, Limits, Runner};
+use vlrig_runtime::{Harness, Limits, Runner, WebSettings};
 
 use crate::UsageError;
+use crate::eval::ScoringTable;
 
 pub const FORMAT_VERSION: u32 = 1;
 const CPU_PRESET: &str = include_str!("../configs/cpu.toml");
 const CUDA_PRESET: &str = include_str!("../configs/cuda.toml");
 /// Published protocols, by the name that `--preset` takes.
-const NAMED_PRESETS: [(&str, &str); 3] = [
+const NAMED_PRESETS: [(&str, &str); 4] = [
+    ("agent-paper", include_str!("../configs/agent-paper.toml")),
     (
         "emotion-paper",
         include_str!("../configs/emotion-paper.toml"),
@@ -31,6 +34,7 @@ const NAMED_PRESETS: [(&str, &str); 3] = [
         include_str!("../configs/long-video-paper.toml"),
     ),
 ];
+const LARGEST_FILE: u64 = 1 << 20;
 const LONGEST_SCRIPT_SECONDS: f64 = 86_400.0;
 
 #[derive(Args)]
@@ -52,7 +56,7 @@ pub struct Flags {
 struct Layer {
     #[arg(skip)]
     version: Option<u32>,
-    /// A published protocol to take the defaults from: long-video-paper, emotion-paper or intent-paper
+    /// A published protocol to take the defaults from: long-video-paper, emotion-paper, intent-paper or agent-paper
     #[arg(long, global = true, value_name = "NAME")]
     preset: Option<String>,
     /// A built-in harness, a .js file, or a folder that holds harness.js
@@ -82,6 +86,9 @@ struct Layer {
     /// The model that estimates camera poses, or none
     #[arg(long, global = true, value_name = "MODEL")]
     camera_model: Option<String>,
+    /// A folder of pages and pictures to search in place of the web
+    #[arg(long, global = true, value_name = "DIR")]
+    corpus: Option<PathBuf>,
     /// The most images in one request to the model
     #[arg(long, global = true, value_name = "K")]
     frames: Option<NonZeroU16>,
@@ -142,7 +149,11 @@ struct Layer {
     #[arg(skip)]
     prosody: Option<ProsodyNorms>,
     #[arg(skip)]
+    eval: Option<ScoringTable>,
+    #[arg(skip)]
     search: BTreeMap<String, Value>,
+    #[arg(skip)]
+    web: BTreeMap<String, Value>,
     #[arg(skip)]
     params: BTreeMap<String, Value>,
 }
@@ -154,6 +165,8 @@ pub struct Config {
     pub names_speech_model: bool,
     pub limits: Limits,
     pub harness: String,
+    /// The table `[eval]` of the config file, then that of the preset.
+    pub scoring: Vec<ScoringTable>,
     /// The keys of `vlrig_search::Settings` that a file or a preset gives.
     pub search: BTreeMap<String, Value>,
     pub params: BTreeMap<String, Value>,
@@ -176,6 +189,7 @@ impl Config {
         harness: &str,
         given: &BTreeMap<String, Value>,
     ) -> Result<Runner> {
+        self.limits.web.check_corpus().map_err(UsageError)?;
         let harness = Harness::load(harness)?;
         let start =
             |params| Runner::new(engine.clone(), harness.clone(), params, self.limits.clone());
@@ -229,12 +243,14 @@ impl Flags {
                 .all(|layer| json!(layer)[role.key()].is_null())
         });
         let optional = optional.collect();
+        let scoring = chosen.eval.iter().chain(&named.eval).cloned().collect();
         let mut preset = named.over(defaults)?;
         let preset_params = std::mem::take(&mut preset.params);
         let mut config = Config {
             preset_params,
+            scoring,
             names_speech_model: chosen.speech_model.is_some(),
-            ..chosen.over(preset)?.into_config(device)
+            ..chosen.over(preset)?.into_config(device)?
         };
         config.engine.optional_models = optional;
         Ok(config)
@@ -245,7 +261,7 @@ impl Layer {
     /// Relative paths in a file are taken from its own folder.
     fn read(path: &Path) -> Result<Self, String> {
         let name = path.display();
-        let text = fs::read_to_string(path)
+        let text = read_small(path)
             .map_err(|error| format!("{name}: {error}; give --config a TOML file in UTF-8"))?;
         let mut layer: Self = toml::from_str(&text).map_err(|error: toml::de::Error| {
             let start = error.span().map_or(0, |span| span.start);
@@ -254,7 +270,7 @@ impl Layer {
                 .filter(|&&byte| byte == b'\n')
                 .count();
             format!(
-                "{name}:{}: `{}`: {}",
+                "{name}:{}: `{:.160}`: {}",
                 line + 1,
                 text.lines().nth(line).unwrap_or_default().trim(),
                 error.message()
@@ -266,6 +282,15 @@ impl Layer {
 
         let folder = path.parent().unwrap_or(Path::new(""));
         layer.cache_dir = layer.cache_dir.map(|dir| folder.join(dir));
+        (layer.eval.iter_mut()).for_each(|table| table.find_judges_in(folder));
+        let web = layer.web_settings()?;
+        layer.corpus = web.corpus.map(|dir| folder.join(dir));
+        if !web.summariser.is_empty() && folder.join(&web.summariser).exists() {
+            let path = folder.join(&web.summariser);
+            layer
+                .web
+                .insert("summariser".into(), path.to_string_lossy().into());
+        }
         for name in [
             &mut layer.harness,
             &mut layer.model,
@@ -302,6 +327,7 @@ impl Layer {
             ));
         }
         self.prosody.as_ref().map_or(Ok(()), ProsodyNorms::check)?;
+        self.web_settings()?;
         for (key, value) in &self.search {
             let alone = serde_json::from_value::<vlrig_search::Settings>(json!({ key: value }));
             alone.map_err(|error| format!("`{key} = {value}` under [search]: {error}"))?;
@@ -311,6 +337,18 @@ impl Layer {
             .map(str::parse::<DeviceChoice>)
             .transpose()
             .map(drop)
+    }
+
+    /// No message repeats a whole line, which may hold a misplaced key.
+    fn web_settings(&self) -> Result<WebSettings, String> {
+        let read = |table| serde_json::from_value::<WebSettings>(table);
+        for (key, value) in &self.web {
+            read(json!({ key: value })).map_err(|error| format!("`{key}` under [web]: {error}"))?;
+        }
+        let mut settings = read(json!(self.web)).map_err(|error| error.to_string())?;
+        settings.corpus = self.corpus.clone().or(settings.corpus);
+        (settings.check()).map_err(|problem| format!("under [web], {problem}"))?;
+        Ok(settings)
     }
 
     fn named_preset(&self) -> Result<Self> {
@@ -333,6 +371,8 @@ impl Layer {
         self.params = base.params.clone();
         base.search.append(&mut self.search);
         self.search = base.search.clone();
+        base.web.append(&mut self.web);
+        self.web = base.web.clone();
         let mut merged = serde_json::to_value(base)?;
         for (key, value) in serde_json::to_value(self)?
             .as_object()
@@ -346,7 +386,7 @@ impl Layer {
         Ok(serde_json::from_value(merged)?)
     }
 
-    fn into_config(self, device: DeviceChoice) -> Config {
+    fn into_config(self, device: DeviceChoice) -> Result<Config> {
         fn set<T, U>(setting: &mut T, value: Option<U>, convert: impl FnOnce(U) -> T) {
             if let Some(value) = value {
                 *setting = convert(value);
@@ -355,6 +395,7 @@ impl Layer {
         let count = |number: NonZeroU32| number.get() as usize;
         let mebibytes = |number: u32| u64::from(number) << 20;
 
+        let web = self.web_settings().map_err(UsageError)?;
         let mut engine = Settings::new(
             self.model.unwrap_or_default(),
             self.embedder.unwrap_or_default(),
@@ -405,16 +446,30 @@ impl Layer {
         });
         set(&mut limits.prosody, self.prosody, |norms| norms);
         set(&mut limits.seed, self.seed, |seed| seed);
-        Config {
+        limits.web = web;
+        Ok(Config {
             engine,
             names_speech_model: false,
             limits,
             harness: self.harness.unwrap_or_default(),
+            scoring: Vec::new(),
             search: self.search,
             params: self.params,
             preset_params: BTreeMap::new(),
-        }
+        })
     }
+}
+
+fn read_small(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    (fs::File::open(path)?.take(LARGEST_FILE + 1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        let mebibytes = LARGEST_FILE >> 20;
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {mebibytes} MiB"
+        )));
+    }
+    io::read_to_string(&bytes[..])
 }
 
 /// By huggingface_hub's own rule for boolean variables. The hf-hub crate ignores this one.

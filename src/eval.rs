@@ -1,26 +1,31 @@
 //! `vlrig eval`, `score` and `merge`: the commands that write a run.
 
+mod progress;
+mod scoring;
+mod suite;
+
+use std::collections::HashSet;
 use std::num::{NonZeroU16, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use serde_json::json;
+pub use scoring::ScoringTable;
+use serde_json::{Value, json};
 use vlrig_eval::dataset::{Dataset, Selection, Shard, Split};
-use vlrig_eval::{EvalOptions, Plan, Progress, Run, Summary};
+use vlrig_eval::{EvalOptions, Plan, Run, Scorer, Summary};
+use vlrig_models::Engine;
+use vlrig_runtime::Model;
 
 use crate::config::Config;
-use crate::scoreboard::{self, percent};
+use crate::scoreboard;
 use crate::terminal::Terminal;
-
-/// A script that throws may say something else for every item.
-const MOST_WARNINGS: usize = 20;
 
 /// Which questions to take.
 #[derive(Args)]
 pub struct Questions {
-    /// A JSONL, CSV, JSON or Parquet file of questions, or a benchmark's folder
+    /// A JSONL, CSV, TSV, JSON or Parquet file of questions, or a benchmark's folder
     dataset: PathBuf,
     /// Only this part: dev or held-out (by video), paper-dev or paper-held-out (LVBench), and others
     #[arg(long, value_name = "NAME")]
@@ -38,22 +43,70 @@ pub struct Questions {
 
 impl Questions {
     pub fn read(self, terminal: &Terminal) -> Result<(Dataset, Selection)> {
-        let dataset = Dataset::read(&self.dataset)?;
-        dataset
-            .warnings
-            .iter()
-            .for_each(|warning| terminal.warn(warning));
-        let mut selection = Selection::default();
-        (selection.split, selection.ids) = (self.split, self.ids);
-        (selection.limit, selection.shard) = (self.limit.map(NonZeroUsize::get), self.shard);
-        Ok((dataset, selection))
+        Ok((read(&self.dataset, None, terminal)?, self.selection()))
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection {
+            split: self.split,
+            ids: self.ids.clone(),
+            limit: self.limit.map(NonZeroUsize::get),
+            shard: self.shard,
+        }
+    }
+}
+
+fn read(path: &Path, scorer: Option<Scorer>, terminal: &Terminal) -> Result<Dataset> {
+    let dataset = Dataset::read_for(path, scorer)?;
+    (dataset.warnings.iter()).for_each(|warning| terminal.warn(warning));
+    Ok(dataset)
+}
+
+/// A folder's name, or a file's without its extension.
+fn dataset_name(path: &Path) -> String {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let name = if path.is_dir() {
+        path.file_name()
+    } else {
+        path.file_stem()
+    };
+    name.map_or("dataset".into(), |name| name.display().to_string())
+}
+
+/// Which questions to take, and how to score them.
+#[derive(Args)]
+pub struct Scored {
+    #[command(flatten)]
+    pub questions: Questions,
+    #[command(flatten)]
+    scoring: ScoringTable,
+}
+
+impl Scored {
+    pub fn plan(&self, config: &Config, terminal: &Terminal) -> Result<Plan> {
+        self.plan_of(&self.questions.dataset, false, config, terminal)
+    }
+
+    fn plan_of(
+        &self,
+        path: &Path,
+        rotate: bool,
+        config: &Config,
+        terminal: &Terminal,
+    ) -> Result<Plan> {
+        let scoring = self
+            .scoring
+            .for_dataset(&dataset_name(path), &config.scoring);
+        let dataset = read(path, scoring.scorer, terminal)?;
+        let plan = Plan::of_subset(dataset, scoring.subset, self.questions.selection(), rotate)?;
+        Ok(plan.graded_by(scoring.grading)?)
     }
 }
 
 #[derive(Args)]
 struct Target {
     #[command(flatten)]
-    questions: Questions,
+    scored: Scored,
     /// Ask each question once for every rotation of its options
     #[arg(long)]
     rotate_options: bool,
@@ -63,12 +116,8 @@ struct Target {
 }
 
 impl Target {
-    fn plan(self, terminal: &Terminal) -> Result<(Plan, PathBuf)> {
-        let (dataset, selection) = self.questions.read(terminal)?;
-        Ok((
-            Plan::new(dataset, selection, self.rotate_options)?,
-            self.out,
-        ))
+    fn plan(&self, dataset: &Path, config: &Config, terminal: &Terminal) -> Result<Plan> {
+        (self.scored).plan_of(dataset, self.rotate_options, config, terminal)
     }
 }
 
@@ -96,6 +145,9 @@ impl Running {
 pub struct EvalArguments {
     #[command(flatten)]
     target: Target,
+    /// More datasets. With several, each has its run in a folder under --out
+    #[arg(value_name = "MORE")]
+    more: Vec<PathBuf>,
     #[command(flatten)]
     running: Running,
 }
@@ -121,71 +173,69 @@ pub struct MergeArguments {
 
 pub fn eval(arguments: EvalArguments, config: &Config, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
-    let (plan, out) = arguments.target.plan(terminal)?;
-    let runner = config.runner(terminal.download_observer())?;
-    let options = arguments.running.options();
-
-    let (checking, answering) = (
-        terminal.counter("Checking media"),
-        terminal.counter("Answering"),
+    let EvalArguments {
+        target,
+        more,
+        running,
+    } = arguments;
+    let datasets = std::iter::once(&target.scored.questions.dataset).chain(&more);
+    let datasets: Vec<_> = datasets.map(PathBuf::as_path).collect();
+    let folders = match more.is_empty() {
+        true => vec![target.out.clone()],
+        false => suite::folders(&datasets, &target.out)?,
+    };
+    // A mistake in the last dataset or its judge must not wait for hours behind the first.
+    let plans = (datasets.iter()).map(|dataset| target.plan(dataset, config, terminal));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
+    let (runner, options) = (
+        config.runner(terminal.download_observer())?,
+        running.options(),
     );
-    let (mut warnings, mut is_first) = (0, true);
-    let summary =
-        vlrig_eval::evaluate(
-            &plan,
-            &runner,
-            &options,
-            &out,
-            &mut |progress| match progress {
-                Progress::CheckingMedia { done, total } => checking.set(done, total, ""),
-                Progress::Answering {
-                    done,
-                    total,
-                    failed,
-                    score,
-                } => {
-                    if std::mem::take(&mut is_first) && done > 0 {
-                        terminal.note(&format!("Resuming: {done} of {total} items are done"));
-                    }
-                    let failed = if failed > 0 {
-                        format!(", {failed} failed")
-                    } else {
-                        String::new()
-                    };
-                    answering.set(done, total, &format!("score {}{failed}", percent(score)));
-                }
-                Progress::Warning(warning) => {
-                    warnings += 1;
-                    if warnings <= MOST_WARNINGS {
-                        terminal.warn(warning);
-                    } else if warnings == MOST_WARNINGS + 1 {
-                        terminal.warn(
-                            "further warnings are only in the run's items.jsonl and media.jsonl",
-                        );
-                    }
-                }
-                _ => {}
-            },
-        )?;
+    for judge in plans.iter().filter_map(Plan::judge) {
+        Model::named(runner.engine(), judge)?;
+    }
+
+    let (mut runs, mut withheld) = (Vec::new(), HashSet::new());
+    for (plan, folder) in plans.iter().zip(folders) {
+        if plans.len() > 1 {
+            let (number, count) = (runs.len() + 1, plans.len());
+            terminal.note(&format!("Run {number} of {count}: {}", folder.display()));
+        }
+        let observe = &mut progress::display("Answering", terminal, &mut withheld);
+        let summary = vlrig_eval::evaluate(plan, &runner, &options, &folder, observe)?;
+        runs.push((folder, summary));
+    }
     let mut timings = json!(runner.engine().timings());
     timings["total"] = json!(started.elapsed().as_secs_f64());
-    conclude(
-        &summary,
-        &out,
-        timings,
-        "mend the cause and run the same command again to retry them",
-        terminal,
-    )
+    let remedy = "mend the cause and run the same command again to retry them";
+    match &runs[..] {
+        [(out, summary)] => conclude(summary, out, timings, remedy, terminal),
+        several => suite::conclude(several, timings, remedy, terminal),
+    }
 }
 
-pub fn score(arguments: ScoreArguments, terminal: &Terminal) -> Result<()> {
-    let (plan, out) = arguments.target.plan(terminal)?;
-    let summary = vlrig_eval::rescore(&plan, &arguments.predictions, &out)?;
-    let remedy = format!(
-        "{} has no reply to them; add those, or narrow the questions with --split or --ids",
-        arguments.predictions.display()
+pub fn score(arguments: ScoreArguments, config: &Config, terminal: &Terminal) -> Result<()> {
+    let ScoreArguments {
+        target,
+        predictions,
+    } = arguments;
+    let plan = target.plan(&target.scored.questions.dataset, config, terminal)?;
+    let (out, name) = (&target.out, predictions.display());
+    let mut remedy = format!(
+        "{name} has no reply to them; add those, or narrow the questions with --split or --ids"
     );
-    conclude(&summary, &out, json!(null), &remedy, terminal)
+    let summary = match plan.judge() {
+        None => vlrig_eval::rescore(&plan, &predictions, out)?,
+        Some(_) => {
+            remedy = format!("if the judge failed, run the same command again; otherwise {remedy}");
+            let (mut settings, mut withheld) = (config.engine.clone(), HashSet::new());
+            settings.observer = terminal.download_observer();
+            let engine = Engine::new(settings)?;
+            let observe = &mut progress::display("Judging", terminal, &mut withheld);
+            vlrig_eval::rescore_with(&plan, &predictions, out, Some(&engine), observe)?
+        }
+    };
+    conclude(&summary, out, json!(null), &remedy, terminal)
 }
 
 pub fn merge(arguments: MergeArguments, terminal: &Terminal) -> Result<()> {
@@ -203,25 +253,30 @@ pub fn open_runs(folders: &[PathBuf]) -> vlrig_eval::Result<Vec<Run>> {
     folders.iter().map(|folder| Run::open(folder)).collect()
 }
 
+fn described(summary: &Summary, out: &Path) -> Value {
+    let mut object = json!(summary);
+    object["run"] = json!(out.to_string_lossy());
+    object
+}
+
 fn conclude(
     summary: &Summary,
     out: &Path,
-    timings: serde_json::Value,
+    timings: Value,
     remedy: &str,
     terminal: &Terminal,
 ) -> Result<()> {
-    let mut object = json!(summary);
-    object["run"] = json!(out.to_string_lossy());
+    let mut object = described(summary, out);
     if !timings.is_null() {
         object["timings"] = timings;
     }
     terminal.result(&object, &scoreboard::summary(summary))?;
-    if summary.failed > 0 {
-        bail!(
-            "{} of {} items failed and are not scored; {remedy}",
-            summary.failed,
-            summary.items
-        );
+    check_failures(summary.failed, summary.items, remedy)
+}
+
+fn check_failures(failed: usize, items: usize, remedy: &str) -> Result<()> {
+    if failed > 0 {
+        bail!("{failed} of {items} items failed and are not scored; {remedy}");
     }
     Ok(())
 }

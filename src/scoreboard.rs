@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Share, Summary};
+use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Share, Summary, Tools};
 
 /// The rest are in `--json` and the report.
 const MOST_TAGS: usize = 40;
@@ -49,7 +49,32 @@ pub fn summary(summary: &Summary) -> String {
         }
     }
     row("Score", score);
-    if let Some(tasks) = &summary.tasks {
+    if let Some(scorer) = summary.scorer {
+        let metric = |(name, value): (&String, &f64)| {
+            format!(", {} {}", name.replace('_', " "), percent(*value))
+        };
+        let metrics: String = summary.metrics.iter().map(metric).collect();
+        row("Scorer", format!("{scorer}{metrics}"));
+    }
+    if let Some(judge) = &summary.judge {
+        row(
+            "Judge",
+            format!(
+                "{judge}, for {} of {} items",
+                summary.judged, summary.scored
+            ),
+        );
+    }
+    if let Some(notice) = summary.tools.as_ref().and_then(Tools::notice) {
+        row("Withheld", notice);
+    }
+    if summary
+        .tasks
+        .as_ref()
+        .is_some_and(|it| it.seen.or(it.held_out).is_none())
+    {
+        row("Tasks", "the score is their mean".into());
+    } else if let Some(tasks) = &summary.tasks {
         let [seen, held_out, pooled] = [tasks.seen, tasks.held_out, tasks.pooled].map(percent);
         row(
             "Tasks",
@@ -67,14 +92,16 @@ pub fn summary(summary: &Summary) -> String {
             format!("{} of questions are right in every one", percent(all)),
         );
     }
-    row(
-        "Baselines",
-        format!(
-            "chance {}, best constant {}",
-            percent(summary.chance),
-            percent(summary.best_constant)
-        ),
-    );
+    if summary.chance.is_some() || summary.scorer.is_none() {
+        row(
+            "Baselines",
+            format!(
+                "chance {}, best constant {}",
+                percent(summary.chance),
+                percent(summary.best_constant)
+            ),
+        );
+    }
     row(
         "Problems",
         format!(
@@ -123,6 +150,29 @@ pub fn summary(summary: &Summary) -> String {
         .chain(breakdowns)
         .collect::<Vec<_>>()
         .join("\n\n")
+}
+
+/// A line for each dataset, and one for their mean.
+pub fn suite(runs: &[(String, &Summary)], mean: Option<f64>) -> String {
+    let row = |(name, summary): &(String, &Summary)| {
+        let interval = summary.clustered_interval.map_or(String::new(), range);
+        let scorer = summary.scorer.map_or(String::new(), |it| it.to_string());
+        let failed = match summary.failed {
+            0 => String::new(),
+            failed => format!("{failed} failed"),
+        };
+        let (score, items) = (percent(summary.score), summary.scored);
+        let line = format!("{score:>6}  {interval:>14}  {items:>6}  {scorer:9}  {failed}");
+        (name.clone(), line.trim_end().to_owned())
+    };
+    let head = format!(
+        "{:>6}  {:>14}  {:>6}  Scorer",
+        "Score", "95% interval", "Items"
+    );
+    let mut rows = vec![("Dataset".into(), head)];
+    rows.extend(runs.iter().map(row));
+    rows.push(("Mean".into(), format!("{:>6}", percent(mean))));
+    table(&rows)
 }
 
 fn evidence_line(evidence: &EvidenceSummary) -> String {

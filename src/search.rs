@@ -1,5 +1,6 @@
 //! `vlrig search`: look for a better harness, and test whether it is one.
 
+use std::collections::HashSet;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
@@ -7,19 +8,18 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use vlrig_eval::Plan;
 use vlrig_search::{Candidate, Event, Outcome, Settings, Status};
 
 use crate::UsageError;
 use crate::config::Config;
-use crate::eval::{Questions, Running};
+use crate::eval::{Running, Scored};
 use crate::scoreboard::{percent, range, table};
 use crate::terminal::Terminal;
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    questions: Questions,
+    scored: Scored,
     /// The search's archive; the same command goes on where it stopped
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -86,16 +86,20 @@ impl Flags {
     }
 }
 
-pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result<()> {
-    let settings = arguments.flags.over(config)?;
-    let (dataset, selection) = arguments.questions.read(terminal)?;
-    if selection.shard.is_some() {
+pub fn run(arguments: Arguments, mut config: Config, terminal: &Terminal) -> Result<()> {
+    // Proposed code would spend the user's credit, so a key in the environment is not consent.
+    if config.limits.web.uses_serper() && config.limits.web.serper.is_none() {
+        terminal.note("Serper is off in a search, unless serper = true is under [web]");
+    }
+    config.limits.web.serper.get_or_insert(false);
+    let settings = arguments.flags.over(&config)?;
+    if arguments.scored.questions.selection().shard.is_some() {
         return Err(UsageError("a search cannot be sharded; leave out --shard".into()).into());
     }
-    let plan = Plan::new(dataset, selection, false)?;
+    let plan = arguments.scored.plan(&config, terminal)?;
     let start = config.runner(terminal.download_observer())?;
 
-    let mut answering = None;
+    let (mut answering, mut warned) = (None, HashSet::new());
     let options = arguments.running.options();
     let outcome = vlrig_search::search(
         &plan,
@@ -105,7 +109,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         &arguments.out,
         &mut |event| match event {
             Event::Note(note) => terminal.note(note),
-            Event::Warning(warning) => terminal.warn(warning),
+            Event::Warning(warning) if warned.insert(warning.to_owned()) => terminal.warn(warning),
             Event::Answering {
                 candidate,
                 split,

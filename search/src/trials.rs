@@ -113,6 +113,8 @@ impl Trials<'_> {
                     done,
                     total,
                 });
+            } else if let Progress::Withheld(notice) = progress {
+                (self.observe)(Event::Warning(&format!("tools withheld: {notice}")));
             }
         })?;
         let spent = self.engine_seconds.entry(candidate.into()).or_default();

@@ -1,7 +1,8 @@
 //! `vlrig report`: the file here, and the page in `report/`.
 
-mod browser;
+pub mod browser;
 mod page;
+mod trajectory;
 
 use std::fs;
 

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::sample::{Unit, headline, strata, units};
+use crate::scoring::pooled::Pooled;
 use crate::statistics::{bootstrap, holm, mcnemar, stratified_mean};
-use crate::{Error, Result, Run};
+use crate::{Entry, Error, Result, Run, Scorer};
 
 /// Below this, a percentile bootstrap's interval is markedly too narrow.
 const FEW_CLUSTERS: usize = 10;
@@ -105,13 +106,33 @@ pub(crate) fn pair(run_a: &Run, run_b: &Run, resampling: Resampling) -> Result<C
                 ours.id
             )));
         }
+        let special = |scorer: Option<Scorer>| {
+            scorer.filter(|it| !matches!(it, Scorer::Exact | Scorer::Choice))
+        };
+        if special(ours.scorer) != special(theirs.scorer) {
+            return Err(Error::Run(format!(
+                "{a} and {b} have different scorers; rescore one with `vlrig score --scorer`"
+            )));
+        }
         pairs.push((entry, score_a, score_b));
     }
     let by =
         |value: fn(f64, f64) -> f64| units(pairs.iter().map(|&(entry, a, b)| (entry, value(a, b))));
-    let (score_a, score_b) = headline(&by(|a, _| a)).zip(headline(&by(|_, b| b))).ok_or_else(|| {
-        Error::Run(format!("{a} and {b} have no scored question in common; compare runs of one dataset and split"))
-    })?;
+    let pooled = |run: &Run| {
+        let items = (pairs.iter()).filter_map(|&(entry, ..)| Some((entry, run.result(entry)?)));
+        Pooled::of(&items.collect::<Vec<(&Entry, _)>>())
+    };
+    let pooled = pooled(run_a).zip(pooled(run_b));
+    let scores = match &pooled {
+        Some((a, b)) => a.score().zip(b.score()),
+        None => headline(&by(|a, _| a)).zip(headline(&by(|_, b| b))),
+    };
+    let disjoint = || {
+        Error::Run(format!(
+            "{a} and {b} have no scored question in common; compare runs of one dataset and split"
+        ))
+    };
+    let (score_a, score_b) = scores.ok_or_else(disjoint)?;
 
     let gains = by(|a, b| b - a);
     // Fractions that cancel over rotations leave rounding errors.
@@ -123,13 +144,37 @@ pub(crate) fn pair(run_a: &Run, run_b: &Run, resampling: Resampling) -> Result<C
     };
     let (fixed, broken) = (ids(1.0), ids(-1.0));
     let strata = strata(&gains, resampling.clustered);
-    let resampled = bootstrap(&strata, resampling.resamples, resampling.seed);
-    let (clusters, mcnemar_p) = (
-        strata.iter().map(Vec::len).sum(),
-        mcnemar(broken.len(), fixed.len()),
-    );
+    let Resampling {
+        resamples, seed, ..
+    } = resampling;
+    let (difference, resampled, clusters) = match &pooled {
+        Some((a, b)) => {
+            let resampled = a.paired(b, resamples, seed).ok_or_else(disjoint)?;
+            (score_b - score_a, resampled, a.group_count())
+        }
+        None => (
+            stratified_mean(&strata),
+            bootstrap(&strata, resamples, seed),
+            strata.iter().map(Vec::len).sum(),
+        ),
+    };
+    let mcnemar_p = mcnemar(broken.len(), fixed.len());
 
     let mut warnings = Vec::new();
+    if pooled.is_some() {
+        warnings.push(
+            "this score is no mean of the items' scores, so only the bootstrap tests its difference; McNemar's test counts items".into(),
+        );
+    }
+    let [judge_a, judge_b] = [run_a, run_b].map(|run| {
+        let judge = run.manifest().judge.as_ref();
+        judge.map_or("none", |judge| judge.name.as_str())
+    });
+    if judge_a != judge_b {
+        warnings.push(format!(
+            "{a} has the judge {judge_a} and {b} has {judge_b}, which is part of the difference"
+        ));
+    }
     for (name, run) in [(&a, run_a), (&b, run_b)] {
         let left_out = run.items().count() - pairs.len();
         if left_out > 0 {
@@ -149,7 +194,7 @@ pub(crate) fn pair(run_a: &Run, run_b: &Run, resampling: Resampling) -> Result<C
         score_b,
         only_a: broken.len(),
         only_b: fixed.len(),
-        difference: stratified_mean(&strata),
+        difference,
         interval: resampled.interval,
         clusters,
         mcnemar_p,

@@ -29,4 +29,8 @@ impl Error {
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         Self::File(format!("{}: {cause}", path.display()))
     }
+
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self::Usage(format!("cannot start a thread: {error}; lower --jobs"))
+    }
 }

@@ -1,15 +1,24 @@
 //! From a reply to a prediction and its score.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use vlrig_runtime::{normal_label, parse_choice, parse_labels};
 
-use crate::{Answer, Question};
+use crate::dataset::options_within;
+use crate::question::yes_or_no;
+use crate::sample::mean;
+use crate::scoring::readings::{self, relative_accuracy};
+use crate::{Answer, Question, Scorer};
+
+/// Of a reply that only a judge can score, the prediction shows so many characters.
+const SHOWN_OF_REPLY: usize = 120;
 
 /// What a reply was read as.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Predicted {
-    /// A letter, a label, or the normal form of an open answer.
+    /// A letter, a label, a value, or the normal form of an open answer.
     One(String),
     /// The labels, where several may be given.
     Several(Vec<String>),
@@ -32,12 +41,46 @@ impl Question {
             .map_or(1, |labelling| labelling.most)
     }
 
-    /// `None` is a parse failure.
+    pub(crate) fn needs_judge(&self) -> bool {
+        self.scorer.is_some_and(Scorer::needs_judge)
+    }
+
+    /// Whether a judge can stand in for the rules that read a reply.
+    pub(crate) fn judge_can_read(&self) -> bool {
+        self.scorer != Some(Scorer::Exact)
+            && matches!(
+                self.answer,
+                Answer::Choice(_) | Answer::YesNo(_) | Answer::Measure(_)
+            )
+    }
+
+    /// The options, which may be written in the question. If they cannot be found there, letters
+    /// up to D or the right one stand for options without a text.
+    pub(crate) fn choices(&self) -> Cow<'_, [String]> {
+        let (Answer::Choice(letter), []) = (&self.answer, &self.options[..]) else {
+            return Cow::Borrowed(&self.options);
+        };
+        let (mut options, needed) = (options_within(&self.question), ('A'..=*letter).count());
+        if options.len() < needed.max(2) {
+            options = vec![String::new(); needed.max(4)];
+        }
+        Cow::Owned(options)
+    }
+
+    /// `None` is a parse failure. Boxes need more than the reply, and are left to the grader.
     pub(crate) fn predict(&self, reply: &str) -> Option<Predicted> {
+        let one = |text: Option<String>| text.map(Predicted::One);
+        if self.needs_judge() {
+            let said = readings::after_thoughts(reply).trim();
+            return one((!said.is_empty()).then(|| said.chars().take(SHOWN_OF_REPLY).collect()));
+        }
         match self.answer {
-            Answer::Choice(_) => {
-                parse_choice(reply, &self.options).map(|letter| Predicted::One(letter.into()))
-            }
+            Answer::Choice(_) => one(parse_choice(reply, &self.choices()).map(String::from)),
+            Answer::Count(_) => one(readings::count(reply).map(|it| it.to_string())),
+            Answer::YesNo(_) => one(readings::yes_or_no(reply).map(yes_or_no)),
+            Answer::Measure(_) => one(readings::measurement(reply).map(|it| it.to_string())),
+            Answer::Motion(_) => one(readings::motion(reply).map(|it| readings::motion_text(&it))),
+            Answer::Boxes(_) => None,
             Answer::Texts(_) => {
                 let said = reply.rsplit("</think>").next().unwrap_or(reply);
                 Some(normal_text(said))
@@ -67,6 +110,8 @@ impl Question {
             Answer::Choice(letter) => vec![letter.to_string()],
             Answer::Texts(texts) => texts.iter().map(|text| normal_text(text)).collect(),
             Answer::Labels(labels) => labels.iter().map(|label| normal_label(label)).collect(),
+            Answer::Count(_) | Answer::YesNo(_) => vec![self.answer_text()],
+            Answer::Measure(_) | Answer::Motion(_) | Answer::Boxes(_) => Vec::new(),
         };
         right.sort_unstable();
         right.dedup();
@@ -98,8 +143,21 @@ impl Question {
     }
 
     pub(crate) fn score(&self, predicted: Option<&Predicted>) -> f64 {
-        let (hits, wanted) = self.hits(predicted);
-        hits / wanted
+        let text = || predicted?.as_slice().first();
+        let closeness = match self.answer {
+            Answer::Measure(truth) => {
+                text().and_then(|text| Some(relative_accuracy(text.parse().ok()?, truth)))
+            }
+            Answer::Motion(truth) => text().and_then(|text| {
+                let axes = readings::motion(text)?.into_iter().zip(truth);
+                mean(axes.map(|(given, truth)| relative_accuracy(given, truth)))
+            }),
+            _ => {
+                let (hits, wanted) = self.hits(predicted);
+                Some(hits / wanted)
+            }
+        };
+        closeness.unwrap_or(0.0)
     }
 
     /// Unlike the score, this falls with each wrong label.
@@ -111,15 +169,16 @@ impl Question {
 
     /// The expected score of as many options as may be given, drawn at random.
     pub(crate) fn chance(&self) -> f64 {
-        let options = self.options.len().max(1) as f64;
+        let options = self.choices().len().max(1) as f64;
         match self.answer {
             Answer::Choice(_) => 1.0 / options,
-            Answer::Texts(_) => 0.0,
+            Answer::YesNo(_) => 0.5,
             Answer::Labels(_) => {
                 let drawn = (self.most_answers() as f64 / options).min(1.0);
                 let offered = |label: &String| self.score(Some(&Predicted::One(label.clone())));
                 drawn * self.options.iter().map(offered).sum::<f64>()
             }
+            _ => 0.0,
         }
     }
 }

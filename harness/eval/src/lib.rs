@@ -13,14 +13,17 @@ mod evidence;
 pub mod folder;
 mod grade;
 pub mod needles;
+mod parallel;
 mod plan;
 mod question;
 mod report;
 mod rescore;
 mod run;
 mod sample;
+mod scoring;
 mod statistics;
 mod summary;
+mod thumbnail;
 
 pub use compare::{Comparison, Resampling, compare};
 pub use error::{Error, Result};
@@ -32,7 +35,8 @@ pub use question::{Answer, Question, Task};
 #[doc(hidden)]
 pub use report::plain::write_plain_page;
 pub use report::{Report, ReportOptions, report};
-pub use rescore::rescore;
-pub use run::{Cost, ItemResult, Manifest, MediumResult, Model, Origin, Run, merge};
+pub use rescore::{rescore, rescore_with};
+pub use run::{Cost, ItemResult, Manifest, MediumResult, Model, Origin, Run, Tools, merge};
+pub use scoring::{BoxScores, Boxes, Detection, Grading, Scorer};
 pub use statistics::mcnemar;
 pub use summary::{CostSummary, EvidenceSummary, Share, Summary, Tasks};

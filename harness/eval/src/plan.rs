@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::dataset::{Dataset, Selection};
-use crate::{Answer, Error, Question, Result};
+use crate::{Answer, Error, Grading, Question, Result};
 
 /// A question as a run asks it: one line of `questions.jsonl`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,7 +32,9 @@ impl Entry {
 pub struct Plan {
     pub(crate) dataset: Arc<Dataset>,
     pub(crate) selection: Selection,
+    pub(crate) subset: Option<usize>,
     pub(crate) rotate_options: bool,
+    pub(crate) grading: Grading,
     pub(crate) entries: Vec<Entry>,
     /// Covers the questions of all shards, so that only shards of one run merge.
     pub(crate) digest: String,
@@ -42,19 +44,30 @@ impl Plan {
     /// With `rotate_options`, each multiple-choice question is asked once for each rotation of its
     /// options, so that no letter is favoured.
     pub fn new(dataset: Dataset, selection: Selection, rotate_options: bool) -> Result<Self> {
+        Self::of_subset(dataset, None, selection, rotate_options)
+    }
+
+    /// As [`Plan::new`], choosing only among a fixed random `subset` of so many questions.
+    pub fn of_subset(
+        dataset: Dataset,
+        subset: Option<usize>,
+        selection: Selection,
+        rotate_options: bool,
+    ) -> Result<Self> {
+        let subset = subset.filter(|&size| size < dataset.questions.len());
         let all_shards = Selection {
             shard: None,
             ..selection.clone()
         };
         let digest = digest(
             all_shards
-                .apply(&dataset)?
+                .apply_within(&dataset, subset)?
                 .iter()
                 .map(|(_, question)| question),
         );
 
         let mut entries = Vec::new();
-        for (position, question) in selection.apply(&dataset)? {
+        for (position, question) in selection.apply_within(&dataset, subset)? {
             let turns = if rotate_options {
                 question.options.len()
             } else {
@@ -87,10 +100,37 @@ impl Plan {
         Ok(Self {
             dataset: Arc::new(dataset),
             selection,
+            subset,
             rotate_options,
+            grading: Grading::default(),
             entries,
             digest,
         })
+    }
+
+    /// Fails if the questions need a judge and `grading` names none.
+    pub fn graded_by(mut self, grading: Grading) -> Result<Self> {
+        self.grading = grading;
+        self.check_judge()?;
+        Ok(self)
+    }
+
+    /// The judge's name, unless it could have no part in scoring this dataset.
+    pub fn judge(&self) -> Option<&str> {
+        let has_part = |question: &Question| question.needs_judge() || question.judge_can_read();
+        let has_part = self.dataset.questions.iter().any(has_part);
+        self.grading.judge.as_deref().filter(|_| has_part)
+    }
+
+    pub(crate) fn check_judge(&self) -> Result<()> {
+        let judged = self.questions().find(|question| question.needs_judge());
+        match judged.and_then(|question| question.scorer) {
+            Some(scorer) if self.grading.judge.is_none() => Err(Error::Usage(format!(
+                "{}: the scorer {scorer} needs a model to judge the replies; name one with --judge, or choose another --scorer",
+                self.dataset.path.display()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn questions(&self) -> impl Iterator<Item = &Question> {
@@ -107,7 +147,9 @@ impl Plan {
         Self {
             dataset: self.dataset.clone(),
             selection: Selection::default(),
+            subset: None,
             rotate_options: false,
+            grading: self.grading.clone(),
             digest: digest(questions.iter()),
             entries: questions.into_iter().enumerate().map(entry).collect(),
         }

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use vlrig_runtime::Labelling;
 
+use crate::scoring::readings::motion_text;
+use crate::{Boxes, Scorer};
+
 /// Runs store this as it serialises, so fields are only added, with a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -31,6 +34,12 @@ pub struct Question {
     /// Present in a benchmark whose headline is a mean over tasks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<Task>,
+    /// Present if a benchmark's name or a setting chose one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scorer: Option<Scorer>,
+    /// In HallusionBench, the figure and the question whose rows must all be right.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +52,13 @@ pub enum Answer {
     Texts(Vec<String>),
     /// The true labels, spelt as in the options where they are among them.
     Labels(Vec<String>),
+    Count(u64),
+    YesNo(bool),
+    /// A quantity, which a reply should come close to.
+    Measure(f64),
+    /// A camera's motion right, up and forward, and its turn right and up.
+    Motion([f64; 5]),
+    Boxes(Boxes),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,10 +81,13 @@ impl Question {
             evidence: Vec::new(),
             labelling: None,
             task: None,
+            scorer: None,
+            sets: Vec::new(),
         }
     }
 
-    /// The right option's text, or the right texts or labels with commas between them.
+    /// The right option's text, the right texts or labels with commas between them, or the
+    /// right value.
     pub fn answer_text(&self) -> String {
         match &self.answer {
             Answer::Choice(letter) => {
@@ -78,6 +97,19 @@ impl Question {
                 right.map_or(letter.to_string(), |(_, text)| text.clone())
             }
             Answer::Texts(texts) | Answer::Labels(texts) => texts.join(", "),
+            Answer::Count(count) => count.to_string(),
+            Answer::YesNo(yes) => yes_or_no(*yes),
+            Answer::Measure(number) => number.to_string(),
+            Answer::Motion(motion) => motion_text(motion),
+            Answer::Boxes(boxes) => counted(boxes.objects.len()),
         }
     }
+}
+
+pub(crate) fn yes_or_no(yes: bool) -> String {
+    if yes { "yes" } else { "no" }.into()
+}
+
+pub(crate) fn counted(boxes: usize) -> String {
+    format!("{boxes} box{}", if boxes == 1 { "" } else { "es" })
 }

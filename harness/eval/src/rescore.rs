@@ -3,17 +3,32 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use vlrig_models::Engine;
 use vlrig_runtime::Status;
 
-use crate::dataset::read_replies;
+use crate::dataset::{Prediction, read_detailed_replies};
+use crate::evaluate::{Tally, default_jobs};
 use crate::run::{Claim, Line, Trace, Writer};
-use crate::{Error, ItemResult, Manifest, Plan, Result, Summary};
+use crate::scoring::Grader;
+use crate::{Entry, Error, Manifest, Plan, Progress, Result, Summary, parallel};
 
 /// Makes a run in `out` from a file of ids and replies. A question that the file lacks is `failed`,
 /// as it was never put; a null reply is wrong.
 pub fn rescore(plan: &Plan, replies: &Path, out: &Path) -> Result<Summary> {
-    let (name, rows) = (replies.display(), read_replies(replies)?);
+    rescore_with(plan, replies, out, None, &mut |_| {})
+}
+
+/// As [`rescore`], with the engine that a plan's judge needs.
+pub fn rescore_with(
+    plan: &Plan,
+    replies: &Path,
+    out: &Path,
+    engine: Option<&Engine>,
+    observe: &mut dyn FnMut(Progress),
+) -> Result<Summary> {
+    let grader = Grader::new(plan, engine)?;
+    let (name, rows) = (replies.display(), read_detailed_replies(replies)?);
 
     let known: HashSet<_> = plan
         .dataset
@@ -22,7 +37,7 @@ pub fn rescore(plan: &Plan, replies: &Path, out: &Path) -> Result<Summary> {
         .chain(plan.questions())
         .map(|question| &question.id)
         .collect();
-    if let Some(row) = rows.iter().find(|row| !known.contains(&row.id)) {
+    if let Some((row, _)) = rows.iter().find(|(row, _)| !known.contains(&row.id)) {
         let example = plan.dataset.questions.first().map(|question| &question.id);
         let remedy = match row.id.rsplit_once("#r") {
             Some(_) if !plan.rotate_options => "add --rotate-options".into(),
@@ -35,54 +50,61 @@ pub fn rescore(plan: &Plan, replies: &Path, out: &Path) -> Result<Summary> {
             row.id
         )));
     }
-    let rows: HashMap<_, _> = rows.iter().map(|row| (&row.id, row)).collect();
-    let lines: Vec<_> = plan
-        .entries
-        .iter()
-        .map(|entry| {
-            match rows
-                .get(&entry.question.id)
-                .map(|row| (row.status.unwrap_or(Status::Ok), &row.reply))
-            {
-                None | Some((Status::Failed, _)) => {
-                    Line::failed(&entry.question, format!("{name} has no reply to it"))
-                }
-                Some((status, reply)) => Line {
-                    result: ItemResult::graded(&entry.question, status, reply.as_deref()),
-                    trace: Trace {
-                        reply: reply.clone(),
-                        ..Trace::default()
-                    },
-                },
-            }
-        })
+    let rows: HashMap<_, &(Prediction, Value)> = (rows.iter())
+        .filter(|(row, _)| row.status != Some(Status::Failed))
+        .map(|row| (&row.0.id, row))
         .collect();
 
     // Replies may be added to the file between commands, but not changed.
     let claim = Claim::new(out)?;
-    let manifest = Manifest::new(plan, json!({ "command": "score" }));
+    let mut manifest = Manifest::new(plan, json!({ "command": "score" }));
     if let Some(earlier) = claim
         .earlier
         .as_ref()
         .filter(|run| run.manifest().harness().is_none())
     {
-        for Line { result, trace } in &lines {
-            let kept = earlier
-                .item_trace(&result.id)?
-                .filter(|kept| !kept["score"].is_null());
-            if kept.is_some_and(|kept| kept["reply"] != json!(trace.reply)) {
+        let asked: HashSet<_> = plan.questions().map(|question| &question.id).collect();
+        for (entry, ..) in earlier.scored() {
+            let id = &entry.question.id;
+            let given = rows.get(id).and_then(|(row, _)| row.reply.as_ref());
+            if asked.contains(id)
+                && earlier
+                    .item_trace(id)?
+                    .is_some_and(|kept| kept["reply"] != json!(given))
+            {
                 return Err(claim.refusal(&[format!(
-                    "the reply to {:?} is not the one in the predictions {name}",
-                    result.id
+                    "the reply to {id:?} is not the one in the predictions {name}"
                 )]));
             }
         }
-    }
-    let mut writer = Writer::open(claim, manifest, &plan.entries, &BTreeMap::new())?;
-    for (entry, line) in plan.entries.iter().zip(&lines) {
-        if writer.earlier_score(entry).is_none() {
-            writer.add_item(line)?;
+        if let Some(engine) = engine.filter(|_| plan.judge().is_some()) {
+            manifest.answer_to(earlier.manifest(), engine)?;
         }
     }
+    let mut writer = Writer::open(claim, manifest, &plan.entries, &BTreeMap::new())?;
+    let mut pending = Vec::from_iter(&plan.entries);
+    let mut tally = Tally::begin(&pending, &writer, observe);
+    pending.retain(|entry| writer.earlier_score(entry).is_none());
+    let grade = |Entry { question, .. }: &&Entry| {
+        let Some((row, details)) = rows.get(&question.id) else {
+            return Line::failed(question, format!("{name} has no reply to it"));
+        };
+        let trace = Trace {
+            reply: row.reply.clone(),
+            details: details.clone(),
+            ..Trace::default()
+        };
+        grader.line(question, row.status.unwrap_or(Status::Ok), trace)
+    };
+    parallel::for_each(
+        &pending,
+        engine.map_or(1, default_jobs),
+        grade,
+        |_, line| {
+            engine.map_or(Ok(()), |engine| writer.note_judge(engine, &line.result))?;
+            tally.add(&line);
+            writer.add_item(&line)
+        },
+    )?;
     writer.finish()
 }

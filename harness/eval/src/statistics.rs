@@ -101,16 +101,22 @@ pub fn bootstrap(strata: &[Vec<Cluster>], resamples: usize, seed: u64) -> Bootst
                 .map(|_| &clusters[random.random_range(0..clusters.len())]),
         )
     };
-    let mut means: Vec<_> = (0..resamples.max(1))
-        .map(|_| strata.iter().map(&mut resample).sum::<f64>() / strata.len() as f64)
-        .collect();
-    means.sort_by(f64::total_cmp);
-    // Sums of fractions that cancel leave rounding errors.
-    let at_most_zero = means.partition_point(|&mean| mean <= 1e-12);
-    let at_least_zero = means.len() - means.partition_point(|&mean| mean < -1e-12);
-    Bootstrap {
-        interval: [0.025, 0.975].map(|share| quantile(&means, share)),
-        p: (2.0 * at_most_zero.min(at_least_zero) as f64 / means.len() as f64).min(1.0),
+    let means = (0..resamples.max(1))
+        .map(|_| strata.iter().map(&mut resample).sum::<f64>() / strata.len() as f64);
+    Bootstrap::of(means.collect())
+}
+
+impl Bootstrap {
+    /// There is at least one.
+    pub fn of(mut means: Vec<f64>) -> Self {
+        means.sort_by(f64::total_cmp);
+        // Sums of fractions that cancel leave rounding errors.
+        let at_most_zero = means.partition_point(|&mean| mean <= 1e-12);
+        let at_least_zero = means.len() - means.partition_point(|&mean| mean < -1e-12);
+        Self {
+            interval: [0.025, 0.975].map(|share| quantile(&means, share)),
+            p: (2.0 * at_most_zero.min(at_least_zero) as f64 / means.len() as f64).min(1.0),
+        }
     }
 }
 

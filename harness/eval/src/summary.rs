@@ -6,8 +6,10 @@ use serde::Serialize;
 use vlrig_runtime::Status;
 
 use crate::sample::{Unit, headline, mean, strata, task_of, units};
+use crate::scoring::pooled::Pooled;
+use crate::scoring::{CORRECT, NOT_ATTEMPTED};
 use crate::statistics::{clustered_wilson, quantile};
-use crate::{Cost, Entry, ItemResult, Run};
+use crate::{Cost, Entry, ItemResult, Run, Scorer, Tools};
 
 /// Scores are fractions from 0 to 1, over the items that did not fail; `None` if there are none.
 #[derive(Clone, Debug, Serialize)]
@@ -17,7 +19,7 @@ pub struct Summary {
     pub items: usize,
     pub scored: usize,
     pub correct: usize,
-    /// The mean, or the mean of the tasks' means where there are tasks.
+    /// The mean, the mean of the tasks' means where there are tasks, or the scorer's own figure.
     pub score: Option<f64>,
     /// Wilson's, which takes the questions to be independent.
     pub interval: Option<[f64; 2]>,
@@ -38,6 +40,14 @@ pub struct Summary {
     pub tags: BTreeMap<String, Share>,
     pub evidence: Option<EvidenceSummary>,
     pub cost: Option<CostSummary>,
+    pub scorer: Option<Scorer>,
+    /// The figures that the scorer gives beside the score.
+    pub metrics: BTreeMap<String, f64>,
+    pub judge: Option<String>,
+    /// How many items have a verdict of the judge's.
+    pub judged: usize,
+    /// What the harness offered its model, if it reports that.
+    pub tools: Option<Tools>,
 }
 
 /// The score of some of the questions.
@@ -98,39 +108,102 @@ impl Summary {
                 .filter(|(_, result)| result.is_some_and(is))
                 .count()
         };
-        let interval =
-            |grouped| (!scores.is_empty()).then(|| clustered_wilson(&strata(&scores, grouped)));
+        let (whole, pooled) = (Share::of(run, &scores), pooled(run, &scores));
+        let interval = whole.as_ref().map(|whole| whole.interval);
+        let scorer = run.items().find_map(|(entry, _)| entry.question.scorer);
+        let has_baselines = scorer.is_none_or(|scorer| {
+            !scorer.needs_judge()
+                && !matches!(scorer, Scorer::Ap | Scorer::Hallusion | Scorer::Spar)
+        });
+        let metrics = match (&pooled, scorer) {
+            (Some(pooled), _) => pooled.metrics(),
+            (_, Some(Scorer::Simplevqa)) => attempts(&scored),
+            _ => Vec::new(),
+        };
+        let measured = |(name, value): (&str, Option<f64>)| Some((name.to_owned(), value?));
         let any = |is: fn(&Entry) -> bool| scored.iter().any(|item| is(item.0));
         Self {
             items: run.items().count(),
             scored: scored.len(),
             correct: scored.iter().filter(|item| item.2 == 1.0).count(),
-            score: headline(&scores),
-            interval: interval(false),
-            clustered_interval: interval(true),
+            score: whole.map(|whole| whole.score),
+            interval,
+            clustered_interval: interval.map(|interval| match pooled {
+                Some(_) => interval,
+                None => clustered_wilson(&strata(&scores, true)),
+            }),
             harness_errors: count(&|item| item.status == Status::HarnessError),
             failed: count(&|item| item.status == Status::Failed),
             unfinished: run.items().filter(|(_, result)| result.is_none()).count(),
             parse_failures: count(&|item| item.status == Status::Ok && item.prediction.is_none()),
-            chance: headline(&by(|item| item.0.question.chance())),
-            best_constant: best_constant(&scored),
+            chance: headline(&by(|item| item.0.question.chance())).filter(|_| has_baselines),
+            best_constant: best_constant(&scored).filter(|_| has_baselines),
             all_rotations: mean(scores.iter().map(|unit| unit.value.floor()))
                 .filter(|_| any(|entry| entry.rotation_of.is_some())),
             f1: headline(&by(|(entry, result, _)| {
                 entry.question.f1(result.prediction.as_ref())
             }))
             .filter(|_| any(|entry| entry.question.labelling.is_some())),
-            tasks: any(|entry| entry.question.task.is_some()).then(|| Tasks::of(&scores)),
-            tags: shares(&scores, |entry| {
+            tasks: any(|entry| entry.question.task.is_some())
+                .then(|| Tasks::of(run, &scores, scorer)),
+            tags: shares(run, &scores, |entry| {
                 entry.question.tags.iter().map(String::as_str).collect()
             }),
             evidence: EvidenceSummary::of(&scored),
             cost: CostSummary::of(run, &scored),
+            scorer,
+            metrics: metrics.into_iter().filter_map(measured).collect(),
+            judge: (run.manifest().judge.as_ref()).map(|judge| judge.name.clone()),
+            judged: count(&|item| item.verdict.is_some()),
+            tools: run.manifest().tools.clone(),
         }
     }
 }
 
+fn pooled(run: &Run, units: &[Unit]) -> Option<Pooled> {
+    let items = units.iter().map(|unit| unit.entry);
+    let items = items.filter_map(|entry| Some((entry, run.result(entry)?)));
+    Pooled::of(&items.collect::<Vec<_>>())
+}
+
+impl Share {
+    fn of(run: &Run, units: &[Unit]) -> Option<Self> {
+        let (score, interval) = match pooled(run, units) {
+            Some(pooled) => (pooled.score()?, pooled.interval()?),
+            None => (headline(units)?, clustered_wilson(&strata(units, false))),
+        };
+        Some(Self {
+            questions: units.len(),
+            score,
+            interval,
+        })
+    }
+}
+
+/// SimpleVQA's figures. An empty reply is no attempt, and a harness's error is a wrong one.
+fn attempts(scored: &[Scored]) -> Vec<(&'static str, Option<f64>)> {
+    let share = |is: fn(&ItemResult) -> bool| mean(scored.iter().map(|it| f64::from(is(it.1))));
+    let correct = share(|item| item.verdict.as_deref() == Some(CORRECT));
+    let declined = share(|item| {
+        item.status == Status::Ok && (item.verdict.as_deref()).is_none_or(|it| it == NOT_ATTEMPTED)
+    });
+    let Some((correct, declined)) = correct.zip(declined) else {
+        return Vec::new();
+    };
+    let attempted = 1.0 - declined;
+    vec![
+        ("wrong", Some((attempted - correct).max(0.0))),
+        ("not_attempted", Some(declined)),
+        (
+            "correct_given_attempted",
+            (attempted > 0.0).then(|| correct / attempted),
+        ),
+        ("f_score", Some(2.0 * correct / (1.0 + attempted))),
+    ]
+}
+
 fn shares<'a>(
+    run: &Run,
     units: &[Unit<'a>],
     names: impl Fn(&'a Entry) -> Vec<&'a str>,
 ) -> BTreeMap<String, Share> {
@@ -140,17 +213,7 @@ fn shares<'a>(
             named.entry(name).or_default().push(*unit);
         }
     }
-    let share = |(name, units): (&str, Vec<Unit>)| {
-        let (score, interval) = (headline(&units)?, clustered_wilson(&strata(&units, false)));
-        Some((
-            name.to_owned(),
-            Share {
-                questions: units.len(),
-                score,
-                interval,
-            },
-        ))
-    };
+    let share = |(name, units): (&str, Vec<Unit>)| Some((name.to_owned(), Share::of(run, &units)?));
     named.into_iter().filter_map(share).collect()
 }
 
@@ -193,7 +256,8 @@ fn best_constant(scored: &[Scored]) -> Option<f64> {
 }
 
 impl Tasks {
-    fn of(scores: &[Unit]) -> Self {
+    fn of(run: &Run, scores: &[Unit], scorer: Option<Scorer>) -> Self {
+        let has_sides = !matches!(scorer, Some(Scorer::Ap | Scorer::Spar));
         let side = |seen| {
             let is_on_side = |unit: &&Unit| {
                 unit.entry
@@ -211,10 +275,11 @@ impl Tasks {
             )
         };
         Self {
-            each: shares(scores, |entry| task_of(entry).into_iter().collect()),
-            pooled: mean(scores.iter().map(|unit| unit.value)),
-            seen: side(true),
-            held_out: side(false),
+            each: shares(run, scores, |entry| task_of(entry).into_iter().collect()),
+            pooled: mean(scores.iter().map(|unit| unit.value))
+                .filter(|_| scorer != Some(Scorer::Ap)),
+            seen: side(true).filter(|_| has_sides),
+            held_out: side(false).filter(|_| has_sides),
         }
     }
 }

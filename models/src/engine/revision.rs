@@ -57,6 +57,13 @@ impl Engine {
         checkpoint.revision(&self.shared.disk)
     }
 
+    /// As [`Engine::revision`], for a model that has no role.
+    pub fn revision_of(&self, name: &str) -> Result<String> {
+        let checkpoint = self.shared.find(name)?;
+        checkpoint.complete()?;
+        checkpoint.revision(&self.shared.disk)
+    }
+
     /// The name of the model that has `role`; `None` if the settings turn it off.
     pub fn model_for(&self, role: Role) -> Option<&str> {
         self.shared.settings.model_for(role)

@@ -1,6 +1,6 @@
 //! A few pictures for a wrong answer: what should have been seen, and what was.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, RgbImage};
@@ -14,7 +14,11 @@ const LONG_SIDE: u32 = 448;
 pub fn of(entry: &Entry, run: &Run) -> Result<Vec<(String, Vec<u8>)>> {
     let question = &entry.question;
     let medium = question.media.first().and_then(|name| run.medium(name));
-    let video = match medium.and_then(|medium| Media::open(Path::new(&medium.path)).ok()) {
+    let path = medium.and_then(|medium| match &medium.picture {
+        Some(digest) => run.picture(digest),
+        None => Some(PathBuf::from(&medium.path)),
+    });
+    let video = match path.and_then(|path| Media::open(&path).ok()) {
         Some(Media::Video(video)) => video,
         Some(Media::Picture(picture)) => {
             return Ok(jpeg(picture.pixels().clone())

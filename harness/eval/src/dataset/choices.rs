@@ -1,5 +1,6 @@
 //! Lettered options: taking their letters off, and finding the one that an answer names.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -62,6 +63,32 @@ pub fn options_in_lines(question: &str) -> Option<(&str, Vec<String>)> {
     }
     options.reverse();
     (count > 1).then_some((stem, options))
+}
+
+/// The options of a question that letters them anywhere in its text: the longest run from A, or
+/// the last of several, since an example of the reply's form may come first.
+pub fn options_within(question: &str) -> Vec<String> {
+    static MARK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^|[\s>])\(?([A-Z])[.:)][ \t]").expect("a valid pattern"));
+    let (mut best, mut run) = (Vec::new(), Vec::new());
+    for mark in MARK.captures_iter(question) {
+        let index = usize::from(mark[1].as_bytes()[0] - b'A');
+        if index == 0 {
+            run.clear();
+        }
+        if index == run.len() {
+            run.extend(mark.get(0).map(|whole| whole.range()));
+            if run.len() >= best.len() {
+                best.clone_from(&run);
+            }
+        }
+    }
+    let ends = best.iter().skip(1).map(|next| next.start);
+    let text = |(mark, end): (&Range<usize>, usize)| {
+        let line = question[mark.end..end].lines().next().unwrap_or_default();
+        line.trim().trim_end_matches([',', ';']).to_owned()
+    };
+    (best.iter().zip(ends.chain([question.len()])).map(text)).collect()
 }
 
 /// The letter of the option that `answer` names by its letter, its text, or both.

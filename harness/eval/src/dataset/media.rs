@@ -1,11 +1,15 @@
 //! Finding the files that questions name.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use tempfile::NamedTempFile;
+
+use super::benchmarks::Benchmark;
 use super::formats::mlvu;
+use super::inline::Inline;
 use super::rows::has_extension;
 use super::{Dataset, Format, folder, listed, quoted};
 use crate::{Error, Result};
@@ -24,6 +28,55 @@ pub struct MediaFolder {
     tree: PathBuf,
     /// The tree's videos by stem, once a file was not where its name says.
     videos: OnceLock<HashMap<OsString, Vec<PathBuf>>>,
+    /// Where VLMEvalKit unpacks a benchmark's pictures.
+    unpacked: Vec<PathBuf>,
+    inline: Arc<HashMap<String, Inline>>,
+}
+
+/// Where a medium is.
+pub(crate) enum Located<'a> {
+    File(PathBuf),
+    Inline(&'a str, &'a Inline),
+}
+
+/// A medium as a file, which lasts at least as long as this does.
+pub(crate) enum Readable {
+    File(PathBuf),
+    Unpacked(NamedTempFile, Inline),
+}
+
+impl Located<'_> {
+    pub fn readable(&self) -> Result<Readable> {
+        Ok(match *self {
+            Self::File(ref path) => Readable::File(path.clone()),
+            Self::Inline(name, inline) => Readable::Unpacked(inline.unpack(name)?, inline.clone()),
+        })
+    }
+}
+
+impl Readable {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::File(path) => path,
+            Self::Unpacked(file, _) => file.path(),
+        }
+    }
+
+    /// The table that holds it, if it has no file of its own.
+    pub fn table(&self) -> Option<&Path> {
+        match self {
+            Self::File(_) => None,
+            Self::Unpacked(_, inline) => Some(&inline.file),
+        }
+    }
+
+    /// A message about [`Self::path`], naming the place that the user knows.
+    pub fn reword(&self, message: impl ToString) -> String {
+        match self {
+            Self::File(_) => message.to_string(),
+            Self::Unpacked(file, inline) => inline.reword(&message.to_string(), file.path()),
+        }
+    }
 }
 
 impl MediaFolder {
@@ -36,7 +89,11 @@ impl MediaFolder {
         }
         let folder = given.unwrap_or(&dataset.folder).to_owned();
         let tree = given.map_or_else(|| download_folder(dataset), Path::to_owned);
+        let known = Benchmark::of(&dataset.file).map(|it| OsStr::new(it.folder));
+        let names = dataset.file.file_stem().into_iter().chain(known);
         Ok(Self {
+            unpacked: names.map(|name| folder.join("images").join(name)).collect(),
+            inline: dataset.inline.clone(),
             folder,
             format: dataset.format,
             tree: path::absolute(&tree).map_err(|cause| Error::file(&tree, cause))?,
@@ -44,14 +101,39 @@ impl MediaFolder {
         })
     }
 
-    /// The file for a name in [`Question::media`](crate::Question::media).
+    pub(crate) fn find(&self, name: &str) -> Result<Located<'_>> {
+        match self.inline.get_key_value(name) {
+            Some((name, inline)) => Ok(Located::Inline(name, inline)),
+            None => self.locate(name).map(Located::File),
+        }
+    }
+
+    /// The file for a name in [`Question::media`](crate::Question::media). A picture that a table
+    /// holds itself has none.
     pub fn locate(&self, name: &str) -> Result<PathBuf> {
+        if let Some(inline) = self.inline.get(name) {
+            return Err(inline.place().error(
+                "the picture is part of the table, and this needs a file; name one under `image_path`",
+            ));
+        }
+        let under = |folder: &PathBuf| folder.join(name.trim_start_matches('/'));
+        let unpacked: Vec<_> = self.unpacked.iter().map(under).collect();
         let path = self.folder.join(name);
         if path.is_file() {
             return Ok(path);
         }
         let (found, searched) = match self.format {
             Format::Vlrig => (Vec::new(), String::new()),
+            Format::VlmEvalKit => (
+                Vec::from_iter(
+                    unpacked
+                        .iter()
+                        .map(PathBuf::as_path)
+                        .find(|it| it.is_file()),
+                ),
+                (self.unpacked.last())
+                    .map_or(String::new(), |it| format!(" or under {}", it.display())),
+            ),
             _ => (
                 self.search(Path::new(name)),
                 format!(" or anywhere under {}", self.tree.display()),

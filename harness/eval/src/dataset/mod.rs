@@ -3,12 +3,14 @@
 //! `rows` turns a file of any kind into rows, and `formats` turns rows into questions. So each
 //! format can come as JSON, a table or Parquet, and each accepts the same untidiness.
 
+mod benchmarks;
 mod choices;
 mod evidence;
 mod folder;
 mod formats;
 mod groups;
 mod ids;
+mod inline;
 mod labels;
 mod media;
 mod published_splits;
@@ -17,18 +19,24 @@ mod rows;
 mod selection;
 mod shard;
 mod split;
+mod subset;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub(crate) use choices::options_within;
 pub use formats::Format;
 pub use groups::partition;
 pub use media::MediaFolder;
+pub(crate) use media::{Located, Readable};
+pub(crate) use replies::read_detailed_replies;
 pub use replies::{Prediction, read_replies};
 pub use selection::Selection;
 pub use shard::Shard;
 pub use split::Split;
 
-use crate::{Question, Result};
+use crate::{Question, Result, Scorer};
 
 /// A benchmark's questions, in the order of its files. There is at least one, and ids are unique.
 #[derive(Clone, Debug)]
@@ -41,17 +49,26 @@ pub struct Dataset {
     pub warnings: Vec<String>,
     /// The folder of the file that holds the questions.
     folder: PathBuf,
+    /// The first such file.
+    file: PathBuf,
+    /// The pictures that the files hold themselves, by name.
+    inline: Arc<HashMap<String, inline::Inline>>,
 }
 
 impl Dataset {
     /// Reads a file, or a benchmark's folder as downloaded. The columns tell the format.
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_for(path, None)
+    }
+
+    /// As [`Dataset::read`], with `scorer` in place of any that the file's name would choose.
+    pub fn read_for(path: &Path, scorer: Option<Scorer>) -> Result<Self> {
         let mut warnings = Vec::new();
         let files = match path.is_dir() {
             true => folder::question_files(path, &mut warnings)?,
             false => vec![path.to_owned()],
         };
-        let (format, questions) = formats::read(&files, &mut warnings)?;
+        let (format, questions, inline) = formats::read(&files, scorer, &mut warnings)?;
         let folder = files[0].parent().filter(|it| !it.as_os_str().is_empty());
         Ok(Self {
             path: path.to_owned(),
@@ -59,6 +76,8 @@ impl Dataset {
             questions,
             warnings,
             folder: folder.unwrap_or(Path::new(".")).to_owned(),
+            file: files[0].clone(),
+            inline: Arc::new(inline),
         })
     }
 
@@ -69,7 +88,7 @@ impl Dataset {
 }
 
 /// A value as a message shows it: quoted, on one line, and cut short.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

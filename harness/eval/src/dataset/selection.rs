@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Dataset, Shard, Split, ids};
+use super::{Dataset, Shard, Split, ids, subset};
 use crate::{Error, Question, Result};
 
 /// The fields apply in this order. The shard comes last, so that all shards together are one run.
@@ -20,6 +20,15 @@ impl Selection {
     /// The chosen questions with their positions in the dataset, in its order. Only a shard can
     /// be empty.
     pub fn apply(&self, dataset: &Dataset) -> Result<Vec<(usize, Question)>> {
+        self.apply_within(dataset, None)
+    }
+
+    /// The subset is drawn from the whole dataset, so that no other choice moves it.
+    pub(crate) fn apply_within(
+        &self,
+        dataset: &Dataset,
+        subset: Option<usize>,
+    ) -> Result<Vec<(usize, Question)>> {
         let questions = &dataset.questions;
         let empty = |cause: String| Error::Usage(format!("{}: {cause}", dataset.path.display()));
         let mut positions: Vec<_> = (0..questions.len()).collect();
@@ -38,6 +47,15 @@ impl Selection {
                 let file = file.display();
                 return Err(empty(format!(
                     "no id in {file} is in the split {split}; leave --split out"
+                )));
+            }
+        }
+        if let Some(size) = subset {
+            let is_drawn = subset::draw(questions.len(), size);
+            positions.retain(|&position| is_drawn[position]);
+            if positions.is_empty() {
+                return Err(empty(format!(
+                    "none of the chosen questions is in the subset of {size}; give --subset 0"
                 )));
             }
         }

@@ -1,31 +1,27 @@
 //! Grouping questions by their media, and checking the files before any model is loaded.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
-use std::thread;
 
 use vlrig_media::Media;
 
 use super::Progress;
-use crate::Question;
-use crate::dataset::MediaFolder;
+use crate::dataset::{Located, MediaFolder};
+use crate::{Question, Result, parallel};
 
 /// Questions about the same files.
 pub struct Batch<'a> {
     pub questions: Vec<&'a Question>,
-    /// Each file's name and path, or why one of them cannot be read.
-    pub files: Result<Vec<(&'a str, PathBuf)>, String>,
+    /// Each file's name and place, or why one of them cannot be read.
+    pub files: Result<Vec<(&'a str, Located<'a>)>, String>,
 }
 
 /// Batches that cannot be read come first, so that their faults are told at once. Without a
 /// `folder` the media are left out.
 pub fn check<'a>(
     questions: impl Iterator<Item = &'a Question>,
-    folder: Option<&MediaFolder>,
+    folder: Option<&'a MediaFolder>,
     observe: &mut dyn FnMut(Progress),
-) -> Vec<Batch<'a>> {
+) -> Result<Vec<Batch<'a>>> {
     let (mut batches, mut places) = (Vec::new(), HashMap::new());
     for question in questions {
         let place = *places.entry(&question.media).or_insert_with(|| {
@@ -33,10 +29,10 @@ pub fn check<'a>(
                 question
                     .media
                     .iter()
-                    .map(|name| Ok((name.as_str(), folder.locate(name)?)))
+                    .map(|name| Ok((name.as_str(), folder.find(name)?)))
             });
             let files = located
-                .collect::<crate::Result<_>>()
+                .collect::<Result<_>>()
                 .map_err(|error| error.to_string());
             batches.push(Batch {
                 questions: Vec::new(),
@@ -47,31 +43,28 @@ pub fn check<'a>(
         batches[place].questions.push(question);
     }
 
-    let (next, mut faults) = (AtomicUsize::new(0), Vec::new());
-    thread::scope(|scope| {
-        let (sender, verdicts) = mpsc::channel();
-        for _ in 0..super::pipeline::readers() {
-            let (sender, next, batches) = (sender.clone(), &next, &batches);
-            scope.spawn(move || {
-                let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                for place in claimed.take_while(|&place| place < batches.len()) {
-                    let mut files = batches[place].files.iter().flatten();
-                    _ = sender.send((place, files.find_map(|(_, path)| Media::open(path).err())));
-                }
-            });
-        }
-        drop(sender);
-        for (done, (place, fault)) in (1..).zip(verdicts) {
-            faults.extend(fault.map(|fault| (place, fault.to_string())));
-            observe(Progress::CheckingMedia {
-                done,
-                total: batches.len(),
-            });
-        }
-    });
+    let fault = |batch: &Batch| {
+        let mut files = batch.files.iter().flatten();
+        files.find_map(|(_, located)| match located.readable() {
+            Ok(file) => Media::open(file.path()).err().map(|it| file.reword(it)),
+            Err(error) => Some(error.to_string()),
+        })
+    };
+    let (mut done, total, mut faults) = (0, batches.len(), Vec::new());
+    parallel::for_each(
+        &batches,
+        super::pipeline::readers(),
+        fault,
+        |place, fault| {
+            faults.extend(fault.map(|fault| (place, fault)));
+            done += 1;
+            observe(Progress::CheckingMedia { done, total });
+            Ok(())
+        },
+    )?;
     for (place, fault) in faults {
         batches[place].files = Err(fault);
     }
     batches.sort_by_key(|batch| batch.files.is_ok());
-    batches
+    Ok(batches)
 }

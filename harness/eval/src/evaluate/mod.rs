@@ -2,18 +2,21 @@
 
 mod media;
 mod pipeline;
+mod tally;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use vlrig_models::DeviceChoice;
-use vlrig_runtime::{Harness, Runner};
+use vlrig_models::{DeviceChoice, Engine};
+use vlrig_runtime::{Harness, Runner, Status};
 
 use self::pipeline::Finding;
+pub(crate) use self::tally::Tally;
 use crate::dataset::MediaFolder;
-use crate::run::{Claim, Writer};
-use crate::{Entry, Error, Manifest, Plan, Result, Summary};
+use crate::run::{Claim, Trace, Writer};
+use crate::scoring::Grader;
+use crate::{Entry, Error, ItemResult, Manifest, Plan, Question, Result, Summary, Tools, parallel};
 
 /// Settings that change no result.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +46,8 @@ pub enum Progress<'a> {
     },
     /// Each comes once, however many items share it.
     Warning(&'a str),
+    /// The tools that the harness keeps from its model, and why. It comes again only if they change.
+    Withheld(&'a str),
 }
 
 /// Answers those of the plan's questions that `out` has no score for, and sums up the whole run.
@@ -60,6 +65,7 @@ pub fn evaluate(
     if runner.harness().is_oracle() {
         check_evidence(plan, observe)?;
     }
+    let grader = Grader::new(plan, Some(engine))?;
     let mut writer = resume(plan, runner, &folder, out)?;
 
     let is_wanted = |entry: &&Entry| {
@@ -69,75 +75,89 @@ pub fn evaluate(
             .is_none_or(|ids| ids.contains(&entry.question.id))
     };
     let wanted: Vec<_> = plan.entries.iter().filter(is_wanted).collect();
-    let scores = wanted
-        .iter()
-        .filter_map(|entry| writer.earlier_score(entry));
-    let (mut scored, mut sum) =
-        scores.fold((0, 0.0), |(count, sum), score| (count + 1, sum + score));
-    let pending = wanted
-        .iter()
-        .filter(|entry| writer.earlier_score(entry).is_none());
+    let pending = (wanted.iter()).filter(|entry| writer.earlier(entry).is_none());
     let is_blind = runner.harness().is_diagnostic() && !runner.harness().is_oracle();
     let batches = media::check(
         pending.map(|entry| &entry.question),
         (!is_blind).then_some(&folder),
         observe,
-    );
-
-    let (mut failed, mut warned) = (0, HashSet::new());
-    let progress = |scored: usize, failed: usize, sum: f64| Progress::Answering {
-        done: scored + failed,
-        total: wanted.len(),
-        failed,
-        score: (scored > 0).then(|| sum / scored as f64),
-    };
-    let default_jobs = if engine.settings().device == DeviceChoice::Cpu {
-        8
-    } else {
-        64
-    };
-    observe(progress(scored, failed, sum));
-    pipeline::run(
-        runner,
-        &batches,
-        options.jobs.map_or(default_jobs, NonZeroUsize::get),
-        |finding| {
-            writer.note_models(engine)?;
-            let warnings = match finding {
-                Finding::Medium(line) => {
-                    writer.add_medium(&line)?;
-                    line.result.warnings
-                }
-                Finding::Item(line) => {
-                    writer.add_item(&line)?;
-                    match line.result.score {
-                        Some(score) => (scored, sum) = (scored + 1, sum + score),
-                        None => failed += 1,
-                    }
-                    observe(progress(scored, failed, sum));
-                    line.trace
-                        .error
-                        .into_iter()
-                        .chain(line.result.warnings)
-                        .collect()
-                }
-            };
-            for warning in warnings.iter().filter_map(|warning| warning.lines().next()) {
-                if warned.insert(blake3::hash(warning.as_bytes())) {
-                    observe(Progress::Warning(warning));
-                }
-            }
-            Ok(())
-        },
     )?;
+
+    let jobs = options.jobs.map_or(default_jobs(engine), NonZeroUsize::get);
+    let mut tally = Tally::begin(&wanted, &writer, observe);
+    judge_again(&wanted, &grader, jobs, engine, &mut writer, &mut tally)?;
+    pipeline::run(runner, &grader, &batches, jobs, |finding| {
+        match finding {
+            Finding::Medium(line) => {
+                writer.note_models(engine, &line.trace.perceived)?;
+                writer.add_medium(&line)?;
+                tally.warn(&line.result.warnings);
+            }
+            Finding::Item(line) => {
+                if let Some(tools) = Tools::of(&line.trace.details) {
+                    // A caller that asks a few at a time cannot be told from one that resumes, and
+                    // its harness may choose tools by the question. The manifest shows the mixture.
+                    if options.only.is_none() {
+                        writer.check_tools(&tools)?;
+                    }
+                    writer.note_tools(&tools)?;
+                }
+                writer.note_models(engine, &line.trace.perceived)?;
+                writer.note_judge(engine, &line.result)?;
+                writer.add_item(&line)?;
+                tally.add(&line);
+                tally.tell_withheld(&writer);
+            }
+        }
+        Ok(())
+    })?;
     writer.finish()
+}
+
+/// Enough to fill the device's batches.
+pub(crate) fn default_jobs(engine: &Engine) -> usize {
+    match engine.settings().device {
+        DeviceChoice::Cpu => 8,
+        _ => 64,
+    }
+}
+
+/// Puts the stored replies whose judge failed to the judge again.
+fn judge_again(
+    wanted: &[&Entry],
+    grader: &Grader,
+    jobs: usize,
+    engine: &Engine,
+    writer: &mut Writer,
+    tally: &mut Tally,
+) -> Result<()> {
+    let mut cases = Vec::new();
+    for entry in wanted {
+        if writer.earlier(entry).is_some_and(|item| item.unjudged) {
+            let line = writer.earlier_line(&entry.question.id)?;
+            cases.push((&entry.question, line["reply"].as_str().map(String::from)));
+        }
+    }
+    let judge = |(question, reply): &(&Question, Option<String>)| {
+        let trace = Trace {
+            reply: reply.clone(),
+            ..Trace::default()
+        };
+        grader.line(question, Status::Ok, trace)
+    };
+    parallel::for_each(&cases, jobs, judge, |_, line| {
+        writer.note_judge(engine, &line.result)?;
+        writer.add_judgement(&line)?;
+        tally.add(&line);
+        Ok(())
+    })
 }
 
 impl Plan {
     /// What is wrong with each file, or set of files, that some questions need and that does not open.
     pub fn unreadable_media(&self, options: &EvalOptions) -> Result<Vec<String>> {
         let folder = self.dataset.media_folder(options.media.as_deref())?;
-        let batches = media::check(self.questions(), Some(&folder), &mut |_| {});
+        let batches = media::check(self.questions(), Some(&folder), &mut |_| {})?;
         Ok(batches
             .into_iter()
             .filter_map(|batch| batch.files.err())
@@ -175,25 +195,9 @@ fn resume(plan: &Plan, runner: &Runner, folder: &MediaFolder, out: &Path) -> Res
     let (claim, engine) = (Claim::new(out)?, runner.engine());
     let mut manifest = Manifest::of_runner(plan, runner);
     if let Some(earlier) = &claim.earlier {
-        for (role, old) in earlier
-            .manifest()
-            .models
-            .iter()
-            .filter(|(_, old)| old.revision.is_some())
-        {
-            // Under another name only a folder can be the same weights, and the rest need no download.
-            if let Some(new) = manifest
-                .models
-                .get_mut(role)
-                .filter(|new| new.name == old.name || Path::new(&new.name).is_dir())
-            {
-                new.revision = Some(engine.revision(*role)?);
-            }
-        }
-        let names: HashSet<_> = earlier
-            .scored()
-            .flat_map(|(entry, ..)| &entry.question.media)
-            .collect();
+        manifest.answer_to(earlier.manifest(), engine)?;
+        let kept = (earlier.items()).filter(|(_, result)| result.is_some_and(ItemResult::is_kept));
+        let names: HashSet<_> = kept.flat_map(|(entry, _)| &entry.question.media).collect();
         for medium in earlier
             .media()
             .into_iter()

@@ -11,8 +11,10 @@ use vlrig_models::Source;
 use vlrig_runtime::{Ingested, Item, Outcome, Runner, Status};
 
 use super::media::Batch;
+use crate::dataset::Readable;
 use crate::evidence::widened;
-use crate::run::{Line, Trace, absolute};
+use crate::run::{Line, Picture, Trace, absolute};
+use crate::scoring::Grader;
 use crate::{Cost, Error, ItemResult, MediumResult, Question, Result, Sighting};
 
 /// A medium comes before the items about it.
@@ -26,6 +28,7 @@ pub enum Finding {
 struct Opened {
     sources: Vec<Source>,
     ingested: Vec<Ingested>,
+    files: Vec<Readable>,
 }
 
 /// How many videos are read at once. Each takes a core, and one cannot feed a GPU.
@@ -36,6 +39,7 @@ pub fn readers() -> usize {
 /// Once `record` fails nothing more is started, and its error is returned.
 pub fn run(
     runner: &Runner,
+    grader: &Grader,
     batches: &[Batch],
     jobs: usize,
     mut record: impl FnMut(Finding) -> Result<()>,
@@ -50,6 +54,7 @@ pub fn run(
     );
     let stage = Stage {
         runner,
+        grader,
         findings: sender,
         broken_model: &broken_model,
     };
@@ -58,8 +63,6 @@ pub fn run(
         .map(|batch| batch.questions.len())
         .sum::<usize>();
     thread::scope(|scope| {
-        let unstarted =
-            |error| Error::Usage(format!("cannot start a thread: {error}; lower --jobs"));
         for _ in 0..readers().min(jobs) {
             let (stage, questions, waiting) = (stage.clone(), questions.clone(), &waiting);
             let read = move || {
@@ -73,7 +76,7 @@ pub fn run(
             };
             thread::Builder::new()
                 .spawn_scoped(scope, read)
-                .map_err(unstarted)?;
+                .map_err(Error::no_thread)?;
         }
         for _ in 0..jobs.min(count) {
             let (stage, ready) = (stage.clone(), ready.clone());
@@ -86,7 +89,7 @@ pub fn run(
             };
             thread::Builder::new()
                 .spawn_scoped(scope, answer)
-                .map_err(unstarted)?;
+                .map_err(Error::no_thread)?;
         }
         // Each stage now ends when the one beside it hangs up.
         drop((stage, questions, ready));
@@ -102,6 +105,7 @@ fn next<S, T>(shared: &Mutex<S>, take: impl FnOnce(&mut S) -> T) -> T {
 #[derive(Clone)]
 struct Stage<'a> {
     runner: &'a Runner,
+    grader: &'a Grader,
     findings: SyncSender<Finding>,
     /// A model that cannot be had fails the remaining items at once, not each after a download.
     broken_model: &'a OnceLock<String>,
@@ -110,13 +114,12 @@ struct Stage<'a> {
 impl Stage<'_> {
     fn open(&self, batch: &Batch) -> Result<Opened, String> {
         let mut opened = Opened::default();
-        for (name, path) in batch.files.as_ref()? {
+        for (name, located) in batch.files.as_ref()? {
             self.check_model()?;
-            let source = self
-                .runner
-                .engine()
-                .open(path)
-                .map_err(|error| error.to_string())?;
+            let file = located.readable().map_err(|error| error.to_string())?;
+            let source = self.runner.engine().open(file.path());
+            let source = source.map_err(|error| file.reword(error))?;
+            let picture = file.table().and_then(|_| Picture::of(&source.image(0)?));
             let started = Instant::now();
             let ingested = self.runner.ingest(&source);
             let outcome = ingested.as_ref().map(|ingested| &ingested.outcome);
@@ -126,18 +129,19 @@ impl Stage<'_> {
             }
             let result = MediumResult {
                 name: name.to_string(),
-                path: absolute(path),
+                path: absolute(file.table().unwrap_or(file.path())),
                 digest: source.digest().to_string(),
                 duration: duration(&source),
-                warnings: source.media().warnings(),
+                warnings: warnings(&source, &file),
+                picture: picture.as_ref().map(|picture| picture.digest.clone()),
                 cost: outcome.map(|outcome| Cost::of(outcome, started.elapsed().as_secs_f64())),
             };
-            let trace = Trace {
-                reply: None,
-                ..outcome.cloned().map(Trace::from).unwrap_or_default()
-            };
+            let mut trace = outcome.cloned().map(Trace::from).unwrap_or_default();
+            trace.reply = None;
+            trace.pictures.extend(picture);
             _ = self.findings.send(Finding::Medium(Line { result, trace }));
             opened.sources.push(source);
+            opened.files.push(file);
             opened.ingested.extend(ingested);
         }
         Ok(opened)
@@ -163,16 +167,16 @@ impl Stage<'_> {
         let outcome = self.runner.answer_from(&item, &opened.ingested);
         self.note_model(&outcome);
 
-        let mut result = ItemResult::graded(question, outcome.status, outcome.reply.as_deref());
-        result.cost = Some(Cost::of(&outcome, started.elapsed().as_secs_f64()));
-        result.warnings = item
-            .media
-            .iter()
-            .flat_map(|source| source.media().warnings())
+        let cost = Cost::of(&outcome, started.elapsed().as_secs_f64());
+        let Line { mut result, trace } = self.grader.line(question, outcome.status, outcome.into());
+        result.cost = Some(cost);
+        let media = opened.sources.iter().zip(&opened.files);
+        result.warnings = media
+            .flat_map(|(source, file)| warnings(source, file))
             .collect();
         // A trace does not say which of several videos a frame is from.
         if !item.evidence.is_empty() && item.media.iter().filter_map(duration).count() <= 1 {
-            let mut times: Vec<_> = outcome
+            let mut times: Vec<_> = trace
                 .calls
                 .iter()
                 .flat_map(|call| call.frame_times.iter().copied())
@@ -181,10 +185,7 @@ impl Stage<'_> {
             times.dedup();
             result.evidence = Some(Sighting::new(&item.evidence, &times));
         }
-        Line {
-            result,
-            trace: outcome.into(),
-        }
+        Line { result, trace }
     }
 
     fn check_model(&self) -> Result<(), String> {
@@ -196,6 +197,11 @@ impl Stage<'_> {
             self.broken_model.get_or_init(|| error.clone());
         }
     }
+}
+
+fn warnings(source: &Source, file: &Readable) -> Vec<String> {
+    let all = source.media().warnings();
+    all.iter().map(|warning| file.reword(warning)).collect()
 }
 
 fn duration(source: &Source) -> Option<f64> {

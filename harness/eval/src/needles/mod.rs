@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use vlrig_models::{Event, Observer, Unit};
 
+use crate::folder::{self, unwritable};
 use crate::{Error, Result};
 use filler::Filler;
 use plan::{Plan, SLOT_SECONDS};
@@ -24,6 +25,8 @@ const HEIGHT: u32 = 360;
 const FPS: u32 = 5;
 
 const DATASET: &str = "needles.jsonl";
+/// The video that is being written.
+const DRAFT: &str = "draft";
 const MOST_VIDEOS: u32 = 100_000;
 const MOST_SECONDS: u32 = 6 * 3600;
 
@@ -65,7 +68,7 @@ pub struct Generated {
 
 impl Recipe {
     /// Writes the benchmark into `folder`. It replaces no file, and its own appear only once all
-    /// are complete.
+    /// are complete. After an interruption, the same recipe keeps the videos that were finished.
     pub fn generate(&self, folder: &Path, observer: &Observer) -> Result<Generated> {
         self.check()?;
         let videos: Vec<_> = (0..self.videos)
@@ -75,9 +78,14 @@ impl Recipe {
         let check_vacant = || names().try_for_each(|name| vacant(&folder.join(name)));
         check_vacant()?;
         let filler = Filler::open(&self.footage)?;
-        let staging = fs::create_dir_all(folder)
-            .and_then(|()| tempfile::TempDir::with_prefix_in("unfinished-", folder))
-            .map_err(|error| Error::file(folder, format!("{error}; choose another --out")))?;
+        fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+        let staging = folder.join(self.staging_name());
+        let _lock = folder::lock(&staging, DATASET, "an unfinished benchmark")?;
+        let (dataset, listing) = (folder.join(DATASET), staging.join(DATASET));
+        let list = |lines: &str| fs::write(&listing, lines).map_err(|it| unwritable(&dataset, it));
+        // Marks the folder as ours.
+        list("")?;
+        let draft = staging.join(DRAFT);
 
         let (mut done, total) = (0, u64::from(self.videos) * u64::from(self.seconds * FPS));
         let mut advance = |frames: u32| {
@@ -93,26 +101,37 @@ impl Recipe {
         let mut lines = String::new();
         for (video, name) in (0..).zip(&videos) {
             let plan = Plan::draw(self, video);
-            let (draft, path) = (staging.path().join(name), folder.join(name));
-            film::shoot(&plan, &filler, &draft, &path, &mut advance)?;
+            let (finished, path) = (staging.join(name), folder.join(name));
+            if finished.exists() {
+                advance(self.seconds * FPS);
+            } else {
+                film::shoot(&plan, &filler, &draft, &path, &mut advance)?;
+                fs::rename(&draft, &finished).map_err(|error| unwritable(&path, error))?;
+            }
             lines += &format!("{}\n", plan.record(&self.key(video)));
         }
-        let dataset = folder.join(DATASET);
-        fs::write(staging.path().join(DATASET), lines)
-            .map_err(|error| Error::file(&dataset, error))?;
+        list(&lines)?;
 
         // Another run may have finished meanwhile.
         check_vacant()?;
         for name in names() {
             let path = folder.join(name);
-            fs::rename(staging.path().join(name), &path)
-                .map_err(|error| Error::file(&path, error))?;
+            fs::rename(staging.join(name), &path).map_err(|error| unwritable(&path, error))?;
         }
+        _ = fs::remove_dir_all(&staging);
         Ok(Generated {
             dataset,
             videos: videos.iter().map(|name| folder.join(name)).collect(),
             warnings: filler.warnings(),
         })
+    }
+
+    /// Names all that a video's bytes depend on.
+    fn staging_name(&self) -> String {
+        let stamp = |path: &PathBuf| fs::metadata(path).map(|it| (it.len(), it.modified().ok()));
+        let stamps = Vec::from_iter(self.footage.iter().map(|path| stamp(path).ok()));
+        let all = format!("{} {self:?} {stamps:?}", env!("CARGO_PKG_VERSION"));
+        format!("unfinished-{:.12}", blake3::hash(all.as_bytes()).to_hex())
     }
 
     fn key(&self, video: u32) -> String {

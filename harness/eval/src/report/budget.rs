@@ -11,6 +11,8 @@ use crate::{MediumResult, Sighting};
 pub struct Shown<'a> {
     pub media: Vec<&'a MediumResult>,
     pub times: Vec<f64>,
+    /// The digests of its steps' pictures.
+    pub steps: Vec<&'a str>,
 }
 
 /// A medium's digest and a time in it. A picture's time is 0.
@@ -23,17 +25,24 @@ pub struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
-    /// Ranks an item's pictures and the middles of its windows, then each run's frames in turn.
+    /// Ranks an item's pictures and the middles of its windows, then each run's frames and steps in
+    /// turn.
     pub fn request(&mut self, is_right: bool, windows: &[[f64; 2]], runs: Vec<Shown<'a>>) {
         let (mut first, mut chosen) = (Vec::new(), Vec::new());
-        for Shown { media, times } in runs {
+        for Shown {
+            media,
+            times,
+            steps,
+        } in runs
+        {
+            chosen.push(steps.into_iter().map(|digest| (digest, 0.0)).collect());
             let (videos, pictures): (Vec<_>, Vec<_>) = media
                 .into_iter()
                 .partition(|medium| medium.duration.is_some());
             first.extend(
                 pictures
                     .iter()
-                    .map(|picture| (picture.digest.as_str(), 0.0)),
+                    .map(|picture| (picture.picture.as_deref().unwrap_or(&picture.digest), 0.0)),
             );
             let Some(video) = videos.first().map(|video| video.digest.as_str()) else {
                 continue;
@@ -117,6 +126,7 @@ mod tests {
             duration: Some(100.0),
             warnings: Vec::new(),
             cost: None,
+            picture: None,
         };
         let spend = |limit| {
             let mut budget = Budget::default();
@@ -132,6 +142,7 @@ mod tests {
                     vec![Shown {
                         media: vec![&video],
                         times,
+                        steps: Vec::new(),
                     }],
                 );
             }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::target::unwritable;
 use crate::Result;
+use crate::folder::unwritable;
 
 const STYLE: &str = concat!(
     include_str!("page/base.css"),
@@ -18,7 +18,7 @@ const STYLE: &str = concat!(
 );
 
 /// Each comes after those that it imports.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 15] = [
     include_str!("page/dom.js"),
     include_str!("page/format.js"),
     include_str!("page/data.js"),
@@ -28,6 +28,8 @@ const MODULES: [&str; 13] = [
     include_str!("page/settings.js"),
     include_str!("page/frames.js"),
     include_str!("page/reasoning.js"),
+    include_str!("page/boxes.js"),
+    include_str!("page/steps.js"),
     include_str!("page/trace.js"),
     include_str!("page/item.js"),
     include_str!("page/list.js"),

@@ -7,10 +7,24 @@ use serde_json::{Value, json};
 use super::budget::{Budget, Shown};
 use super::document::Document;
 use crate::evidence::widened;
-use crate::{ItemResult, Question, Result, Run};
+use crate::{Answer, ItemResult, Question, Result, Run};
 
 /// How many items share a block, whose traces the page parses together.
 pub const BLOCK_SIZE: usize = 32;
+
+const SHOWN: [&str; 11] = [
+    "reply",
+    "error",
+    "details",
+    "logs",
+    "cost",
+    "steps",
+    "perceived",
+    "web",
+    "boxes",
+    "verdict",
+    "judgement",
+];
 
 struct Row<'a> {
     /// As the first run that asks it has it.
@@ -101,7 +115,13 @@ impl<'a> Row<'a> {
             "id": id,
             "question": question,
             "options": options,
-            "answer": answer,
+            "answer": match answer {
+                Answer::Choice(_) | Answer::Texts(_) | Answer::Labels(_) => json!(answer),
+                Answer::Boxes(boxes) => {
+                    json!({ "texts": [self.question.answer_text()], "boxes": boxes.objects })
+                }
+                _ => json!({ "texts": [self.question.answer_text()] }),
+            },
             "media": media,
             "tags": tags,
             "task": task.as_ref().map(|task| &task.name),
@@ -121,7 +141,15 @@ impl<'a> Row<'a> {
             let mut trace = trace(line);
             trace["media"] = json!(question.media);
             let calls = trace["calls"].as_array().into_iter().flatten();
+            let steps = trace["steps"].as_array().into_iter().flatten();
+            let pictures = steps
+                .filter_map(|step| step["pictures"].as_array())
+                .flatten();
             shown.push(Shown {
+                steps: pictures
+                    .filter_map(|digest| run.pictures().get(digest.as_str()?))
+                    .map(String::as_str)
+                    .collect(),
                 media: question
                     .media
                     .iter()
@@ -157,17 +185,15 @@ pub fn trace(mut line: Value) -> Value {
     {
         call.remove("logprobs");
         let tokens = call.remove("token_ids");
-        call.insert(
-            "output_tokens".into(),
-            tokens
-                .as_ref()
-                .and_then(Value::as_array)
-                .map_or(0, Vec::len)
-                .into(),
-        );
+        // Earlier releases list the tokens and do not count them.
+        let listed = tokens
+            .as_ref()
+            .and_then(Value::as_array)
+            .map_or(0, Vec::len);
+        let count = call.remove("reply_tokens").unwrap_or(listed.into());
+        call.insert("output_tokens".into(), count);
     }
-    let mut trace =
-        Value::from_iter(["reply", "error", "details", "logs", "cost"].map(|key| (key, take(key))));
+    let mut trace = Value::from_iter(SHOWN.map(|key| (key, take(key))));
     trace["calls"] = if calls.is_array() { calls } else { json!([]) };
     trace
 }

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::target::{draft, unwritable};
+use super::target::draft;
 use crate::Result;
+use crate::folder::unwritable;
 
 /// `body` is HTML, and `style` adds to the report's own. Neither may load or run anything.
 pub fn write_plain_page(out: &Path, style: &str, body: &str) -> Result<()> {

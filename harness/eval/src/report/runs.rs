@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::document::Document;
 use super::items::trace;
 use crate::compare::{adjust, pair};
-use crate::{Comparison, Resampling, Result, Run, Summary};
+use crate::{Comparison, Resampling, Result, Run, Summary, Tools};
 
 /// Writes the runs' sources and ingests. Returns their descriptions, and why any cannot be compared
 /// with the first.
@@ -41,6 +41,8 @@ pub fn write(
             "shard": manifest.shard.map(|shard| shard.to_string()),
             "settings": flattened("", &manifest.settings),
             "models": manifest.models,
+            "judge": manifest.judge,
+            "withheld": manifest.tools.as_ref().and_then(Tools::notice),
             "summary": Summary::of(run),
             "media": media,
         }));

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+use crate::folder::unwritable;
 use crate::{Error, Result, Run};
 
 /// An empty file beside `out`, to be renamed to it, if that would lose nothing but a web page.
@@ -64,11 +65,4 @@ fn is_replaceable(path: &Path) -> io::Result<bool> {
     let text = String::from_utf8_lossy(&start).to_ascii_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();
     Ok(start.is_empty() || text.starts_with("<!doctype html") || text.starts_with("<html"))
-}
-
-pub fn unwritable(out: &Path, error: io::Error) -> Error {
-    Error::File(format!(
-        "cannot write {}: {error}; mend that, or give another --out",
-        out.display()
-    ))
 }

@@ -1,24 +1,19 @@
 //! Finding the runs' media again, and shrinking their frames to JPEG data URIs.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
 use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use image::codecs::jpeg::JpegEncoder;
-use image::imageops;
 use serde::Serialize;
 use vlrig_media::{Media, RgbImage};
 
 use super::ReportOptions;
 use super::document::Document;
-use crate::{Error, MediumResult, Result, Run};
+use crate::{Error, MediumResult, Result, Run, parallel, thumbnail};
 
 const LONG_SIDE: u32 = 256;
-const QUALITY: u8 = 60;
 const MOST_READERS: usize = 16;
 
 /// A medium's digest, its places, and the times wanted of it, ascending.
@@ -29,6 +24,15 @@ struct Thumbnail {
     /// All of the wanted times that fall on this frame.
     times: Vec<f64>,
     uri: String,
+}
+
+impl Thumbnail {
+    fn new(times: &[f64], jpeg: &[u8]) -> Self {
+        Self {
+            times: times.to_vec(),
+            uri: format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)),
+        }
+    }
 }
 
 /// The files that may be each medium, likeliest first, by its digest.
@@ -43,7 +47,13 @@ pub fn locate<'a>(runs: &'a [Run], options: &ReportOptions) -> Result<(Places<'a
         )));
     }
     let (mut found, mut missing) = (Places::new(), BTreeMap::new());
-    for medium in runs.iter().flat_map(Run::media) {
+    for run in runs {
+        for digest in run.pictures() {
+            found.entry(digest).or_default().extend(run.picture(digest));
+        }
+    }
+    let media = runs.iter().flat_map(Run::media);
+    for medium in media.filter(|medium| medium.picture.is_none()) {
         for path in candidates(medium, options.media.as_deref())
             .into_iter()
             .filter(|path| path.is_file())
@@ -84,31 +94,20 @@ pub fn write(
     progress: &mut dyn FnMut(usize, usize),
 ) -> Result<usize> {
     let readers = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_READERS));
-    let (next, mut count) = (AtomicUsize::new(0), 0);
+    let (mut done, mut count) = (0, 0);
     progress(0, jobs.len());
-    thread::scope(|scope| {
-        let (sender, decoded) = mpsc::sync_channel(0);
-        for _ in 0..readers.min(jobs.len()) {
-            let (sender, next, jobs) = (sender.clone(), &next, &jobs);
-            scope.spawn(move || {
-                let mut claimed =
-                    std::iter::from_fn(|| jobs.get(next.fetch_add(1, Ordering::Relaxed)));
-                _ = claimed.try_for_each(|job| sender.send((job.0, decode(job))));
-            });
-        }
-        drop(sender);
-        for (done, (digest, thumbnails)) in (1..).zip(decoded) {
-            match thumbnails {
-                Ok(thumbnails) => {
-                    // The digest has been checked against the file's, so it is hexadecimal.
-                    document.block(&format!("thumbnails-{digest}"), &thumbnails)?;
-                    count += thumbnails.len();
-                }
-                Err(error) => warnings.push(error.to_string()),
+    parallel::for_each(&jobs, readers, decode, |place, thumbnails| {
+        match thumbnails {
+            Ok(thumbnails) => {
+                // The digest has been checked against the file's, so it is hexadecimal.
+                document.block(&format!("thumbnails-{}", jobs[place].0), &thumbnails)?;
+                count += thumbnails.len();
             }
-            progress(done, jobs.len());
+            Err(error) => warnings.push(error.to_string()),
         }
-        Result::<()>::Ok(())
+        done += 1;
+        progress(done, jobs.len());
+        Ok(())
     })?;
     warnings.sort_unstable();
     Ok(count)
@@ -122,12 +121,14 @@ fn decode((digest, places, times): &Job) -> Result<Vec<Thumbnail>> {
         ))
     })?;
     let unreadable = |error| Error::File(format!("no thumbnails from {error}"));
+    // One of a run's own pictures is small already.
+    if path.ends_with(format!("pictures/{digest}.jpg")) {
+        let jpeg = fs::read(path).map_err(|error| Error::file(path, error))?;
+        return Ok(vec![Thumbnail::new(times, &jpeg)]);
+    }
     let thumbnail = |times: &[f64], pixels: &RgbImage| {
-        let uri = data_uri(pixels).map_err(|error| Error::file(path, error))?;
-        Ok(Thumbnail {
-            times: times.to_vec(),
-            uri,
-        })
+        let jpeg = thumbnail::jpeg(pixels, LONG_SIDE).map_err(|error| Error::file(path, error))?;
+        Ok(Thumbnail::new(times, &jpeg))
     };
     match Media::open(path).map_err(unreadable)? {
         Media::Video(video) => {
@@ -151,16 +152,4 @@ fn has_digest(path: &Path, digest: &str) -> bool {
     let hash =
         File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
     hash.is_ok_and(|hash| hash.to_hex().as_str() == digest)
-}
-
-fn data_uri(pixels: &RgbImage) -> image::ImageResult<String> {
-    let scale = (f64::from(LONG_SIDE) / f64::from(pixels.width().max(pixels.height()))).min(1.0);
-    let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(1);
-    let small = imageops::thumbnail(pixels, side(pixels.width()), side(pixels.height()));
-    let mut jpeg = Vec::new();
-    JpegEncoder::new_with_quality(&mut jpeg, QUALITY).encode_image(&small)?;
-    Ok(format!(
-        "data:image/jpeg;base64,{}",
-        BASE64_STANDARD.encode(jpeg)
-    ))
 }

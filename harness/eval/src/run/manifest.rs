@@ -7,14 +7,16 @@ use std::path::{self, Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use vlrig_models::Role;
+use vlrig_models::{Engine, Role};
 use vlrig_runtime::Runner;
 
 use crate::dataset::Shard;
-use crate::{Error, Plan, Result};
+use crate::{Error, Plan, Result, Scorer, Tools};
 
 pub const FILE: &str = "run.json";
 const FORMAT_VERSION: u32 = 1;
+/// A setting that is recorded only once a depth or camera model is used.
+pub const DEPTH_SIDE: &str = "depth_side";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -29,7 +31,13 @@ pub struct Manifest {
     pub settings: Map<String, Value>,
     /// The digest of each file under `harness/`.
     pub sources: BTreeMap<String, String>,
+    /// A perception model is listed only once the harness has used it.
     pub models: BTreeMap<Role, Model>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Model>,
+    /// Present once the harness has reported them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Tools>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,18 +54,63 @@ pub struct Origin {
 pub struct Model {
     /// As it was given.
     pub name: String,
-    /// `None` until the harness has used it.
+    /// `None` until the harness has used it, and for a hosted model.
     pub revision: Option<String>,
+}
+
+impl Model {
+    /// The model that has `role`, which is `none` if the settings turn it off.
+    pub(crate) fn unused(engine: &Engine, role: Role) -> Self {
+        Self {
+            name: engine.model_for(role).unwrap_or("none").into(),
+            revision: None,
+        }
+    }
+
+    fn difference(&self, other: &Self, role: &str) -> Option<String> {
+        match (&self.revision, &other.revision) {
+            // The same weights may lie in another folder.
+            (Some(old), Some(new)) if old == new => None,
+            _ if self.name != other.name => {
+                Some(format!("{role} is {}, not {}", self.name, other.name))
+            }
+            (Some(old), Some(new)) => Some(format!("the revision of {role} is {old}, not {new}")),
+            _ => None,
+        }
+    }
+
+    /// Finds this one's revision, if `earlier` has one that it could match. Under another name
+    /// only a folder can be the same weights, and the rest need no download.
+    fn look_up(&mut self, earlier: &Self, engine: &Engine) -> Result<()> {
+        let may_match = self.name == earlier.name || Path::new(&self.name).is_dir();
+        if earlier.revision.is_some() && may_match {
+            self.revision = Some(engine.revision_of(&self.name)?);
+        }
+        Ok(())
+    }
 }
 
 impl Manifest {
     /// `settings` is an object of those that the plan does not hold.
     pub(crate) fn new(plan: &Plan, settings: Value) -> Self {
-        let of_plan = json!({
+        let mut of_plan = json!({
+            "subset": plan.subset,
             "split": plan.selection.split,
             "limit": plan.selection.limit,
             "rotate_options": plan.rotate_options,
         });
+        let scorer = plan.dataset.questions.first().and_then(|it| it.scorer);
+        of_plan["scorer"] = json!(scorer);
+        if scorer == Some(Scorer::Ap) {
+            of_plan["box_scores"] = json!(plan.grading.box_scores);
+        }
+        if plan.judge().is_some() {
+            of_plan["judge_all"] = plan.grading.judge_all.into();
+        }
+        let judge = |name: &str| Model {
+            name: name.into(),
+            revision: None,
+        };
         let fields = [settings, of_plan]
             .into_iter()
             .flat_map(|object| match object {
@@ -76,6 +129,8 @@ impl Manifest {
             settings: fields.collect(),
             sources: BTreeMap::new(),
             models: BTreeMap::new(),
+            judge: plan.judge().map(judge),
+            tools: None,
         }
     }
 
@@ -96,28 +151,54 @@ impl Manifest {
             "script_memory_mib": limits.script_memory >> 20,
             "seed": limits.seed,
             "prosody": limits.prosody,
+            "web": runner.web_identity(),
         "thinking": engine.thinking,
             "tile_frames": engine.tile_frames,
             "reference_kernels": engine.reference_kernels,
             "precision": runner.engine().precision(),
         });
-        let models = [
-            (Role::Model, &engine.model),
-            (Role::Embedder, &engine.embedder),
-            (Role::SpeechModel, &engine.speech_model),
-        ];
-        let unused = |(role, name): (Role, &String)| {
-            (
-                role,
-                Model {
-                    name: name.clone(),
-                    revision: None,
-                },
-            )
-        };
+        let models = [Role::Model, Role::Embedder, Role::SpeechModel];
+        let unused = |role| (role, Model::unused(runner.engine(), role));
         Self {
             models: models.map(unused).into(),
             ..Self::new(plan, settings)
+        }
+    }
+
+    /// Adds what `engine` has in place of all that `earlier` used, so that the two can be compared.
+    pub(crate) fn answer_to(&mut self, earlier: &Self, engine: &Engine) -> Result<()> {
+        for (&role, old) in &earlier.models {
+            let unused = || Model::unused(engine, role);
+            self.models
+                .entry(role)
+                .or_insert_with(unused)
+                .look_up(old, engine)?;
+        }
+        if let Some((new, old)) = self.judge.as_mut().zip(earlier.judge.as_ref()) {
+            new.look_up(old, engine)?;
+        }
+        if earlier.settings.contains_key(DEPTH_SIDE) {
+            let side = json!(engine.settings().depth_side);
+            self.settings.insert(DEPTH_SIDE.into(), side);
+        }
+        Ok(())
+    }
+
+    /// Adds what another shard has used, once it is known not to differ.
+    pub(crate) fn add_used(&mut self, other: &Self) {
+        for (&role, model) in &other.models {
+            if model.revision.is_some() || !self.models.contains_key(&role) {
+                self.models.insert(role, model.clone());
+            }
+        }
+        if other.judge.as_ref().is_some_and(|it| it.revision.is_some()) {
+            self.judge.clone_from(&other.judge);
+        }
+        if let Some(side) = other.settings.get(DEPTH_SIDE) {
+            self.settings.insert(DEPTH_SIDE.into(), side.clone());
+        }
+        if let Some(tools) = &other.tools {
+            self.tools.get_or_insert_with(|| tools.clone()).add(tools);
         }
     }
 
@@ -195,21 +276,17 @@ impl Manifest {
                 .map(|name| format!("the harness's source {name} differs")),
         );
         for (role, ours) in &self.models {
-            let Some(theirs) = other.models.get(role) else {
-                continue;
-            };
-            let role = json!(role).as_str().unwrap_or_default().to_owned();
-            match (&ours.revision, &theirs.revision) {
-                // The same weights may lie in another folder.
-                (Some(old), Some(new)) if old == new => {}
-                _ if ours.name != theirs.name => {
-                    found.push(format!("{role} is {}, not {}", ours.name, theirs.name))
-                }
-                (Some(old), Some(new)) => {
-                    found.push(format!("the revision of {role} is {old}, not {new}"))
-                }
-                _ => {}
-            }
+            let theirs = other.models.get(role);
+            found.extend(theirs.and_then(|theirs| ours.difference(theirs, role.key())));
+        }
+        found.extend(match (&self.judge, &other.judge) {
+            (Some(ours), Some(theirs)) => ours.difference(theirs, "judge"),
+            (Some(ours), None) => Some(format!("judge is {}, not unset", ours.name)),
+            (None, Some(theirs)) => Some(format!("judge is unset, not {}", theirs.name)),
+            (None, None) => None,
+        });
+        if let Some((ours, theirs)) = self.tools.as_ref().zip(other.tools.as_ref()) {
+            found.extend(ours.differences(theirs));
         }
         found
     }

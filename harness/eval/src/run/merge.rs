@@ -1,10 +1,11 @@
 //! Joining shards into the run that one command would have made.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
-use super::{Claim, ITEMS, MEDIA, Manifest, Run};
-use crate::folder::replace;
+use super::{Claim, ITEMS, MEDIA, Manifest, Run, manifest, pictures};
+use crate::folder::{replace, replace_json};
 use crate::{Entry, Error, Result, Summary};
 
 /// Failed items are carried over: the shards' command without `--shard` retries them in `out`.
@@ -38,7 +39,17 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
 
     let claim = Claim::new(out)?;
     let questions: Vec<_> = entries.iter().map(|&(_, entry)| entry.clone()).collect();
-    claim.prepare(manifest, &questions, &shards[0].sources()?)?;
+    let mut merged = claim.prepare(manifest.clone(), &questions, &shards[0].sources()?)?;
+    // Since an earlier merge, the shards may have come to use more.
+    merged.add_used(&manifest);
+    replace_json(&out.join(manifest::FILE), &merged)?;
+    for shard in shards {
+        for digest in &shard.pictures {
+            let path = pictures::path(&shard.folder, digest);
+            let jpeg = fs::read(&path).map_err(|error| Error::file(&path, error))?;
+            pictures::store(out, digest, &jpeg)?;
+        }
+    }
     // What was answered in `out` since an earlier merge must not be lost to this one.
     let source_of = |shard, id: &str| {
         let is_scored = |run: &&Run| run.items.get(id).is_some_and(|item| item.score.is_some());
@@ -103,13 +114,7 @@ fn joint_manifest(shards: &[Run]) -> Result<Manifest> {
                 "{name} is unfinished; run its command again, then merge"
             )));
         }
-        for (role, model) in manifest
-            .models
-            .iter()
-            .filter(|(_, model)| model.revision.is_some())
-        {
-            joint.models.insert(*role, model.clone());
-        }
+        joint.add_used(manifest);
     }
     match (1..=count).find(|index| !by_index.contains_key(index)) {
         Some(missing) => Err(Error::Run(format!(

@@ -3,10 +3,12 @@
 mod lines;
 mod manifest;
 mod merge;
+mod pictures;
 mod record;
+mod tools;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,12 +16,15 @@ use std::path::{Path, PathBuf};
 pub(crate) use manifest::absolute;
 pub use manifest::{Manifest, Model, Origin};
 pub use merge::merge;
+pub(crate) use pictures::Picture;
 pub use record::{Cost, ItemResult, MediumResult};
 pub(crate) use record::{Line, Trace};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use tools::Tools;
 pub(crate) use writer::{Claim, Writer};
 
+use crate::folder::replace;
 use crate::{Entry, Error, Result};
 
 const QUESTIONS: &str = "questions.jsonl";
@@ -35,6 +40,7 @@ pub struct Run {
     entries: Vec<Entry>,
     items: Log<ItemResult>,
     media: Log<MediumResult>,
+    pictures: BTreeSet<String>,
 }
 
 impl Run {
@@ -53,6 +59,7 @@ impl Run {
             entries: entries.into_iter().map(|(_, entry)| entry).collect(),
             items: Log::read(folder.join(ITEMS), |item: &ItemResult| &item.id)?,
             media: Log::read(folder.join(MEDIA), |medium: &MediumResult| &medium.name)?,
+            pictures: pictures::list(folder),
         })
     }
 
@@ -69,6 +76,19 @@ impl Run {
         self.entries
             .iter()
             .map(|entry| (entry, self.items.get(&entry.question.id)))
+    }
+
+    pub(crate) fn result(&self, entry: &Entry) -> Option<&ItemResult> {
+        self.items.get(&entry.question.id)
+    }
+
+    /// The small JPEG that a step or a medium names by this digest, if the run holds it.
+    pub fn picture(&self, digest: &str) -> Option<PathBuf> {
+        (self.pictures.contains(digest)).then(|| pictures::path(&self.folder, digest))
+    }
+
+    pub(crate) fn pictures(&self) -> &BTreeSet<String> {
+        &self.pictures
     }
 
     /// The questions that have a score: neither failed nor still to be asked.
@@ -133,6 +153,8 @@ struct Log<R> {
     /// Kept open, as a resuming run may replace the file and so move its lines.
     file: Option<File>,
     results: HashMap<String, (u64, R)>,
+    /// More than there are results, if some were superseded.
+    lines: usize,
     end: u64,
 }
 
@@ -140,6 +162,7 @@ impl<R: DeserializeOwned> Log<R> {
     fn read(path: PathBuf, key: impl Fn(&R) -> &String) -> Result<Self> {
         let file = File::open(&path).ok();
         let lines::Lines { values, end } = lines::read(&path)?;
+        let lines = values.len();
         let results = values
             .into_iter()
             .map(|line| (key(&line.1).clone(), line))
@@ -148,6 +171,7 @@ impl<R: DeserializeOwned> Log<R> {
             path,
             file,
             results,
+            lines,
             end,
         })
     }
@@ -172,6 +196,20 @@ impl<R: DeserializeOwned> Log<R> {
             )
         };
         parse().map_err(|error| Error::file(&self.path, error))
+    }
+
+    /// Leaves in the file only the last line of each result that `keep` accepts. Returns its end.
+    fn compact(&self, keep: impl Fn(&R) -> bool) -> Result<u64> {
+        let mut kept = Vec::from_iter(self.results.iter().filter(|(_, line)| keep(&line.1)));
+        if kept.len() == self.lines {
+            return Ok(self.end);
+        }
+        kept.sort_unstable_by_key(|(_, (offset, _))| offset);
+        replace(&self.path, |file| {
+            kept.into_iter()
+                .try_for_each(|(key, _)| self.copy(key, file))
+        })?;
+        Ok(lines::read::<serde::de::IgnoredAny>(&self.path)?.end)
     }
 
     /// Writes a key's line as it stands.

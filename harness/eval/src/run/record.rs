@@ -4,9 +4,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use vlrig_runtime::{Call, Hearing, Outcome, Status};
+use vlrig_runtime::{Call, Hearing, Outcome, Perceived, Status, Step, WebCall};
 
-use crate::{Predicted, Question, Sighting};
+use super::pictures::Picture;
+use crate::{Detection, Predicted, Question, Sighting};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,9 +25,24 @@ pub struct ItemResult {
     /// What was known by then to be wrong with its media, such as damaged frames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Those of its reply, as they were scored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boxes: Vec<Detection>,
+    /// The judge's grade, or what it read the reply as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
+    /// Whether it failed only for want of a verdict, so that a retry can keep its reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unjudged: bool,
 }
 
 impl ItemResult {
+    /// Whether it holds work that a resumed run goes on from.
+    pub(crate) fn is_kept(&self) -> bool {
+        self.score.is_some() || self.unjudged
+    }
+
+    /// By the rules alone.
     pub(crate) fn graded(question: &Question, status: Status, reply: Option<&str>) -> Self {
         let prediction = reply
             .filter(|_| status == Status::Ok)
@@ -39,6 +55,9 @@ impl ItemResult {
             cost: None,
             evidence: None,
             warnings: Vec::new(),
+            boxes: Vec::new(),
+            verdict: None,
+            unjudged: false,
         }
     }
 }
@@ -49,7 +68,7 @@ impl ItemResult {
 pub struct MediumResult {
     /// As in the dataset.
     pub name: String,
-    /// Where it lay.
+    /// Where it lay, or the table that held it.
     pub path: String,
     /// The BLAKE3 hash of its bytes.
     pub digest: String,
@@ -60,6 +79,9 @@ pub struct MediumResult {
     /// `None` if the harness has no `ingest`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
+    /// For a picture that a table held, the digest of its small copy among the run's pictures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picture: Option<String>,
 }
 
 /// What an `answer` or an `ingest` used. Calls count in full even if a cache served them.
@@ -82,8 +104,8 @@ impl Cost {
         Self {
             calls: outcome.calls.len(),
             visual_tokens: total(|call| call.visual_tokens),
-            text_tokens: total(|call| call.prompt_tokens - call.visual_tokens),
-            output_tokens: total(|call| call.token_ids.len()),
+            text_tokens: total(|call| call.prompt_tokens.saturating_sub(call.visual_tokens)),
+            output_tokens: total(|call| call.reply_tokens),
             images_embedded: outcome.embedded.images_computed + outcome.embedded.images_cached,
             seconds,
         }
@@ -101,7 +123,27 @@ pub(crate) struct Trace {
     pub logs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub heard: Vec<Hearing>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub web: Vec<WebCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub perceived: Vec<Perceived>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StoredStep>,
+    /// All that the judge wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judgement: Option<String>,
     pub calls: Vec<Call>,
+    /// Those that the line names, to be stored before it.
+    #[serde(skip)]
+    pub pictures: Vec<Picture>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct StoredStep {
+    #[serde(flatten)]
+    step: Step,
+    /// Their digests.
+    pictures: Vec<String>,
 }
 
 impl From<Outcome> for Trace {
@@ -112,17 +154,36 @@ impl From<Outcome> for Trace {
             details,
             logs,
             heard,
+            web,
+            perceived,
+            steps,
             calls,
             ..
         }: Outcome,
     ) -> Self {
+        let mut pictures = Vec::new();
+        let stored = |mut step: Step| {
+            let first = pictures.len();
+            pictures.extend(step.images.drain(..).filter_map(|it| Picture::of(&it)));
+            let pictures = pictures[first..]
+                .iter()
+                .map(|it| it.digest.clone())
+                .collect();
+            StoredStep { step, pictures }
+        };
+        let steps = steps.into_iter().map(stored).collect();
         Self {
             reply,
             error,
             details,
             logs,
             heard,
+            web,
+            perceived,
+            steps,
+            judgement: None,
             calls,
+            pictures,
         }
     }
 }

@@ -8,11 +8,14 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use vlrig_models::Engine;
+use serde_json::{Value, json};
+use vlrig_models::{Engine, Role};
+use vlrig_runtime::Perceived;
 
 use super::lines::{self, Appender};
-use super::{ITEMS, Line, MEDIA, QUESTIONS, SOURCES, SUMMARY, manifest, source_path};
-use super::{ItemResult, Manifest, MediumResult, Run};
+use super::manifest::{self, DEPTH_SIDE};
+use super::{ITEMS, Line, Log, MEDIA, QUESTIONS, SOURCES, SUMMARY, Trace, pictures, source_path};
+use super::{ItemResult, Manifest, MediumResult, Model, Run, Tools};
 use crate::dataset::Shard;
 use crate::folder::{lock, replace, replace_json, unwritable};
 use crate::{Entry, Error, Result, Summary};
@@ -21,7 +24,8 @@ use crate::{Entry, Error, Result, Summary};
 pub struct Claim {
     folder: PathBuf,
     _lock: File,
-    /// What the folder holds, if any of it is scored. Without that there is nothing to lose or mix.
+    /// What the folder holds, if any of it is scored or awaits a judge. Without that there is
+    /// nothing to lose or mix.
     pub earlier: Option<Run>,
 }
 
@@ -34,12 +38,8 @@ impl Claim {
         Ok(Self {
             folder: folder.into(),
             _lock: lock,
-            earlier: earlier.filter(|run| {
-                run.items
-                    .results
-                    .values()
-                    .any(|(_, item)| item.score.is_some())
-            }),
+            earlier: earlier
+                .filter(|run| run.items.results.values().any(|(_, item)| item.is_kept())),
         })
     }
 
@@ -60,7 +60,13 @@ impl Claim {
     ) -> Result<Manifest> {
         manifest.set_sources(sources);
         if let Some(earlier) = &self.earlier {
-            let mut differences = earlier.manifest.differences(&manifest);
+            let mut kept = earlier.manifest.clone();
+            // A judge that never gave a verdict may have been misnamed.
+            let has_verdict = earlier.scored().any(|(_, item, _)| item.verdict.is_some());
+            if !has_verdict && kept.judge.is_some() && manifest.judge.is_some() {
+                kept.judge.clone_from(&manifest.judge);
+            }
+            let mut differences = kept.differences(&manifest);
             let shown =
                 |shard: Option<Shard>| shard.map_or("unset".into(), |shard| shard.to_string());
             if earlier.manifest.shard != manifest.shard {
@@ -74,13 +80,13 @@ impl Claim {
                 differences.extend(differing_question(&earlier.entries, entries));
             }
             return if differences.is_empty() {
-                Ok(earlier.manifest.clone())
+                replace_json(&self.folder.join(manifest::FILE), &kept).map(|()| kept)
             } else {
                 Err(self.refusal(&differences))
             };
         }
 
-        for name in [SUMMARY, ITEMS, MEDIA, QUESTIONS, SOURCES] {
+        for name in [SUMMARY, ITEMS, MEDIA, QUESTIONS, SOURCES, pictures::FOLDER] {
             self.remove(name)?;
         }
         replace_json(&self.folder.join(manifest::FILE), &manifest)?;
@@ -101,7 +107,7 @@ impl Claim {
 
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.folder.join(name);
-        match if name == SOURCES {
+        match if [SOURCES, pictures::FOLDER].contains(&name) {
             fs::remove_dir_all(&path)
         } else {
             fs::remove_file(&path)
@@ -157,13 +163,15 @@ pub struct Writer {
     manifest: Manifest,
     items: Appender,
     media: Appender,
-    /// The score of each item that an earlier command finished.
-    scores: HashMap<String, f64>,
+    /// The items as earlier commands left them.
+    earlier: Option<Log<ItemResult>>,
+    /// The tools that those items had.
+    earlier_tools: Option<Tools>,
     media_digests: HashMap<String, String>,
 }
 
 impl Writer {
-    /// Drops the lines of failed items, which are to be asked again.
+    /// Drops the lines of failed items, which are to be asked again, unless only their judge failed.
     pub fn open(
         mut claim: Claim,
         manifest: Manifest,
@@ -173,23 +181,10 @@ impl Writer {
         let manifest = claim.prepare(manifest, entries, sources)?;
         claim.remove(SUMMARY)?;
         let (items_path, mut ends) = (claim.folder.join(ITEMS), (0, 0));
-        let (mut scores, mut media_digests) = (HashMap::new(), HashMap::new());
+        let (mut earlier, mut media_digests) = (None, HashMap::new());
         if let Some(Run { items, media, .. }) = claim.earlier.take() {
-            ends = (items.end, media.end);
-            scores.extend(
-                items
-                    .results
-                    .iter()
-                    .filter_map(|(id, (_, item))| Some((id.clone(), item.score?))),
-            );
-            if scores.len() < items.results.len() {
-                let mut kept: Vec<_> = scores.keys().collect();
-                kept.sort_unstable_by_key(|&id| items.results[id].0);
-                replace(&items_path, |file| {
-                    kept.into_iter().try_for_each(|id| items.copy(id, file))
-                })?;
-                ends.0 = lines::read::<serde::de::IgnoredAny>(&items_path)?.end;
-            }
+            ends = (items.compact(ItemResult::is_kept)?, media.end);
+            earlier = Some(items);
             media_digests.extend(
                 media
                     .results
@@ -200,35 +195,120 @@ impl Writer {
         Ok(Self {
             items: Appender::open(items_path, ends.0)?,
             media: Appender::open(claim.folder.join(MEDIA), ends.1)?,
+            earlier_tools: manifest.tools.clone(),
             claim,
             manifest,
-            scores,
+            earlier,
             media_digests,
         })
     }
 
+    pub fn earlier(&self, entry: &Entry) -> Option<&ItemResult> {
+        let earlier = self.earlier.as_ref()?.get(&entry.question.id);
+        earlier.filter(|item| item.is_kept())
+    }
+
     pub fn earlier_score(&self, entry: &Entry) -> Option<f64> {
-        self.scores.get(&entry.question.id).copied()
+        self.earlier(entry)?.score
+    }
+
+    /// An earlier item's whole line.
+    pub fn earlier_line(&self, id: &str) -> Result<Value> {
+        let line = self.earlier.as_ref().map(|items| items.whole(id));
+        Ok(line.transpose()?.flatten().unwrap_or_default())
+    }
+
+    pub fn tools(&self) -> Option<&Tools> {
+        self.manifest.tools.as_ref()
+    }
+
+    fn save_manifest(&self) -> Result<()> {
+        replace_json(&self.claim.folder.join(manifest::FILE), &self.manifest)
     }
 
     /// Call this before adding a result, so that none is on record without its models' revisions.
-    pub fn note_models(&mut self, engine: &Engine) -> Result<()> {
+    pub fn note_models(&mut self, engine: &Engine, perceived: &[Perceived]) -> Result<()> {
+        let Manifest {
+            models, settings, ..
+        } = &mut self.manifest;
+        let mut is_changed = false;
         for role in engine.roles_used() {
-            if let Some(model) = self
-                .manifest
-                .models
-                .get_mut(&role)
-                .filter(|model| model.revision.is_none())
-            {
-                model.revision = Some(engine.revision(role)?);
-                replace_json(&self.claim.folder.join(manifest::FILE), &self.manifest)?;
+            let unused = || Model::unused(engine, role);
+            let model = models.entry(role).or_insert_with(unused);
+            if model.revision.is_none() {
+                (model.revision, is_changed) = (Some(engine.revision(role)?), true);
+            }
+            if matches!(role, Role::DepthModel | Role::CameraModel) {
+                settings.insert(DEPTH_SIDE.into(), json!(engine.settings().depth_side));
             }
         }
-        Ok(())
+        // These calls are served without the model too, so its absence is part of their results.
+        for (call, role) in [("ocr", Role::OcrModel), ("ground", Role::Segmenter)] {
+            if engine.model_for(role).is_none() && perceived.iter().any(|it| it.call == call) {
+                is_changed |= models.insert(role, Model::unused(engine, role)).is_none();
+            }
+        }
+        if is_changed {
+            self.save_manifest()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Likewise, for the judge of a result that has a verdict.
+    pub fn note_judge(&mut self, engine: &Engine, result: &ItemResult) -> Result<()> {
+        let judge = self.manifest.judge.as_mut().filter(|judge| {
+            let is_hosted = vlrig_runtime::Model::is_hosted(&judge.name);
+            result.verdict.is_some() && judge.revision.is_none() && !is_hosted
+        });
+        let Some(judge) = judge else {
+            return Ok(());
+        };
+        judge.revision = Some(engine.revision_of(&judge.name)?);
+        self.save_manifest()
+    }
+
+    /// Refuses an item that had other tools than those of earlier commands.
+    pub fn check_tools(&self, tools: &Tools) -> Result<()> {
+        let earlier = self.earlier_tools.as_ref();
+        match &earlier.map_or(Vec::new(), |earlier| earlier.differences(tools))[..] {
+            [] => Ok(()),
+            differences => Err(self.claim.refusal(differences)),
+        }
+    }
+
+    pub fn note_tools(&mut self, tools: &Tools) -> Result<()> {
+        let mut all = self.tools().unwrap_or(tools).clone();
+        all.add(tools);
+        if self.tools() == Some(&all) {
+            return Ok(());
+        }
+        self.manifest.tools = Some(all);
+        self.save_manifest()
+    }
+
+    fn store_pictures(&self, trace: &Trace) -> Result<()> {
+        (trace.pictures.iter()).try_for_each(|picture| picture.store(&self.claim.folder))
     }
 
     pub fn add_item(&mut self, line: &Line<ItemResult>) -> Result<()> {
+        self.store_pictures(&line.trace)?;
         self.items.append(line)
+    }
+
+    /// Supersedes an item that awaited its judge, keeping its trace.
+    pub fn add_judgement(&mut self, Line { result, trace }: &Line<ItemResult>) -> Result<()> {
+        let (Value::Object(mut line), Value::Object(graded)) =
+            (self.earlier_line(&result.id)?, json!(result))
+        else {
+            return Ok(());
+        };
+        line.retain(|key, _| !["unjudged", "error"].contains(&key.as_str()));
+        line.extend(graded);
+        for (key, text) in [("error", &trace.error), ("judgement", &trace.judgement)] {
+            line.extend(text.iter().map(|text| (key.to_owned(), json!(text))));
+        }
+        self.items.append(&line)
     }
 
     /// A file is recorded once, however often it is opened, so that its ingest is counted once.
@@ -242,12 +322,18 @@ impl Writer {
         {
             return Ok(());
         }
+        self.store_pictures(&line.trace)?;
         self.media.append(line)
     }
 
     pub fn finish(mut self) -> Result<Summary> {
         self.media.sync()?;
         self.items.sync()?;
+        let mut earlier = self.earlier.iter().flat_map(|items| items.results.values());
+        if earlier.any(|(_, item)| item.unjudged) {
+            let path = self.claim.folder.join(ITEMS);
+            Log::read(path, |item: &ItemResult| &item.id)?.compact(|_| true)?;
+        }
         self.claim.finish()
     }
 }

@@ -5,4 +5,6 @@ mod common;
 mod folders;
 mod own_format;
 mod replies;
+mod scorers;
 mod selection;
+mod vlm_eval_kit;

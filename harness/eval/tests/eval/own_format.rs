@@ -333,12 +333,9 @@ fn sizes_past_the_limits_are_refused() {
     );
     let folder = Folder::new();
     let path = folder.write("q.csv", "");
-    File::create(&path)
-        .unwrap()
-        .set_len((512 << 20) + 1)
-        .unwrap();
+    File::create(&path).unwrap().set_len((2 << 30) + 1).unwrap();
     assert_starts(
         &folder.relative(Dataset::read(&path).unwrap_err()),
-        "q.csv: it holds more than the limit of 512 MiB",
+        "q.csv: it holds more than the limit of 2048 MiB",
     );
 }

@@ -5,7 +5,9 @@ mod lvbench;
 pub mod mlvu;
 pub mod mme_emotion;
 mod own;
+mod scored;
 mod video_mme;
+mod vlm_eval_kit;
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
@@ -14,11 +16,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::rows::{self, Place, Row};
-use crate::{Answer, Error, Question, Result};
+use super::inline::Inline;
+use super::rows::{self, Place, Row, Stream, Visit};
+use crate::{Answer, Error, Question, Result, Scorer};
 
 /// Names that mark a table's header, in any of the formats.
-const COLUMNS: [&str; 9] = [
+const COLUMNS: [&str; 10] = [
     "id",
     "question",
     "answer",
@@ -28,6 +31,7 @@ const COLUMNS: [&str; 9] = [
     "question_id",
     "candidates",
     "label_set",
+    "index",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +45,7 @@ pub enum Format {
     Mlvu,
     MmeEmotion,
     IntentQa,
+    VlmEvalKit,
 }
 
 impl Display for Format {
@@ -52,6 +57,7 @@ impl Display for Format {
             Self::Mlvu => "MLVU",
             Self::MmeEmotion => "MME-Emotion",
             Self::IntentQa => "IntentQA",
+            Self::VlmEvalKit => "VLMEvalKit",
         })
     }
 }
@@ -73,6 +79,9 @@ impl Format {
             (&["video", "candidates"], Format::Mlvu),
             (&["video_name", "candidates"], Format::Mlvu),
         ];
+        if vlm_eval_kit::is_its_row(row) {
+            return Some(Self::VlmEvalKit);
+        }
         let mut marks = MARKS.into_iter();
         marks
             .find(|(columns, _)| columns.iter().all(|it| row.has(it)))
@@ -80,10 +89,17 @@ impl Format {
     }
 }
 
+fn read_rows<'a>(file: &'a Path, visit: Visit<'a, '_>) -> Result<()> {
+    match Stream::open(file, &COLUMNS) {
+        Some(stream) => stream.read(visit),
+        None => rows::read(file, &COLUMNS, visit),
+    }
+}
+
 /// Whether a file's first row is in one of the formats.
 pub fn holds_questions(file: &Path) -> Result<bool> {
     let mut format = None;
-    rows::read(file, &COLUMNS, &mut |row| {
+    read_rows(file, &mut |row| {
         format = Format::of(&row);
         Ok(ControlFlow::Break(()))
     })?;
@@ -91,12 +107,19 @@ pub fn holds_questions(file: &Path) -> Result<bool> {
 }
 
 /// Reads `files`, of which there is at least one, in the format of the first row.
-pub fn read(files: &[PathBuf], warnings: &mut Vec<String>) -> Result<(Format, Vec<Question>)> {
+pub fn read(
+    files: &[PathBuf],
+    scorer: Option<Scorer>,
+    warnings: &mut Vec<String>,
+) -> Result<(Format, Vec<Question>, HashMap<String, Inline>)> {
     let mut format = None;
-    let mut found = Found::default();
+    let mut found = Found {
+        scorer,
+        ..Found::default()
+    };
     for file in files {
         let before = found.questions.len();
-        rows::read(file, &COLUMNS, &mut |row| {
+        read_rows(file, &mut |row| {
             // A row in no format is most likely ours, and that reader says what it lacks.
             match format.get_or_insert_with(|| Format::of(&row).unwrap_or(Format::Vlrig)) {
                 Format::Vlrig => own::read(&row, &mut found),
@@ -105,9 +128,16 @@ pub fn read(files: &[PathBuf], warnings: &mut Vec<String>) -> Result<(Format, Ve
                 Format::Mlvu => mlvu::read(&row, &mut found),
                 Format::MmeEmotion => mme_emotion::read(&row, &mut found),
                 Format::IntentQa => intent_qa::read(&row, &mut found),
+                Format::VlmEvalKit => vlm_eval_kit::read(&row, &mut found),
             }?;
             Ok(ControlFlow::Continue(()))
         })?;
+        if found.questions.len() == before && format == Some(Format::VlmEvalKit) {
+            return Err(Error::Input(format!(
+                "{}: `image` is empty in every row; fill it in, or remove the column and name files under `image_path`",
+                file.display()
+            )));
+        }
         if found.questions.len() == before {
             return Err(Error::Input(format!(
                 "{}: it holds no questions; add a row for each, with `id`, `question` and `answer`",
@@ -115,11 +145,17 @@ pub fn read(files: &[PathBuf], warnings: &mut Vec<String>) -> Result<(Format, Ve
             )));
         }
     }
+    vlm_eval_kit::resolve_references(&mut found)?;
+    scored::share_unnamed_class(&mut found.questions);
     warnings.extend(found.doubts.into_iter().map(|doubt| match doubt.more {
         0 => doubt.first,
         more => format!("{} (and {more} more like it)", doubt.first),
     }));
-    Ok((format.unwrap_or(Format::Vlrig), found.questions))
+    Ok((
+        format.unwrap_or(Format::Vlrig),
+        found.questions,
+        found.inline,
+    ))
 }
 
 /// The questions so far.
@@ -130,6 +166,10 @@ struct Found<'a> {
     doubts: Vec<Doubt>,
     /// How many questions each task has had, in a format that numbers them.
     task_counts: HashMap<String, usize>,
+    scorer: Option<Scorer>,
+    inline: HashMap<String, Inline>,
+    /// The place of each question that shares another row's pictures, with that row's id.
+    references: Vec<(usize, String)>,
 }
 
 /// One kind of warning, which is shown once however many rows earn it.
@@ -145,6 +185,9 @@ impl<'a> Found<'a> {
             return Err(row.place.repeats(&question.id, first));
         }
         plain_spaces(&mut question);
+        if let Some(scorer) = self.scorer {
+            scored::complete(row, &mut question, scorer)?;
+        }
         self.questions.push(question);
         Ok(())
     }
@@ -167,8 +210,8 @@ impl<'a> Found<'a> {
 /// Text pasted from a page has no-break spaces, which a model would take for other tokens.
 fn plain_spaces(question: &mut Question) {
     let answers = match &mut question.answer {
-        Answer::Choice(_) => &mut [][..],
-        Answer::Texts(texts) | Answer::Labels(texts) => texts,
+        Answer::Texts(texts) | Answer::Labels(texts) => &mut texts[..],
+        _ => &mut [],
     };
     let lists = question
         .options

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
-use super::{Found, media_name};
+use super::{Found, media_name, scored};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
 use crate::dataset::{evidence, labels, quoted};
@@ -22,8 +22,10 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
     }
 
     let labelling = labelling(row, &options)?;
-    let answer = match &labelling {
-        Some(labelling) => {
+    let typed = scored::answer(row, "answer", found.scorer, (&text, &options))?;
+    let answer = match (typed, &labelling) {
+        (Some(typed), _) => typed,
+        (_, Some(labelling)) => {
             let labels = true_labels(row, &options)?;
             if labels.len() > labelling.most {
                 found.warn(
@@ -33,14 +35,14 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
             }
             Answer::Labels(labels)
         }
-        None if options.is_empty() => {
+        _ if options.is_empty() => {
             let texts = accepted_texts(row)?;
             if matches!(texts[0].as_bytes(), [b'A'..=b'E']) {
                 found.warn(row, "the answer is a letter, but no options were found, so the question is read as open; name their columns A, B, ...");
             }
             Answer::Texts(texts)
         }
-        None => Answer::Choice(choice(row, &options)?),
+        _ => Answer::Choice(choice(row, &options)?),
     };
 
     let mut question = Question::new(id, text, answer);
@@ -132,7 +134,7 @@ fn numbered_columns(row: &Row) -> Result<Vec<String>> {
 }
 
 /// The cells of the columns `A`, `B`..., or `Option A`..., as far as the letters run on.
-fn lettered_columns(row: &Row) -> Result<Vec<String>> {
+pub(super) fn lettered_columns(row: &Row) -> Result<Vec<String>> {
     let Some(first) = ["a", "option_a", "choice_a"]
         .into_iter()
         .find(|it| row.has(it))

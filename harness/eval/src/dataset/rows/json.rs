@@ -47,6 +47,10 @@ fn object(place: Place, text: &str) -> Result<(Fields, usize)> {
     let mut stream = serde_json::Deserializer::from_str(window).into_iter();
     match stream.next() {
         Some(Ok(fields)) => Ok((fields, stream.byte_offset())),
+        // serde_json's own bound, which it tells apart only by these words.
+        Some(Err(error)) if error.to_string().starts_with("recursion limit") => Err(place.error(
+            "the row is nested deeper than the limit of 127 levels; flatten it, or close its brackets",
+        )),
         Some(Err(error)) if !error.is_eof() => {
             // The parser counts lines from the object's start.
             let message = error.to_string();
@@ -62,7 +66,7 @@ fn object(place: Place, text: &str) -> Result<(Fields, usize)> {
                 "not a valid JSON object: {cause} at {near}; correct it"
             )))
         }
-        _ if window.len() < text.len() => Err(row_too_long(place)),
+        _ if window.len() < text.len() => Err(row_too_long(place, MOST_ROW_BYTES)),
         _ => Err(place.error("the JSON object does not end; is the file cut short?")),
     }
 }

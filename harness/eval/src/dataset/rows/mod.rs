@@ -2,7 +2,9 @@
 
 mod json;
 mod parquet;
+mod records;
 mod row;
+mod stream;
 mod table;
 
 use std::fs::File;
@@ -11,33 +13,43 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 pub use row::{Place, Row, plain_id, scalar};
+pub use stream::{Bookmark, Stream, reread};
 
 use crate::{Error, Result};
 
-const MOST_FILE_BYTES: u64 = 512 << 20;
+const MOST_FILE_BYTES: u64 = 2 << 30;
 const MOST_ROW_BYTES: usize = 4 << 20;
-const MOST_ROWS: usize = 1_000_000;
+const MOST_ROWS: usize = 5_000_000;
 const MOST_COLUMNS: usize = 1000;
+const NOT_UTF_8: &str =
+    "this is not UTF-8 text; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)";
 
 /// Takes each row in turn, and says whether to go on.
 pub type Visit<'a, 'b> = &'b mut dyn FnMut(Row<'a>) -> Result<ControlFlow<()>>;
 
 /// Visits the rows of a file. A table's header is the line that holds the most of `columns`.
 pub fn read<'a>(path: &'a Path, columns: &[&str], visit: Visit<'a, '_>) -> Result<()> {
-    let mut count = 0;
-    let visit = &mut |row: Row<'a>| {
-        count += 1;
-        if count > MOST_ROWS {
-            return Err(too_many_rows(path));
-        }
-        visit(row)
-    };
     let bytes = read_bytes(path)?;
     if bytes.starts_with(b"PAR1") || has_extension(path, &["parquet"]) {
         drop(bytes);
         return parquet::read(path, visit);
     }
     let text = decode(path, bytes)?;
+    // Rows take memory once they are kept, so a file that could have too many is first only counted.
+    if line_breaks(&text).max(text.matches('{').count()) >= MOST_ROWS {
+        let mut count = 0;
+        read_from(path, &text, columns, &mut |_| {
+            count += 1;
+            match count > MOST_ROWS {
+                true => Err(too_many_rows(path)),
+                false => Ok(ControlFlow::Continue(())),
+            }
+        })?;
+    }
+    read_from(path, &text, columns, visit)
+}
+
+fn read_from<'a>(path: &'a Path, text: &str, columns: &[&str], visit: Visit<'a, '_>) -> Result<()> {
     let is_json = match text.trim_start().chars().next() {
         None => return Ok(()),
         Some('{') => true,
@@ -46,11 +58,11 @@ pub fn read<'a>(path: &'a Path, columns: &[&str], visit: Visit<'a, '_>) -> Resul
         Some(_) => false,
     };
     if is_json {
-        return json::read(path, &text, visit);
+        return json::read(path, text, visit);
     }
-    match table::Header::find(&text, columns) {
-        Some(header) => table::read(path, &text, header, visit),
-        None if has_extension(path, &["json", "jsonl"]) => json::read(path, &text, visit),
+    match table::Header::find(text, columns) {
+        Some(header) => table::read(path, text, header, visit),
+        None if has_extension(path, &["json", "jsonl"]) => json::read(path, text, visit),
         None => Err(Error::Input(format!(
             "{}: no header row was found; start the file with the columns' names, such as {}",
             path.display(),
@@ -100,14 +112,11 @@ fn decode(path: &Path, bytes: Vec<u8>) -> Result<String> {
             "{cause}; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)"
         )));
     }
-    Ok(match text.contains('\r') {
-        true => text.replace("\r\n", "\n").replace('\r', "\n"),
-        false => text.into_owned(),
-    })
+    Ok(table::text(&text))
 }
 
 fn line_breaks(text: &str) -> usize {
-    text.bytes().filter(|&byte| byte == b'\n').count()
+    text.matches('\n').count()
 }
 
 fn too_large(path: &Path) -> Error {
@@ -125,9 +134,9 @@ fn too_many_rows(path: &Path) -> Error {
     ))
 }
 
-fn row_too_long(place: Place) -> Error {
+fn row_too_long(place: Place, limit: usize) -> Error {
     place.error(format!(
         "the row is longer than the limit of {} MiB; shorten it, or close its quotes and brackets",
-        MOST_ROW_BYTES >> 20
+        limit >> 20
     ))
 }

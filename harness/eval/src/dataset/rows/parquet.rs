@@ -49,7 +49,7 @@ pub fn read<'a>(path: &'a Path, visit: Visit<'a, '_>) -> Result<()> {
         let size = size_of_value(&record);
         total += size as u64;
         if size > MOST_ROW_BYTES {
-            return Err(row_too_long(place));
+            return Err(row_too_long(place, MOST_ROW_BYTES));
         }
         if total > MOST_FILE_BYTES {
             return Err(too_large(path));

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::MOST_COLUMNS;
+use super::{Bookmark, MOST_COLUMNS};
 use crate::dataset::{listed, quoted};
 use crate::{Error, Result};
 
@@ -53,6 +53,8 @@ pub struct Row<'a> {
     pub place: Place<'a>,
     /// Whether it comes from a table, where every value is text.
     pub is_text: bool,
+    /// Present if it can be read again.
+    pub bookmark: Option<Bookmark>,
     columns: Rc<[String]>,
     /// There may be fewer than columns.
     values: Vec<Value>,
@@ -63,6 +65,7 @@ impl<'a> Row<'a> {
         Self {
             place,
             is_text: true,
+            bookmark: None,
             columns,
             values,
         }
@@ -74,6 +77,7 @@ impl<'a> Row<'a> {
         Ok(Self {
             place,
             is_text: false,
+            bookmark: None,
             columns,
             values,
         })

@@ -1,22 +1,24 @@
 //! Rows from CSV and its relatives, as spreadsheets save them.
 
+use std::io::Read;
 use std::path::Path;
 
-use csv::{Reader, ReaderBuilder, StringRecord};
-use regex::Regex;
 use serde_json::Value;
 
+use super::records::{Record, Records, reader};
 use super::row::{column_name, column_names};
-use super::{MOST_ROW_BYTES, Place, Row, Visit, line_breaks, row_too_long};
+use super::{Bookmark, MOST_ROW_BYTES, MOST_ROWS, Place, Row, Visit};
+use super::{line_breaks, row_too_long, too_many_rows};
 use crate::Result;
+use crate::dataset::inline;
 
 /// How far down the header may be, below titles, notes and Excel's `sep=` line.
 const MOST_LINES_TO_HEADER: usize = 30;
 
 #[derive(Clone, Copy)]
 pub struct Header {
-    offset: usize,
-    separator: u8,
+    pub offset: usize,
+    pub separator: u8,
 }
 
 impl Header {
@@ -26,9 +28,7 @@ impl Header {
         let (mut best, mut most, mut offset) = (None, 0, 0);
         for line in text.split_inclusive('\n').take(MOST_LINES_TO_HEADER) {
             for separator in *b",;\t|" {
-                let cells = reader(line, separator).into_records().next();
-                let cells = cells.and_then(Result::ok).unwrap_or_default();
-                let names: Vec<_> = cells.iter().map(column_name).collect();
+                let names = names(line, separator);
                 let known = columns
                     .iter()
                     .filter(|it| names.iter().any(|name| name == *it));
@@ -43,18 +43,39 @@ impl Header {
     }
 }
 
+/// The columns that a header line names.
+pub fn names(line: &str, separator: u8) -> Vec<String> {
+    let cells = reader(line.as_bytes(), separator).into_records().next();
+    let cells = cells.and_then(Result::ok).unwrap_or_default();
+    cells.iter().map(column_name).collect()
+}
+
 pub fn read<'a>(path: &'a Path, text: &str, header: Header, visit: Visit<'a, '_>) -> Result<()> {
-    let mut records = Records::new(path, text, header);
-    let Some((place, names)) = records.next()? else {
+    let (above, text) = text.split_at(header.offset);
+    let start = Place::line(path, 1 + line_breaks(above));
+    let records = Records::new(text.as_bytes(), start, header.separator, MOST_ROW_BYTES);
+    read_records(records, header.separator, None, visit)
+}
+
+/// The first record is the header. If that has a bookmark, each row is given one.
+pub fn read_records<'a>(
+    mut records: Records<'a, impl Read>,
+    separator: u8,
+    header: Option<Bookmark>,
+    visit: Visit<'a, '_>,
+) -> Result<()> {
+    let Some(Record { place, cells, .. }) = records.next()? else {
         return Ok(());
     };
-    let names = names.clone();
+    let names = cells.clone();
     let mut named: Vec<_> = names.iter().collect();
     while named.pop_if(|name| name.trim().is_empty()).is_some() {}
     let columns = column_names(place, named.into_iter())?;
 
-    let mut first_width = None;
-    while let Some((place, cells)) = records.next()? {
+    let pictures = columns.iter().position(|name| name == inline::COLUMN);
+    let (mut first_width, mut count) = (None, 0);
+    while let Some(record) = records.next()? {
+        let Record { place, cells, .. } = record;
         let is_blank = |cell: &str| cell.trim().is_empty();
         // Tables that were joined repeat their header.
         if cells.iter().all(is_blank) || *cells == names {
@@ -67,72 +88,38 @@ pub fn read<'a>(path: &'a Path, text: &str, header: Header, visit: Visit<'a, '_>
                 "the row has {} cells, but the header has {}; put quotes around text that holds {:?}",
                 cells.len(),
                 names.len(),
-                char::from(header.separator)
+                char::from(separator)
             )));
+        }
+        let picture_bytes = pictures.and_then(|at| cells.get(at)).map_or(0, str::len);
+        if cells.as_slice().len() - picture_bytes > MOST_ROW_BYTES {
+            return Err(row_too_long(place, MOST_ROW_BYTES));
+        }
+        count += 1;
+        if count > MOST_ROWS {
+            return Err(too_many_rows(place.file));
         }
         let value = |cell: &str| match cell {
             "" => Value::Null,
-            _ => Value::from(cell),
+            _ => Value::from(text(cell)),
         };
         let values = cells.iter().take(columns.len()).map(value).collect();
-        if visit(Row::from_cells(place, columns.clone(), values))?.is_break() {
+        let mut row = Row::from_cells(place, columns.clone(), values);
+        row.bookmark = header.map(|header| Bookmark {
+            offset: header.offset + record.offset,
+            separator,
+        });
+        if visit(row)?.is_break() {
             break;
         }
     }
     Ok(())
 }
 
-fn reader(text: &str, separator: u8) -> Reader<&[u8]> {
-    ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(separator)
-        .from_reader(text.as_bytes())
-}
-
-/// Records with the line that each starts on.
-struct Records<'a, 't> {
-    text: &'t str,
-    reader: Reader<&'t [u8]>,
-    cells: StringRecord,
-    next: Place<'a>,
-    /// The parser accepts any quoting, so a stray quote would silently swallow the rows after it.
-    well_quoted: Regex,
-}
-
-impl<'a, 't> Records<'a, 't> {
-    fn new(path: &'a Path, text: &'t str, Header { offset, separator }: Header) -> Self {
-        let (above, text) = text.split_at(offset);
-        let sep = format!(r"\x{separator:02x}");
-        let cell = format!(r#"(?:"(?:[^"]|"")*" *| *(?:[^" {sep}][^{sep}]*)?)"#);
-        Self {
-            text,
-            reader: reader(text, separator),
-            cells: StringRecord::new(),
-            next: Place::line(path, 1 + line_breaks(above)),
-            well_quoted: Regex::new(&format!("^{cell}(?:{sep}{cell})*$")).expect("a valid pattern"),
-        }
-    }
-
-    fn next(&mut self) -> Result<Option<(Place<'a>, &StringRecord)>> {
-        let start = self.reader.position().byte() as usize;
-        let found = self.reader.read_record(&mut self.cells);
-        if !found.map_err(|cause| self.next.error(cause))? {
-            return Ok(None);
-        }
-        let read = &self.text[start..self.reader.position().byte() as usize];
-        let record = read.trim_start_matches('\n');
-        let mut place = self.next;
-        place.number += read.len() - record.len();
-        self.next.number += line_breaks(read);
-        if record.len() > MOST_ROW_BYTES {
-            return Err(row_too_long(place));
-        }
-        if record.contains('"') && !self.well_quoted.is_match(record.trim_end_matches('\n')) {
-            return Err(place.error(
-                "a quote does not enclose its whole cell; close it, put no space before it, and double the quotes inside",
-            ));
-        }
-        Ok(Some((place, &self.cells)))
+/// With every line ending in `\n`.
+pub fn text(cell: &str) -> String {
+    match cell.contains('\r') {
+        true => cell.replace("\r\n", "\n").replace('\r', "\n"),
+        false => cell.into(),
     }
 }

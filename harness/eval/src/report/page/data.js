@@ -1,6 +1,6 @@
 // Reading the blocks of JSON, and what a result amounts to.
 
-/** @import { Item, Overview, Result, Thumbnail, Trace } from "./types" */
+/** @import { Item, Medium, Overview, Result, Thumbnail, Trace } from "./types" */
 import { html } from "./dom.js";
 import { percent } from "./format.js";
 
@@ -35,6 +35,9 @@ export function thumbnailsOf(digest) {
   const thumbnails = block(`thumbnails-${digest}`) ?? [];
   return new Map(thumbnails.flatMap(({ times, uri }) => times.map((time) => [time, uri])));
 }
+
+/** A still picture's data URI, if the report holds it. @param {Medium} medium */
+export const pictureOf = ({ digest, picture }) => thumbnailsOf(picture ?? digest).get(0);
 
 /**
  * By how much a result beats the first run's; NaN unless both are scored.

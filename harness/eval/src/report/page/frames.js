@@ -1,7 +1,7 @@
 // What the model was shown, against where the answer is.
 
 /** @import { Child, Item, Medium, Trace } from "./types" */
-import { colourOf, mediaOf, overview, runLabel, thumbnailsOf } from "./data.js";
+import { colourOf, mediaOf, overview, pictureOf, runLabel, thumbnailsOf } from "./data.js";
 import { html, note, svg } from "./dom.js";
 import { clock, decimal, plural } from "./format.js";
 
@@ -76,9 +76,9 @@ export function timeline(item, traces) {
 /** The question's pictures, and the middle of each window. @param {Item} item @param {(Trace | null)[]} traces */
 export function keyFrames(item, traces) {
   const media = traces.map((trace, run) => mediaOf(run, trace)).find((opened) => opened.length > 0) ?? [];
-  const pictures = media.flatMap(({ name, digest, duration }) => {
-    const uri = duration === null && thumbnailsOf(digest).get(0);
-    return uri ? [figure(uri, name, false)] : [];
+  const pictures = media.flatMap((medium) => {
+    const uri = medium.duration === null && pictureOf(medium);
+    return uri ? [figure(uri, medium.name, false)] : [];
   });
   const frames = thumbnailsOf(videosIn(media)[0]?.digest ?? "");
   const evidence = item.windows.map(([start, end]) => {

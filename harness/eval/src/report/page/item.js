@@ -1,12 +1,14 @@
 // One question, and how each run came to its answer.
 
 /** @import { Item, Result, Trace } from "./types" */
+import { boxesView } from "./boxes.js";
 import { runLabel, tracesOf, verdictOf } from "./data.js";
-import { faint, html, verbatim } from "./dom.js";
+import { faint, fold, html, verbatim } from "./dom.js";
 import { costLine, decimal, dotted, plural } from "./format.js";
 import { filmstrip, keyFrames, timeline } from "./frames.js";
 import { isReasoning, reasoningView } from "./reasoning.js";
 import { itemsLink } from "./route.js";
+import { trajectory } from "./steps.js";
 import { ingestViews, traceView } from "./trace.js";
 
 /** @param {number} index */
@@ -62,7 +64,10 @@ function attempt(item, run, result, trace) {
     trace && [
       trace.error !== null && verbatim(trace.error, "error"),
       trace.reply !== null && verbatim(trace.reply, "reply"),
+      trace.verdict !== null && fold(["Judge", faint(trace.verdict.replace("_", " "))], () => verbatim(trace.judgement ?? "")),
+      boxesView(item, run, trace),
       filmstrip(item, run, trace),
+      trajectory(trace),
       isReasoning(trace.details) && reasoningView(trace.details),
       traceView(trace),
       ingestViews(run, trace),

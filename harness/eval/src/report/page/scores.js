@@ -44,6 +44,15 @@ function gauge(run, value, [low, high], reference) {
   );
 }
 
+/** @param {string} name */
+const metricHead = (name) => name.replace(/^(ap|.)/, (start) => start.toUpperCase()).replaceAll("_", " ");
+
+/** What the scorers give beside the score. @returns {Column[]} */
+function metricColumns() {
+  const names = new Set(runs.flatMap(({ summary }) => Object.keys(summary.metrics)));
+  return Array.from(names, (name) => [metricHead(name), ({ summary }) => ifShare(summary.metrics[name])]);
+}
+
 function headlines() {
   const differs = runs.some(({ summary }) => range(summary.interval) !== range(summary.clustered_interval));
   const scores = byRun([
@@ -52,6 +61,7 @@ function headlines() {
     ["95% interval", ({ summary }) => range(summary.interval)],
     ["By group", ({ summary }) => differs && range(summary.clustered_interval)],
     ["Right", ({ summary }) => `${decimal(summary.correct)} of ${decimal(summary.scored)}`],
+    ...metricColumns(),
     ["F1", ({ summary }) => ifShare(summary.f1)],
     ["Seen tasks", ({ summary }) => ifShare(summary.tasks?.seen)],
     ["Held-out tasks", ({ summary }) => ifShare(summary.tasks?.held_out)],
@@ -70,13 +80,15 @@ function headlines() {
     "Scores",
     scores,
     note(
-      "The upright line is chance. ",
+      runs.some(({ summary }) => summary.chance !== null) && "The upright line is chance. ",
+      runs.some(({ summary }) => summary.scorer === "ap") && "The score is COCO's AP over all pictures, and an item's is that of its own picture. ",
       differs && "Bars show the interval by group, which allows for questions that share a video. ",
       runs.some(({ summary }) => summary.tasks) && "Where there are tasks, the score is their mean. ",
       hasProblems
         ? "Unparsed replies and harness errors are wrong; failed and unfinished items are not scored."
         : "No item is unparsed, failed or unfinished, or has a harness error.",
     ),
+    runs.map(({ withheld }, run) => withheld !== null && html("p", { class: "note warning" }, runLabel(run), ` ran without ${withheld}.`)),
   );
 }
 

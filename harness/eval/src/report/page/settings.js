@@ -17,9 +17,9 @@ function sideBySide(pairsOf) {
 
 /** @param {Run} run */
 const modelRows = (run) =>
-  Object.entries(run.models).flatMap(([role, { name, revision }]) => [
+  Object.entries({ ...run.models, ...(run.judge && { judge: run.judge }) }).flatMap(([role, { name, revision }]) => [
     [role, name],
-    [`${role} revision`, revision ?? "not used"],
+    [`${role} revision`, revision ?? (name.startsWith("openai:") ? "hosted" : "not used")],
   ]);
 
 /** @param {Run} run */

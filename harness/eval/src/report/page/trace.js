@@ -4,6 +4,7 @@
 import { block, mediaOf, runs } from "./data.js";
 import { faint, fold, html, note, table, verbatim } from "./dom.js";
 import { costLine, decimal, dotted, percent, plural } from "./format.js";
+import { toolRequests, trajectory } from "./steps.js";
 
 /** @param {Call} call @param {number} index */
 function callView(call, index) {
@@ -30,9 +31,11 @@ function callView(call, index) {
 }
 
 /** @param {Trace} trace @returns {Child} */
-export function traceView({ calls, logs, details }) {
+export function traceView(trace) {
+  const { calls, logs, details } = trace;
   return [
     calls.map(callView),
+    toolRequests(trace),
     logs && fold(["Logs", faint(plural(logs.length, "line"))], () => verbatim(logs.join("\n"))),
     details !== null && fold("Details", () => verbatim(JSON.stringify(details, null, 2))),
   ];
@@ -46,7 +49,7 @@ export function ingestViews(run, trace) {
       fold([`Ingest of ${medium.name}`, faint(costLine(medium.cost))], () => {
         /** @type {Trace} */
         const ingest = block(`ingest-${run}-${runs[run].media.indexOf(medium)}`);
-        return [note("Done once, for all questions about this file."), ingest.error !== null && verbatim(ingest.error, "error"), traceView(ingest)];
+        return [note("Done once, for all questions about this file."), ingest.error !== null && verbatim(ingest.error, "error"), trajectory(ingest), traceView(ingest)];
       }),
   ]);
 }

@@ -21,7 +21,10 @@ export interface Run {
   dataset: { path: string; format: string; digest: string };
   shard: string | null;
   settings: [string, string][];
-  models: Record<string, { name: string; revision: string | null }>;
+  models: Record<string, Model>;
+  judge: Model | null;
+  /** The tools that it went without, and why. */
+  withheld: string | null;
   summary: Summary;
   media: Medium[];
   /** A run after the first has one of these two. */
@@ -29,7 +32,14 @@ export interface Run {
   uncompared?: string;
 }
 
+export interface Model {
+  name: string;
+  revision: string | null;
+}
+
 export interface Medium {
+  /** The digest that its thumbnail has, if not its own. */
+  picture?: string;
   name: string;
   digest: string;
   duration: number | null;
@@ -68,6 +78,8 @@ export interface Summary {
   best_constant: number | null;
   all_rotations: number | null;
   f1: number | null;
+  scorer: string | null;
+  metrics: Record<string, number>;
   tasks: { each: Record<string, Share>; pooled: number | null; seen: number | null; held_out: number | null } | null;
   tags: Record<string, Share>;
   evidence: {
@@ -99,7 +111,7 @@ export interface Item {
   id: string;
   question: string;
   options: string[];
-  answer: { choice?: string; texts?: string[]; labels?: string[] };
+  answer: { choice?: string; texts?: string[]; labels?: string[]; boxes?: [string, Corners][] };
   media: string[];
   tags: string[];
   task: string | null;
@@ -124,6 +136,31 @@ export interface Trace {
   cost: Cost | null;
   calls: Call[];
   media?: string[];
+  steps: Step[] | null;
+  perceived: Perceived[] | null;
+  web: unknown[] | null;
+  boxes: { label: string; box: Corners; score: number }[] | null;
+  verdict: string | null;
+  judgement: string | null;
+}
+
+/** Left, top, right and bottom, from 0 to 1000. */
+export type Corners = [number, number, number, number];
+
+export interface Perceived {
+  call: string;
+  found: string;
+  cached: boolean;
+  seconds: number;
+}
+
+export interface Step {
+  title: string;
+  input: unknown;
+  text: string;
+  failed: boolean;
+  /** Each may have a block `thumbnails-DIGEST`. */
+  pictures: string[];
 }
 
 export interface Call {

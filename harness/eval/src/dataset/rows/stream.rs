@@ -1,0 +1,90 @@
+//! Tables with pictures in them, which are too large to hold: a row at a time, from the file.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use super::records::Records;
+use super::table::{self, Header};
+use super::{Place, Visit, has_extension, line_breaks};
+use crate::dataset::inline;
+use crate::{Error, Result};
+
+const MOST_BYTES_WITH_PICTURES: usize = 128 << 20;
+/// The header lies within these.
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// Where a row of a streamed table begins.
+#[derive(Clone, Copy, Debug)]
+pub struct Bookmark {
+    pub(super) offset: u64,
+    pub(super) separator: u8,
+}
+
+pub struct Stream<'a> {
+    file: File,
+    header: Bookmark,
+    start: Place<'a>,
+}
+
+impl<'a> Stream<'a> {
+    /// `None` unless this is a table in UTF-8 with the columns `index` and `image`. A pipe is
+    /// left unread, since its rows could not be found again.
+    pub fn open(path: &'a Path, columns: &[&str]) -> Option<Self> {
+        let (file, mut head) = (path.is_file().then(|| File::open(path))?.ok()?, Vec::new());
+        (&file).take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+        let head = head.utf8_chunks().next()?.valid();
+        // Each replacement keeps the offsets.
+        let head = (head.replace('\u{feff}', "   ").replace("\r\n", " \n")).replace('\r', "\n");
+        let is_json =
+            head.trim_start().starts_with(['{', '[']) && !has_extension(path, &["csv", "tsv"]);
+        let header = Header::find(&head, columns).filter(|_| !is_json)?;
+        let (above, below) = head.split_at(header.offset);
+        let names = table::names(
+            below.lines().next()?.trim_start_matches(' '),
+            header.separator,
+        );
+        let has = |column: &&str| names.iter().any(|name| name == column);
+        ["index", inline::COLUMN].iter().all(has).then(|| Self {
+            file,
+            header: Bookmark {
+                offset: header.offset as u64,
+                separator: header.separator,
+            },
+            start: Place::line(path, 1 + line_breaks(above)),
+        })
+    }
+
+    pub fn read(mut self, visit: Visit<'a, '_>) -> Result<()> {
+        let failed = |cause| Error::file(self.start.file, cause);
+        let mut start = [0; 3];
+        self.file
+            .seek(SeekFrom::Start(self.header.offset))
+            .map_err(failed)?;
+        self.file.read_exact(&mut start).map_err(failed)?;
+        if start == "\u{feff}".as_bytes() {
+            self.header.offset += 3;
+        }
+        let records = records_from(self.file, self.start, self.header)?;
+        table::read_records(records, self.header.separator, Some(self.header), visit)
+    }
+}
+
+/// The cells of one row.
+pub fn reread(path: &Path, row: Bookmark) -> Result<Vec<String>> {
+    let file = File::open(path).map_err(|cause| Error::file(path, cause))?;
+    let mut records = records_from(file, Place::line(path, 1), row)?;
+    // What cannot be read there now is not the row that was.
+    let record = records.next().ok().flatten();
+    Ok((record
+        .iter()
+        .flat_map(|record| record.cells)
+        .map(table::text))
+    .collect())
+}
+
+fn records_from(mut file: File, start: Place, from: Bookmark) -> Result<Records<File>> {
+    (file.seek(SeekFrom::Start(from.offset))).map_err(|cause| Error::file(start.file, cause))?;
+    let limit = MOST_BYTES_WITH_PICTURES;
+    Ok(Records::new(file, start, from.separator, limit))
+}

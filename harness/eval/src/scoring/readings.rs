@@ -1,0 +1,164 @@
+//! Reading counts, measurements, camera motions and yes or no from text.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub(super) fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
+
+/// Each axis of a camera's motion, by its positive and its negative direction.
+const AXES: [[&str; 2]; 5] = [
+    ["move_right", "move_left"],
+    ["move_up", "move_down"],
+    ["move_forward", "move_backward"],
+    ["rotate_right", "rotate_left"],
+    ["rotate_up", "rotate_down"],
+];
+
+/// What follows a model's thinking.
+pub fn after_thoughts(reply: &str) -> &str {
+    let after = reply.rsplit("</think>").next().unwrap_or(reply);
+    after.split("<think>").next().unwrap_or(after)
+}
+
+/// The last `\boxed{}` or `<answer>`, or else all that follows the thinking.
+pub fn conclusion(reply: &str) -> &str {
+    static MARKED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?is)\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|<answer>(.*?)</answer>")
+    });
+    let reply = after_thoughts(reply);
+    let last = MARKED.captures_iter(reply).last();
+    let inside = last.and_then(|found| found.get(1).or(found.get(2)));
+    inside.map_or(reply, |inside| inside.as_str())
+}
+
+/// The last number. A hyphen after a word or a number is no sign, and a fraction is no number.
+pub fn measurement(text: &str) -> Option<f64> {
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?:(?:^|[^\w-])(?<sign>[-−]))?",
+            r"(?<digits>(?:[0-9]{1,3}(?:,[0-9]{3})+(?-u:\b)|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+)",
+            r"(?<denominator>(?:/|\}\{)[0-9]+)?"
+        ))
+    });
+    let last = NUMBER.captures_iter(conclusion(text)).last()?;
+    let size: f64 = last["digits"].replace(',', "").parse().ok()?;
+    let sign = last.name("sign").map_or(1.0, |_| -1.0);
+    (size.is_finite() && last.name("denominator").is_none()).then_some(sign * size)
+}
+
+pub fn count(text: &str) -> Option<u64> {
+    let is_count = |number: &f64| (0.0..1e15).contains(number) && number.fract() == 0.0;
+    measurement(text)
+        .filter(is_count)
+        .map(|number| number as u64)
+}
+
+/// The opening word if it is one of the two, or else the only one of them that occurs.
+pub fn yes_or_no(text: &str) -> Option<bool> {
+    let text = conclusion(text).to_lowercase();
+    let words = text.split(|c: char| !c.is_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    match (&words[..], words.contains(&"yes"), words.contains(&"no")) {
+        (["yes", "or" | "and" | "no", ..] | ["no", "or" | "and" | "yes", ..], true, true) => None,
+        (["yes", ..], ..) => Some(true),
+        (["no", ..], ..) => Some(false),
+        (_, yes, no) => (yes != no).then_some(yes),
+    }
+}
+
+/// From text such as `move_left:0.3,rotate_up:15`, the signed amount along each axis.
+pub fn motion(text: &str) -> Option<[f64; 5]> {
+    static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"((?:move|rotate)_[a-z]+)["'*]*\s*[:=]\s*(-?[0-9]{1,9}(?:\.[0-9]+)?)"#)
+    });
+    let (text, mut amounts) = (conclusion(text).to_lowercase(), [[None; 2]; 5]);
+    for (_, [name, amount]) in AMOUNT.captures_iter(&text).map(|found| found.extract()) {
+        if let Some(place) = AXES.as_flattened().iter().position(|own| *own == name) {
+            amounts.as_flattened_mut()[place] = amount.parse::<f64>().ok();
+        }
+    }
+    let net = |[plus, minus]: [Option<f64>; 2]| plus.unwrap_or(0.0) - minus.unwrap_or(0.0);
+    (amounts != [[None; 2]; 5]).then(|| amounts.map(net))
+}
+
+/// As [`motion`] reads it.
+pub fn motion_text(motion: &[f64; 5]) -> String {
+    let part = |(names, amount): (&[&str; 2], &f64)| {
+        format!("{}:{}", names[usize::from(*amount < 0.0)], amount.abs())
+    };
+    Vec::from_iter(AXES.iter().zip(motion).map(part)).join(",")
+}
+
+/// The share of the tolerances 5%, 10%… 50% that `given` meets. Around zero they are absolute.
+pub fn relative_accuracy(given: f64, truth: f64) -> f64 {
+    let error = (given - truth).abs() / if truth == 0.0 { 1.0 } else { truth.abs() };
+    // Without the slack, rounding would decide an error of exactly 20%.
+    let met = (1..=10).filter(|&step| error <= f64::from(step) / 20.0 + 1e-9);
+    met.count() as f64 / 10.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_the_last_whole_number() {
+        let cases = [
+            ("There are 3 cats and 12 dogs.", Some(12)),
+            (r"\boxed{7}, seen from 2 sides", Some(7)),
+            (r"\boxed{\text{7}} of 9", Some(7)),
+            ("<think>maybe 4</think> 1,204", Some(1204)),
+            ("<answer>5.0</answer> 6", Some(5)),
+            ("3-5", Some(5)),
+            ("1,2,3", Some(3)),
+            ("1,2345", Some(2345)),
+            ("I counted them.14", Some(14)),
+            ("共有8个", Some(8)),
+            ("0", Some(0)),
+            ("seven", None),
+            ("2.5", None),
+            ("about .5", None),
+            ("3/4", None),
+            (r"\boxed{\frac{3}{4}}", None),
+            ("it is -3", None),
+            ("<think>4", None),
+            ("99999999999999999999", None),
+        ];
+        for (reply, wanted) in cases {
+            assert_eq!(count(reply), wanted, "{reply}");
+        }
+    }
+
+    #[test]
+    fn yes_or_no_needs_an_opening_or_an_only_word() {
+        let replies = [
+            "**Yes**, there is no doubt.",
+            "No.",
+            "I would say yes",
+            "Nobody knows",
+            "Yes or no",
+            "It may be yes, it may be no",
+        ];
+        let wanted = [Some(true), Some(false), Some(true), None, None, None];
+        assert_eq!(replies.map(yes_or_no), wanted);
+    }
+
+    #[test]
+    fn tolerances_are_met_at_their_edges() {
+        let pairs = [(5.0, 5.0), (6.0, 5.0), (7.5, 5.0), (7.6, 5.0), (0.3, 0.0)];
+        let scores = pairs.map(|(given, truth)| relative_accuracy(given, truth));
+        assert_eq!(scores, [1.0, 0.7, 0.1, 0.0, 0.5]);
+    }
+
+    #[test]
+    fn opposite_directions_share_an_axis() {
+        let read =
+            motion("move_left: 0.5, move_right:0.25, Rotate_Up:15, move_sideways:3").unwrap();
+        assert_eq!(read, [-0.25, 0.0, 0.0, 0.0, 15.0]);
+        assert_eq!(motion(&motion_text(&read)), Some(read));
+        assert_eq!(motion("it moved left"), None);
+    }
+}
