@@ -1,5 +1,8 @@
 //! A trajectory from above, along the first view's axes: X to the right and Z up the page.
 
+mod labels;
+
+use labels::Mark;
 use tiny_skia::{Color, FillRule, LineCap, Paint, PathBuilder, Pixmap, Stroke, Transform};
 use vlrig_media::{RgbImage, text};
 
@@ -27,7 +30,13 @@ const INK: Colour = [30, 30, 30];
 const GRID: Colour = [222, 222, 222];
 const PATH: Colour = [120, 120, 120];
 const FIRST: Colour = [0, 135, 60];
-const LATER: Colour = [0, 90, 215];
+const LATER: [Colour; 5] = [
+    [0, 90, 215],
+    [205, 30, 30],
+    [135, 50, 180],
+    [190, 110, 0],
+    [0, 125, 145],
+];
 
 /// Which part of the X-Z plane is shown, at one scale on both axes.
 struct Window {
@@ -125,12 +134,13 @@ impl Canvas {
         }
     }
 
-    /// `yaw` is in radians, clockwise from up the page.
-    fn arrow(&mut self, from: Point, yaw: f32, length: f32, colour: Colour) {
+    /// `yaw` is in radians, clockwise from up the page. Gives the tip.
+    fn arrow(&mut self, from: Point, yaw: f32, length: f32, colour: Colour) -> Point {
         let tip = towards(from, yaw, length);
         let barbs = [-0.45, 0.45].map(|spread| towards(tip, yaw + spread, -11.0));
         self.line(&[from, tip], 2.5, colour);
         self.line(&[barbs[0], tip, barbs[1]], 2.5, colour);
+        tip
     }
 
     fn write(&mut self, words: impl Into<String>, size: f32, centre: Point, colour: Colour) {
@@ -191,33 +201,10 @@ fn towards((x, y): Point, yaw: f32, distance: f32) -> Point {
     (x + distance * yaw.sin(), y - distance * yaw.cos())
 }
 
-fn distance(a: Point, b: Point) -> f32 {
-    (a.0 - b.0).hypot(a.1 - b.1)
-}
-
-/// Views that would hide each other share a label: the indices under each label, in order.
-fn gather(anchors: &[Point]) -> Vec<Vec<usize>> {
-    let mut groups: Vec<Vec<usize>> = Vec::new();
-    for (view, &anchor) in anchors.iter().enumerate() {
-        match groups
-            .iter_mut()
-            .find(|group| distance(anchors[group[0]], anchor) < 1.4 * LABEL)
-        {
-            Some(group) => group.push(view),
-            None => groups.push(vec![view]),
-        }
-    }
-    groups
-}
-
-/// Such as `1-4,7`.
-fn numbers(views: &[usize]) -> String {
-    let runs = views.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, _, .., last] => format!("{}-{}", first + 1, last + 1),
-        [first, second] => format!("{},{}", first + 1, second + 1),
-        _ => (run[0] + 1).to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
+/// The first view's is its own, and later views take the others in turn.
+fn colour(view: usize) -> Colour {
+    view.checked_sub(1)
+        .map_or(FIRST, |later| LATER[later % LATER.len()])
 }
 
 impl Trajectory {
@@ -230,31 +217,27 @@ impl Trajectory {
             .collect();
         let window = Window::around(&places, LEAST_SPAN * self.scene_depth());
         let points: Vec<_> = places.iter().map(|&place| window.point(place)).collect();
-        let colour = |view: usize| if view == 0 { FIRST } else { LATER };
 
         let mut canvas = Canvas::new();
         canvas.grid(&window, if self.metric { "m" } else { "relative units" });
         canvas.line(&points, 2.0, PATH);
-        // Numbers go beyond the arrows' tips, which tells apart views that only turned.
-        let mut anchors = vec![(0.0, 0.0); points.len()];
-        for (view, motion) in motions.iter().enumerate().rev() {
-            let yaw = motion.yaw.to_radians() as f32;
+        let mut marks = Vec::from_iter(points.iter().map(|&dot| Mark { dot, tip: dot }));
+        for (view, (mark, motion)) in marks.iter_mut().zip(&motions).enumerate().rev() {
             // A camera that looks straight up or down has no heading.
             let length = ARROW * motion.pitch.to_radians().cos() as f32;
             if length > 2.0 * DOT {
-                canvas.arrow(points[view], yaw, length, colour(view));
+                let yaw = motion.yaw.to_radians() as f32;
+                mark.tip = canvas.arrow(mark.dot, yaw, length, colour(view));
             }
-            canvas.dot(points[view], colour(view));
-            anchors[view] = towards(points[view], yaw, length.max(DOT) + 0.65 * LABEL);
         }
-        for group in gather(&anchors) {
-            let (label, view) = (numbers(&group), group[0]);
-            let half = text::width(&label, LABEL) / 2.0;
-            let aside = (half - DOT).max(0.0) * motions[view].yaw.to_radians().sin() as f32;
-            let x = (anchors[view].0 + aside)
-                .max(LEFT + half)
-                .min(SIDE as f32 - half);
-            canvas.write(label, LABEL, (x, anchors[view].1), colour(view));
+        for (view, mark) in marks.iter().enumerate().rev() {
+            canvas.dot(mark.dot, colour(view));
+        }
+        for label in labels::place(&marks) {
+            if let Some(leader) = label.leader {
+                canvas.line(&leader, 1.0, colour(label.view));
+            }
+            canvas.write(label.text, LABEL, label.centre, colour(label.view));
         }
         Image::from_pixels(canvas.finish())
     }
@@ -265,12 +248,12 @@ mod tests {
     use super::*;
     use crate::perception::camera::tests::trajectory;
 
-    /// The corners of what is drawn in `colour`: left, top, right and bottom.
-    fn extent(plot: &Image, colour: Colour) -> [u32; 4] {
+    /// The corners of what is drawn in a `wanted` colour: left, top, right and bottom.
+    fn extent(plot: &Image, wanted: impl Fn(Colour) -> bool) -> [u32; 4] {
         let pixels = plot.pixels().unwrap();
         let drawn = pixels
             .enumerate_pixels()
-            .filter(|(.., pixel)| pixel.0 == colour);
+            .filter(|(.., pixel)| wanted(pixel.0));
         drawn.fold(
             [SIDE, SIDE, 0, 0],
             |[left, top, right, bottom], (x, y, _)| {
@@ -283,12 +266,12 @@ mod tests {
     fn forward_is_up_and_right_is_right() {
         let plot = trajectory(&[([0.0; 3], 0.0, 0.0), ([2.0, 0.0, 3.0], 90.0, 0.0)], true).plot();
         assert_eq!(plot.size(), (576, 576));
-        let (first, second) = (extent(&plot, FIRST), extent(&plot, LATER));
+        let [first, second] = [0, 1].map(|view| extent(&plot, |drawn| drawn == colour(view)));
         assert!(second[0] > first[2] + 150 && second[3] + 150 < first[1]);
         // The first's arrow is upright, and the second's lies to the right of its dot.
-        assert!(first[3] - first[1] > 50 && first[2] - first[0] < 20);
-        assert!(second[2] - second[0] > 50 && second[3] - second[1] < 20);
-        assert!(second[0] > 410);
+        assert!(first[3] - first[1] > 45 && first[2] - first[0] < 30);
+        assert!(second[2] - second[0] > 45 && second[3] - second[1] < 35);
+        assert!(second[2] > 465);
     }
 
     #[test]
@@ -298,8 +281,9 @@ mod tests {
             ([0.004, 0.0, -0.003], 0.2, 0.0),
             ([0.0; 3], 0.0, 0.0),
         ];
-        let [left, top, right, bottom] = extent(&trajectory(&cameras, false).plot(), LATER);
-        assert!((left..left + 20).contains(&right) && (top..top + 60).contains(&bottom));
-        assert_eq!(numbers(&[0, 1, 2, 4, 5, 8]), "1-3,5,6,9");
+        let plot = trajectory(&cameras, false).plot();
+        let [left, top, right, bottom] = extent(&plot, |[red, _, blue]| red != blue);
+        // One arrow, and one label beside its dot.
+        assert!((left..left + 60).contains(&right) && (top..top + 60).contains(&bottom));
     }
 }
