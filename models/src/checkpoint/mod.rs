@@ -100,6 +100,13 @@ impl Checkpoint {
         OPTIONAL
             .iter()
             .try_for_each(|file| origin.fetch_if_present(file))?;
+        self.fetch_weights()
+    }
+
+    pub fn fetch_weights(&self) -> Result<()> {
+        let Some(origin) = &self.origin else {
+            return Ok(());
+        };
         if !self.has(WEIGHTS_INDEX) {
             origin.fetch_if_present(WEIGHTS)?;
             if !self.has(WEIGHTS) {

@@ -246,7 +246,6 @@ mod tests {
     use crate::checkpoint::{Access, Checkpoint};
 
     #[test]
-    #[ignore = "needs the weights that make_depth_references.py --real downloads"]
     fn real_dinov2_equals_transformers() {
         #[derive(Deserialize)]
         struct Reference {
@@ -256,9 +255,15 @@ mod tests {
             taps: [Vec<f32>; 4],
         }
         let reference = include_str!("../../../tests/fixtures/references/dinov2-small.json");
-        let Reference { model, size, stride, taps } = serde_json::from_str(reference).unwrap();
+        let Reference {
+            model,
+            size,
+            stride,
+            taps,
+        } = serde_json::from_str(reference).unwrap();
         let observer: Observer = Arc::new(|_| {});
-        let checkpoint = Checkpoint::locate(&model, Access::Offline, &observer).unwrap();
+        let checkpoint = Checkpoint::locate(&model, Access::CacheFirst, &observer).unwrap();
+        checkpoint.fetch_weights().unwrap();
         let (files, kernels) = (checkpoint.weights().unwrap(), Kernels::cpu());
         let config = BackboneConfig {
             layout: Layout::Transformers,
@@ -282,14 +287,22 @@ mod tests {
         let waves = (0..3 * size.0 * size.1).map(|at| (at as f64 * 0.37).sin() as f32);
         let values = Tensor::from_iter(waves, kernels.device())
             .and_then(|pixels| pixels.reshape((3, grid.1, PATCH, grid.0, PATCH)))
-            .and_then(|pixels| pixels.permute((1, 3, 0, 2, 4))?.reshape((grid.0 * grid.1, ())))
+            .and_then(|pixels| {
+                pixels
+                    .permute((1, 3, 0, 2, 4))?
+                    .reshape((grid.0 * grid.1, ()))
+            })
             .unwrap();
         let features = backbone.forward(&Patches { values, grid }).unwrap();
         for (found, expected) in features.taps.iter().zip(taps) {
             let found: Vec<f32> = found.flatten_all().unwrap().to_vec1().unwrap();
-            let gaps = found.iter().step_by(stride).zip(expected).map(|(a, b)| (a - b).abs());
+            let gaps = found
+                .iter()
+                .step_by(stride)
+                .zip(expected)
+                .map(|(a, b)| (a - b).abs());
             let worst = gaps.max_by(f32::total_cmp).unwrap();
-            eprintln!("{worst}");
+            println!("within {worst:.1e}");
             assert!(worst < 1e-3, "{worst}");
         }
     }

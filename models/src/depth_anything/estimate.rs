@@ -224,3 +224,87 @@ fn quantile(mut values: Vec<f32>, share: f64) -> f32 {
     let above = rest.iter().copied().reduce(f32::min).unwrap_or(below);
     below + (above - below) * rank.fract() as f32
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: Size = (20, 10);
+    const FOCAL: f64 = 450.0;
+
+    /// In metres: a slope, under two rows of sky.
+    fn truth(pixel: usize) -> f32 {
+        9.0 - 0.03 * pixel as f32
+    }
+
+    fn estimate(unit: Unit, depth: impl Fn(usize) -> f32) -> Estimate {
+        let values = (0..SIZE.0 * SIZE.1).map(depth).collect();
+        Estimate {
+            depth: Plane { size: SIZE, values },
+            unit,
+            confidence: None,
+            sky: None,
+            camera: None,
+        }
+    }
+
+    /// A view in units of 4 m from 2 m to the right. It is wrong, and knows it, in every third pixel.
+    fn relative() -> Estimate {
+        let wrong = |pixel: usize| pixel.is_multiple_of(3);
+        let depth = |pixel| {
+            if wrong(pixel) {
+                0.1
+            } else {
+                truth(pixel) / 4.0
+            }
+        };
+        let confidence = (0..200).map(|pixel| if wrong(pixel) { 1.0 } else { 5.0 });
+        let lens = Intrinsics {
+            fx: FOCAL / 20.0,
+            fy: FOCAL / 10.0,
+            cx: 0.5,
+            cy: 0.5,
+        };
+        let pose = Pose::placed([0.5, 0.0, 0.0], [0.0, 0.6, 0.0, 0.8]);
+        Estimate {
+            confidence: Some(confidence.collect()),
+            camera: Some(Camera { pose, lens }),
+            ..estimate(Unit::Relative, depth)
+        }
+    }
+
+    fn canonical(sky_pixels: usize) -> Estimate {
+        let depth = |pixel| match pixel < sky_pixels {
+            true => 0.2,
+            false => truth(pixel) * (CANONICAL_FOCAL / FOCAL) as f32,
+        };
+        Estimate {
+            sky: Some((0..200).map(|pixel| pixel < sky_pixels).collect()),
+            ..estimate(Unit::Canonical, depth)
+        }
+    }
+
+    #[test]
+    fn a_known_scale_is_recovered_in_spite_of_sky_and_doubtful_pixels() {
+        let mut views = [relative()];
+        scale_to_metres(&mut views, vec![canonical(40)]);
+        let [view] = views;
+        assert!(view.unit == Unit::Metres);
+        let [x, y, z] = view.camera.unwrap().pose.centre();
+        assert!((x - 2.0).abs().max(y.hypot(z)) < 1e-5, "{x} {y} {z}");
+        assert!((view.depth.values[100] - truth(100)).abs() < 1e-5);
+        assert!(
+            (view.depth.values[0] - truth(40)).abs() < 0.1,
+            "the sky is farthest"
+        );
+    }
+
+    #[test]
+    fn a_picture_of_sky_stays_relative() {
+        let mut views = [relative()];
+        scale_to_metres(&mut views, vec![canonical(195)]);
+        assert!(
+            views[0].unit == Unit::Relative && views[0].depth.values == relative().depth.values
+        );
+    }
+}

@@ -15,7 +15,7 @@ use config::{Config, Layout};
 pub use estimate::{Camera, Estimate, Unit, scale_to_metres};
 use image::imageops;
 use network::Networks;
-use sizing::Sizing;
+use sizing::{Side, Sizing};
 use vlrig_media::RgbImage;
 
 use crate::checkpoint::Checkpoint;
@@ -80,7 +80,8 @@ impl DepthAnything {
         images: &[Image],
         side: Option<u32>,
     ) -> Result<Vec<Estimate>> {
-        let fit = |image: &Image| self.sizing.fit(&*image.read()?, side, images.len());
+        let side = Side::of(images, side)?;
+        let fit = |image: &Image| Ok(self.sizing.fit(&*image.read()?, side));
         let frames = seat.prepare(|_| images.iter().map(fit).collect::<Result<Vec<_>>>())?;
         let (width, height) = shared_centre(images, &frames)?;
         let centre = |frame: &RgbImage| {
@@ -152,7 +153,7 @@ fn shared_centre(images: &[Image], frames: &[RgbImage]) -> Result<(u32, u32)> {
         Some(view) => {
             let (width, height) = images[view].size();
             Err(Error::Request(format!(
-                "view {} is {width}x{height}, and less than a quarter of it fits the other views' shapes; give pictures of like shape and size",
+                "view {} is {width}x{height}, and less than a quarter of it fits the other views' shapes; give pictures of like shape",
                 view + 1
             )))
         }

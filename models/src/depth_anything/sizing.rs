@@ -11,13 +11,52 @@ use super::config::Layout;
 use crate::checkpoint::Checkpoint;
 use crate::patches::{self, PixelSettings, Size};
 use crate::perception::resample::{Interpolation, area, resample};
-use crate::{Error, Result};
+use crate::{Error, Image, Result};
 
 /// The longest side that a network works at. The head's maps take about 3 GB there, in f32.
 const LONGEST_SIDE: usize = 110 * PATCH;
 /// Of all views together, whose attention takes time by the square of this.
 const MOST_PATCHES: usize = 1 << 16;
 const DA3_SIDE: usize = 504;
+/// Resampling takes memory by a picture's length, however thin it is. This is JPEG's limit.
+const LONGEST_PICTURE: u32 = 65_535;
+
+/// The long side that all views of one scene are brought to.
+#[derive(Clone, Copy)]
+pub struct Side {
+    /// `None` leaves it to the model.
+    wanted: Option<usize>,
+    most: usize,
+}
+
+impl Side {
+    /// `setting` is [`crate::Settings::depth_side`].
+    pub fn of(images: &[Image], setting: Option<u32>) -> Result<Self> {
+        let sides = images
+            .iter()
+            .flat_map(|image| <[u32; 2]>::from(image.size()));
+        let longest = sides.max().unwrap_or(1);
+        if longest > LONGEST_PICTURE {
+            return Err(Error::Request(format!(
+                "a picture is {longest} pixels long, and depth takes at most {LONGEST_PICTURE}; crop or shrink it"
+            )));
+        }
+        let wanted = match setting.map(|side| side as usize) {
+            Some(0) => Some(longest as usize),
+            Some(side) if !(PATCH..=LONGEST_SIDE).contains(&side) => {
+                return Err(Error::Checkpoint(format!(
+                    "depth_side = {side} is not from {PATCH} to {LONGEST_SIDE}; choose one that is, or 0 for the picture's own"
+                )));
+            }
+            other => other,
+        };
+        let most = LONGEST_SIDE.min((MOST_PATCHES / images.len()).isqrt() * PATCH);
+        Ok(Self {
+            wanted: wanted.map(|side| side.min(most)),
+            most,
+        })
+    }
+}
 
 /// transformers' `DPTImageProcessor`.
 #[derive(Deserialize)]
@@ -56,33 +95,19 @@ impl Sizing {
         })
     }
 
-    /// One of `views` pictures, in whole patches. `side` is [`crate::Settings::depth_side`].
-    pub fn fit(&self, picture: &RgbImage, side: Option<u32>, views: usize) -> Result<RgbImage> {
+    /// The picture in whole patches.
+    pub fn fit(&self, picture: &RgbImage, Side { wanted: side, most }: Side) -> RgbImage {
+        let Some(target) = &self.target else {
+            return fit_da3(picture, side.unwrap_or(DA3_SIDE.min(most)));
+        };
         let size = (picture.width() as usize, picture.height() as usize);
         let long = size.0.max(size.1);
-        let most = LONGEST_SIDE.min((MOST_PATCHES / views).isqrt() * PATCH);
-        let side = match side.map(|side| side as usize) {
-            Some(0) => Some(long.min(most)),
-            Some(side) if !(PATCH..=LONGEST_SIDE).contains(&side) => {
-                return Err(Error::Checkpoint(format!(
-                    "depth_side = {side} is not from {PATCH} to {LONGEST_SIDE}; choose one that is, or 0 for the picture's own"
-                )));
-            }
-            other => other.map(|side| side.min(most)),
-        };
-        let Some(target) = &self.target else {
-            return Ok(fit_da3(picture, side.unwrap_or(DA3_SIDE.min(most))));
-        };
         let scales = side.map_or(target.scales(size), |side| [side as f64 / long as f64; 2]);
         let wanted = [size.0 as f64 * scales[0], size.1 as f64 * scales[1]];
         let shrink = (most as f64 / wanted[0].max(wanted[1])).min(1.0);
         let [width, height] = wanted
             .map(|side| PATCH * ((side * shrink / PATCH as f64).round_ties_even() as usize).max(1));
-        Ok(patches::resize(
-            picture,
-            (width, height),
-            self.pixels.resample,
-        ))
+        patches::resize(picture, (width, height), self.pixels.resample)
     }
 }
 

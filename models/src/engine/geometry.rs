@@ -183,7 +183,7 @@ fn from_bytes(bytes: &[u8]) -> Option<Estimate> {
     let (header, depths) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
     let (size, unit, camera): Header = serde_json::from_slice(header).ok()?;
     let depths = depths.as_chunks().0.iter().copied();
-    Some(Estimate {
+    (depths.len() == size.0 * size.1).then(|| Estimate {
         depth: Plane {
             size,
             values: depths.map(f32::from_le_bytes).collect(),

@@ -27,7 +27,7 @@ impl Intrinsics {
         [(x - self.cx) / self.fx, (y - self.cy) / self.fy, 1.0].map(|along| along * depth)
     }
 
-    /// Where a point in the camera's frame is seen, if it is in front of the camera.
+    /// Where a point in the camera's frame is seen. It must be in front of the camera.
     pub fn project(&self, [x, y, z]: [f64; 3]) -> [f64; 2] {
         [self.cx + self.fx * x / z, self.cy + self.fy * y / z]
     }

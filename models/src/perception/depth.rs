@@ -10,6 +10,8 @@ use super::{Intrinsics, Plane};
 use crate::{Error, Image, Result};
 
 const LONGEST_PICTURE: u32 = 1536;
+/// Values that differ by less than this share differ by rounding, which no picture should magnify.
+const FLAT: f32 = 1e-5;
 
 /// What the values of a [`DepthMap`] mean. Depth is along the camera's axis, not along the ray.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,29 +154,35 @@ impl DepthMap {
         *values.select_nth_unstable_by(middle, f32::total_cmp).1
     }
 
-    /// The map in colour, from its farthest value to its nearest, at most 1536 pixels long.
+    /// The map in colour, from its farthest value to its nearest, at most 1536 pixels long. Equal
+    /// ratios of depth take equal steps, or a far horizon would leave one colour for all that is near.
     pub fn picture(&self, palette: Palette) -> Result<Image> {
         let (width, height) = self.image.shrunk_to(LONGEST_PICTURE).size();
-        let values = self.sampled((width, height));
-        let (low, high) = range(&values);
+        let mut nearness = self.sampled((width, height));
+        if self.scale != DepthScale::Inverse {
+            // A sensor's zero for "no reading" is then not finite, and is drawn as the farthest.
+            nearness.iter_mut().for_each(|value| *value = -value.ln());
+        }
+        let (low, high) = range(&nearness);
         let colours: [_; 256] = std::array::from_fn(|level| match palette {
             Palette::Inferno => colorous::INFERNO.eval_rational(level, 256).into_array(),
             Palette::Grey => [level as u8; 3],
         });
         let colour = |value: f32| {
-            let nearness = match self.scale {
-                DepthScale::Inverse => value - low,
-                DepthScale::Metres | DepthScale::Relative => high - value,
-            };
-            let share = if high > low {
-                nearness / (high - low)
+            let share = if !value.is_finite() {
+                0.0
+            } else if high - low > FLAT * high.abs().max(1.0) {
+                (value - low) / (high - low)
             } else {
                 0.5
             };
             colours[(share * 255.0).round() as usize]
         };
-        let pixels =
-            RgbImage::from_raw(width, height, values.into_iter().flat_map(colour).collect());
+        let pixels = RgbImage::from_raw(
+            width,
+            height,
+            nearness.into_iter().flat_map(colour).collect(),
+        );
         Ok(self.image.redrawn(pixels.expect("each pixel has a value")))
     }
 
@@ -190,7 +198,9 @@ impl DepthMap {
     }
 }
 
+/// Of the finite values.
 fn range(values: &[f32]) -> (f32, f32) {
     let widen = |(low, high): (f32, f32), &value: &f32| (low.min(value), high.max(value));
-    values.iter().fold((f32::MAX, f32::MIN), widen)
+    let finite = values.iter().filter(|value| value.is_finite());
+    finite.fold((f32::MAX, f32::MIN), widen)
 }

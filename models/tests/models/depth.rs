@@ -57,7 +57,9 @@ fn engine(depth: &str, camera: &str) -> Engine {
 fn pan(engine: &Engine, count: usize) -> Vec<Image> {
     let wide = image(engine, "pictures/wide.png", 0);
     let window = |view| [20.0 * view as f32, 0.0, 20.0 * view as f32 + 80.0, 55.0].into();
-    (0..count).map(|view| wide.crop(window(view)).unwrap()).collect()
+    (0..count)
+        .map(|view| wide.crop(window(view)).unwrap())
+        .collect()
 }
 
 fn root_mean_square(values: impl Iterator<Item = f64>) -> f64 {
@@ -79,7 +81,11 @@ struct Gaps {
 
 impl Case {
     fn settings(&self) -> Settings {
-        settings(self.depth_model.as_deref(), self.camera_model.as_deref(), self.side)
+        settings(
+            self.depth_model.as_deref(),
+            self.camera_model.as_deref(),
+            self.side,
+        )
     }
 
     fn run(&self, engine: &Engine) -> Vec<(DepthMap, Option<Pose>)> {
@@ -126,7 +132,9 @@ impl Case {
                 let found = rows.flat_map(|(&[x, y, z], offset)| [x, y, z, offset]);
                 let expected = expected.extrinsics.unwrap();
                 let error = root_mean_square(found.zip(expected).map(|(a, b)| a - b));
-                gaps.extrinsics = gaps.extrinsics.max(error / root_mean_square(expected.into_iter()));
+                gaps.extrinsics = gaps
+                    .extrinsics
+                    .max(error / root_mean_square(expected.into_iter()));
             }
         }
         gaps
@@ -141,13 +149,17 @@ fn every_model_equals_its_reference() {
         for pair in case.results.windows(2) {
             let [first, second] = [0, 1].map(|view| pair[view].extrinsics.unwrap());
             let change = root_mean_square(first.iter().zip(second).map(|(a, b)| a - b));
-            assert!(change > 0.01, "case {index}: the reference's cameras hardly differ");
+            assert!(
+                change > 0.01,
+                "case {index}: the reference's cameras hardly differ"
+            );
         }
         all.push(case.gaps(&Engine::new(case.settings()).unwrap(), stride));
     }
-    eprintln!("{all:#?}");
+    all.iter().for_each(|gaps| println!("{gaps:?}"));
     // OpenCV's cubic rounds about one value in 10,000 the other way, which is most of this.
-    let close = |gaps: &Gaps| gaps.worst_depth < 5e-3 && gaps.intrinsics.max(gaps.extrinsics) < 2e-4;
+    let close =
+        |gaps: &Gaps| gaps.worst_depth < 1e-3 && gaps.intrinsics.max(gaps.extrinsics) < 5e-5;
     assert!(all.iter().all(close), "{all:#?}");
 }
 
@@ -163,7 +175,7 @@ fn the_emulated_gpu_is_within_bf16s_error() {
     for case in cases {
         let (engine, observed) = emulated_engine(case.settings(), |_, _| {});
         let gaps = case.gaps(&engine, stride);
-        eprintln!("gpu {gaps:?}");
+        println!("in bf16: {gaps:?}");
         assert!(
             gaps.typical_depth < 0.05 && gaps.intrinsics < 0.02 && gaps.extrinsics < 0.03,
             "{:?}: {gaps:?}",
@@ -177,7 +189,9 @@ fn the_emulated_gpu_is_within_bf16s_error() {
 fn a_point_has_the_value_of_its_pixel_and_near_is_bright() {
     for name in [V2, "da3"] {
         let engine = engine(name, "da3");
-        let map = engine.depth(&image(&engine, "pictures/wide.png", 0)).unwrap();
+        let map = engine
+            .depth(&image(&engine, "pictures/wide.png", 0))
+            .unwrap();
         let values = map.values();
         for (pixel, value) in values.iter().enumerate() {
             let found = map.at((pixel % 150) as f32 + 0.5, (pixel / 150) as f32 + 0.5);
@@ -186,7 +200,10 @@ fn a_point_has_the_value_of_its_pixel_and_near_is_bright() {
         assert_eq!(map.at(-9.0, f32::INFINITY), map.at(0.0, 67.0));
 
         let by_value = |a: &usize, b: &usize| values[*a].total_cmp(&values[*b]);
-        let mut ends = [(0..values.len()).min_by(by_value), (0..values.len()).max_by(by_value)];
+        let mut ends = [
+            (0..values.len()).min_by(by_value),
+            (0..values.len()).max_by(by_value),
+        ];
         if map.scale() == DepthScale::Inverse {
             ends.reverse();
         }
@@ -209,8 +226,16 @@ fn margins_that_the_views_do_not_share_are_estimated_too() {
     let alone = engine.depth(&images[0]).unwrap();
     let ratios = [(3.0, 9.0), (30.0, 50.0), (120.0, 30.0), (145.0, 60.0)]
         .map(|(x, y)| joint.at(x, y) / alone.at(x, y));
-    assert!(ratios.iter().all(|ratio| (ratio / ratios[0] - 1.0).abs() < 1e-4), "{ratios:?}");
-    assert!((0.3..3.0).contains(&ratios[0]) && ratios[0] != 1.0, "{ratios:?}");
+    assert!(
+        ratios
+            .iter()
+            .all(|ratio| (ratio / ratios[0] - 1.0).abs() < 1e-4),
+        "{ratios:?}"
+    );
+    assert!(
+        (0.3..3.0).contains(&ratios[0]) && ratios[0] != 1.0,
+        "{ratios:?}"
+    );
     assert_eq!(engine.loaded_models().unwrap().len(), 1);
 }
 
@@ -242,7 +267,10 @@ fn cached_results_are_exact_and_load_no_weights() {
     let [first, second] = [&fresh, &again].map(|engine| engine.camera(&images).unwrap());
     assert!(!first.cached && second.cached && second.metric);
     for (a, b) in first.views.iter().zip(&second.views) {
-        assert_eq!((a.pose, a.intrinsics, a.depth.values()), (b.pose, b.intrinsics, b.depth.values()));
+        assert_eq!(
+            (a.pose, a.intrinsics, a.depth.values()),
+            (b.pose, b.intrinsics, b.depth.values())
+        );
     }
     let [first, second] = [&fresh, &again].map(|engine| engine.depth(&images[0]).unwrap());
     assert!(!first.cached() && second.cached() && first.values() == second.values());
@@ -265,10 +293,38 @@ fn pictures_of_any_shape_get_a_map_of_their_size() {
             let map = engine.depth(&Image::from_pixels(pixels)).unwrap();
             let values = map.values();
             assert_eq!(values.len(), (width * height) as usize);
-            assert!(values.iter().all(|value| (0.0..1e4).contains(value)), "{name}");
+            assert!(
+                values.iter().all(|value| (0.0..1e4).contains(value)),
+                "{name}"
+            );
             let size = map.picture(Palette::Inferno).unwrap().size();
             assert_eq!(size.0.max(size.1), width.max(height).min(1536));
         }
+    }
+}
+
+#[test]
+fn a_small_and_a_large_copy_of_a_view_get_one_camera() {
+    // At the pictures' own side, the smaller is enlarged, and the larger is not cut down to it.
+    for side in [0, 140] {
+        let engine = Engine::new(settings(None, Some("da3"), Some(side))).unwrap();
+        let ramp = |scale: u32| {
+            let level = |at: u32| ((at as f32 + 0.5) * 3.0 / scale as f32).round() as u8;
+            let pixel = |x, y| [level(x), level(y), 90].into();
+            Image::from_pixels(RgbImage::from_fn(35 * scale, 21 * scale, pixel))
+        };
+        let [alike, mixed] = [4, 1].map(|scale| engine.camera(&[ramp(4), ramp(scale)]).unwrap());
+        let (large, small) = (&alike.views[1], &mixed.views[1]);
+        assert_eq!(small.depth.values().len(), 35 * 21);
+        let ratios = [
+            large.intrinsics.fx / small.intrinsics.fx / 4.0,
+            large.intrinsics.cy / small.intrinsics.cy / 4.0,
+            (large.depth.median() / small.depth.median()).into(),
+        ];
+        assert!(
+            ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.01),
+            "{ratios:?}"
+        );
     }
 }
 
@@ -285,14 +341,28 @@ fn what_cannot_be_estimated_is_refused() {
     let images = pan(&sound, 2);
     for count in [0, 1, 33] {
         let views = vec![images[0].clone(); count];
-        assert_refused(sound.camera(&views), true, &format!("2 to 32 views of one scene, not {count}"));
+        assert_refused(
+            sound.camera(&views),
+            true,
+            &format!("2 to 32 views of one scene, not {count}"),
+        );
     }
     let unlike = [(400, 400), (400, 9)].map(|(x, y)| Image::from_pixels(RgbImage::new(x, y)));
     assert_refused(sound.camera(&unlike), true, "view 1 is 400x400");
+    let hairline = Image::from_pixels(RgbImage::new(1, 65_536));
+    assert_refused(sound.depth(&hairline), true, "65536 pixels long");
     for name in [V2, "da3-metric"] {
-        assert_refused(engine(V2, name).camera(&images), false, "estimates no poses");
+        assert_refused(
+            engine(V2, name).camera(&images),
+            false,
+            "estimates no poses",
+        );
     }
-    assert_refused(engine("clip", "da3").depth(&images[0]), false, "for --depth-model");
+    assert_refused(
+        engine("clip", "da3").depth(&images[0]),
+        false,
+        "for --depth-model",
+    );
     let none = Engine::new(settings(None, None, None)).unwrap();
     assert_refused(none.depth(&images[0]), false, "--depth-model");
     assert_refused(none.camera(&images), false, "--camera-model");
@@ -306,7 +376,10 @@ fn what_cannot_be_estimated_is_refused() {
 fn depth_with(name: &str, pointer: &str, value: Value) -> Result<DepthMap, Error> {
     let folder = tempfile::tempdir().unwrap();
     let copy = |file: &Path| folder.path().join(file);
-    for entry in fs::read_dir(fixture(&format!("tiny/{name}"))).unwrap().flatten() {
+    for entry in fs::read_dir(fixture(&format!("tiny/{name}")))
+        .unwrap()
+        .flatten()
+    {
         fs::copy(entry.path(), copy(entry.file_name().as_ref())).unwrap();
     }
     let path = copy("config.json".as_ref());
@@ -325,57 +398,45 @@ fn da3mono_is_the_metric_network_without_a_scale() {
     let mono = depth_with("da3-metric", "/model_name", json!("da3mono-large")).unwrap();
     let uncalibrated = Engine::new(settings(Some("da3-metric"), None, Some(70))).unwrap();
     assert_eq!(mono.scale(), DepthScale::Relative);
-    assert_eq!(mono.values(), uncalibrated.depth(mono.image()).unwrap().values());
+    assert_eq!(
+        mono.values(),
+        uncalibrated.depth(mono.image()).unwrap().values()
+    );
 }
 
 #[test]
 fn a_config_that_does_not_fit_is_named() {
     for (name, pointer, value, words) in [
         (V2, "/head_in_index", json!(0), "head_in_index = 0"),
-        (V2, "/backbone_config/out_indices", json!([1, 2, 3, 9]), "output layers"),
-        (V2, "/backbone_config/num_attention_heads", json!(0), "config.json"),
-        ("da3", "/config/net/name", json!("vith"), "backbone \"vith\""),
+        (
+            V2,
+            "/backbone_config/out_indices",
+            json!([1, 2, 3, 9]),
+            "output layers",
+        ),
+        (
+            V2,
+            "/backbone_config/num_attention_heads",
+            json!(0),
+            "config.json",
+        ),
+        (
+            "da3",
+            "/config/net/name",
+            json!("vith"),
+            "backbone \"vith\"",
+        ),
         ("da3", "/config/net/num_heads", json!(3), "3 heads"),
         ("da3", "/config/net/qknorm_start", json!(3), "q_norm"),
-        ("da3", "/config/head/activation", json!("relu"), "activation = \"relu\""),
+        (
+            "da3",
+            "/config/head/activation",
+            json!("relu"),
+            "activation = \"relu\"",
+        ),
         ("da3", "/config/head/features", json!(16), "has shape"),
         ("da3-nested", "/config/metric", json!(null), "backbone null"),
     ] {
         assert_refused(depth_with(name, pointer, value), false, words);
     }
-}
-
-#[test]
-#[ignore]
-fn scratch() {
-    let mut settings = tiny();
-    settings.depth_model = std::env::var("DM").ok();
-    settings.camera_model = std::env::var("CM").ok();
-    settings.depth_side = std::env::var("SIDE").ok().map(|side| side.parse().unwrap());
-    let engine = Engine::new(settings).unwrap();
-    let images: Vec<_> = std::env::var("FILES").unwrap().split(' ').map(|file| engine.open(file.as_ref()).unwrap().image(0).unwrap()).collect();
-    let start = std::time::Instant::now();
-    let map = if images.len() > 1 {
-        let mut trajectory = engine.camera(&images).unwrap();
-        println!("{}\n{:?}", trajectory.words(), trajectory.views.iter().map(|view| view.pose).collect::<Vec<_>>());
-        trajectory.plot().pixels().unwrap().save("/tmp/depth/plot0.png").unwrap();
-        let map = trajectory.views[0].depth.clone();
-        let view = trajectory.views[0].clone();
-        let cases: [Vec<[f64; 4]>; 3] = [
-            (0..6).map(|i| [0.001 * i as f64, -0.002 * (i % 2) as f64, if i < 3 { 0.0 } else { 50.0 * i as f64 }, 0.0]).collect(),
-            (0..32).map(|i| { let a = i as f64 * 0.17; [30.0 * a.sin(), 30.0 - 30.0 * a.cos(), -a.to_degrees(), 0.0] }).collect(),
-            vec![[0.0; 4], [0.0, 0.5, 0.0, 0.0], [0.0, 1.0, 0.0, 89.0], [-0.4, 2.5, -90.0, 0.0], [2.5, 2.5, 90.0, 0.0], [2.5, 0.0, 180.0, 0.0]],
-        ];
-        for (index, case) in cases.iter().enumerate() {
-            trajectory.metric = index > 0;
-            trajectory.views = case.iter().map(|&[right, forward, yaw, pitch]| { let mut view = view.clone(); view.motion = vlrig_models::Motion { right, forward, yaw, pitch, down: 0.0 }; view }).collect();
-            trajectory.plot().pixels().unwrap().save(format!("/tmp/depth/plot{}.png", index + 1)).unwrap();
-        }
-        map
-    } else {
-        engine.depth(&images[0]).unwrap()
-    };
-    println!("{:?} {:?}", start.elapsed(), engine.timings());
-    fs::write("/tmp/depth/values.bin", map.values().iter().flat_map(|v| v.to_le_bytes()).collect::<Vec<_>>()).unwrap();
-    map.picture(Palette::Inferno).unwrap().pixels().unwrap().save("/tmp/depth/picture.png").unwrap();
 }
