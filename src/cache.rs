@@ -25,12 +25,12 @@ enum Action {
         /// The size to trim to
         #[arg(long, value_name = "MIB")]
         max_mib: u32,
-        /// Only embeddings, replies, files, kernels or speech
+        /// Only embeddings, replies, files, kernels, speech, perception or corpus
         kind: Option<String>,
     },
     /// Remove all entries; downloaded weights are not among them
     Clear {
-        /// Only embeddings, replies, files, kernels or speech
+        /// Only embeddings, replies, files, kernels, speech, perception or corpus
         kind: Option<String>,
     },
 }

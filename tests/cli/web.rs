@@ -75,7 +75,7 @@ impl Browser {
     fn command(&self, start: &[&str], flags: &[&str]) -> Command {
         let defaults = [["--config", "web.toml"], ["--harness", "web.js"]];
         let mut command = self.scratch.with_tiny_models(start, &defaults, flags);
-        let inherited = "HF_HUB_OFFLINE SERPER_API_KEY AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY \
+        let inherited = "HF_HUB_OFFLINE AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY \
             AWS_SESSION_TOKEN GOOGLE_APPLICATION_CREDENTIALS NO_PROXY no_proxy";
         for name in inherited.split_whitespace() {
             command.env_remove(name);
@@ -117,7 +117,10 @@ fn each<'a>(found: &'a Value, field: &str) -> Vec<&'a str> {
 
 #[track_caller]
 fn assert_says(text: &Value, words: &str) {
-    assert!(text.as_str().is_some_and(|text| text.contains(words)), "{words:?} is not in {text}");
+    assert!(
+        text.as_str().is_some_and(|text| text.contains(words)),
+        "{words:?} is not in {text}"
+    );
 }
 
 #[test]
@@ -137,19 +140,24 @@ fn nothing_is_on_until_it_is_configured() {
 #[test]
 fn what_was_asked_for_and_cannot_work_fails_the_question() {
     Browser::new("serper = true").fails("textSearch('a')", &["SERPER_API_KEY"]);
-    Browser::new("corpus = 'gone'").fails("textSearch('a')", &["gone", "not a folder"]);
+    let misspelt = Browser::new("corpus = 'gone'").run("0", &[]);
+    misspelt.fails_with(2, &["gone", "not a folder"]);
 }
 
 #[test]
 fn wrong_settings_and_arguments_are_named() {
     for (line, words) in [
         ("fetcher = true", "fetcher"),
+        ("api_key = 'hidden'", "api_key"),
         ("tries = 0", "tries = 0"),
         ("page_timeout = -1", "page_timeout"),
         ("allow_private = ['10.0.0.0/8']", "10.0.0.0/8"),
         ("allow_private = 'all'", "true, false, or a list"),
         ("bucket = 'https://example.org/b'", "s3://NAME"),
-        ("bucket_endpoint = 'http://me:hidden@host'", "bucket_endpoint"),
+        (
+            "bucket_endpoint = 'http://me:hidden@host'",
+            "bucket_endpoint",
+        ),
     ] {
         let run = Browser::new(line).run("0", &[]);
         run.fails_with(2, &["web.toml", "[web]", words]);
@@ -182,4 +190,32 @@ fn the_summariser_is_the_loaded_model_unless_another_is_named() {
     assert_eq!(result["details"], "A cat.");
     assert_eq!(result["calls"][0]["prompt"], "Sum up<picture>");
     assert_eq!(server.requests()[0].body["model"], "small");
+}
+
+#[test]
+fn doctor_names_each_back_end_and_calls_none() {
+    let server = Server::start([crate::mock::respond(200, &[], "{}")]);
+    let check = |browser: Browser| {
+        browser.scratch.write("web.js", harness("0"));
+        browser.scratch.write("pages/a.txt", "A cat");
+        let run = Run::of(&mut browser.command(&["doctor", "--json"], &[]));
+        assert!(!run.stdout.contains(KEY));
+        let report: Value = serde_json::from_str(&run.stdout).unwrap();
+        let mut checks = report["checks"].as_array().unwrap().iter();
+        checks.find(|check| check["name"] == "web").unwrap().clone()
+    };
+    let both = check(Browser::with_serper(
+        &server,
+        "serper = true\ncorpus = 'pages'",
+    ));
+    assert_eq!(both["ok"], true);
+    assert_says(&both["detail"], "textSearch, visit: Serper");
+    assert_says(
+        &both["detail"],
+        "imageSearch: the corpus pages (pages: 1, pictures: 0)",
+    );
+    let keyless = check(Browser::new("serper = true"));
+    assert_eq!(keyless["ok"], false);
+    assert_says(&keyless["detail"], "SERPER_API_KEY");
+    assert!(server.requests().is_empty());
 }

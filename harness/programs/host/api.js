@@ -9,7 +9,7 @@ import { pack } from "vlrig/host/values";
 
 export { RequestError } from "vlrig/host/channel";
 export { chat, measure } from "vlrig/host/chat";
-export { camera, depth, ground, ocr, overlay, perceptionTools, segment, zoom } from "vlrig/host/perception";
+export { camera, depth, depthMap, ground, ocr, overlay, perceptionTools, segment, zoom } from "vlrig/host/perception";
 export { imageSearch, textSearch, visit, webServices } from "vlrig/host/web";
 
 /** @type {typeof Api.limits} */
@@ -101,7 +101,10 @@ export async function generate(parts, options = {}) {
 }
 
 /** @type {typeof Api.summarise} */
-export const summarise = generate;
+export async function summarise(parts, options = {}) {
+  checkOptions("summarise", options, OPTIONS, "{ maxTokens: 16 }");
+  return call({ summarise: { ...decoding("summarise", options), parts: message("summarise", parts) } });
+}
 
 /** @type {typeof Api.score} */
 export async function score(parts, choices) {

@@ -14,6 +14,7 @@ use crate::outcome::{Phase, Trace};
 use crate::prompting::UnderWay;
 use crate::protocol::{EngineRequest, Grid, HandleId};
 use crate::watch::Watch;
+use crate::web::Browsing;
 
 /// Bounds the memory that one comparison of embeddings takes in the host.
 const MOST_SCORES: usize = 1 << 20;
@@ -37,6 +38,8 @@ pub struct Host<'a> {
     pub serves_code: bool,
     /// The time that such code has taken for this script.
     pub code_time: Duration,
+    /// The searches so far that give pictures.
+    pub picture_searches: usize,
 }
 
 /// A call that has begun. Starting all of a script's calls before waiting for any lets the engine
@@ -44,6 +47,7 @@ pub struct Host<'a> {
 pub enum Started {
     Done(Value),
     UnderWay(UnderWay),
+    Browsing(Browsing),
 }
 
 /// Why a call to the engine has no result.
@@ -96,6 +100,7 @@ impl<'a> Host<'a> {
             watch: Watch::NONE,
             serves_code: false,
             code_time: Duration::ZERO,
+            picture_searches: 0,
         }
     }
 
@@ -173,6 +178,15 @@ impl<'a> Host<'a> {
                 max_tokens,
                 sampling,
             } => return self.start_generating(parts, max_tokens, sampling),
+            EngineRequest::Summarise {
+                parts,
+                max_tokens,
+                sampling,
+            } => {
+                let model = &self.limits.web.summariser;
+                return self.start_generating_on(model, parts, max_tokens, sampling);
+            }
+            EngineRequest::Web(request) => return self.start_browsing(request),
             EngineRequest::Chat(chat) => return self.start_chatting(chat),
             EngineRequest::MeasureChat(chat) => self.measure_chat(chat),
             EngineRequest::Score { parts, choices } => return self.start_scoring(parts, choices),
@@ -184,6 +198,7 @@ impl<'a> Host<'a> {
         match started {
             Started::Done(result) => Ok(result),
             Started::UnderWay(work) => self.conclude(work),
+            Started::Browsing(browsing) => self.finish_browsing(browsing),
         }
     }
 

@@ -47,6 +47,7 @@ mod sandbox;
 mod steps;
 mod supervisor;
 mod watch;
+mod web;
 mod worker;
 
 pub use choice::parse_choice;
@@ -63,6 +64,7 @@ pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
 pub use steps::Step;
 pub use watch::{Progress, Watch};
+pub use web::{Allowance, WebCall, WebSettings, check_web};
 
 /// The documented TypeScript declarations of the module `"vlrig"`.
 pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

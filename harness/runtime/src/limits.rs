@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use vlrig_media::ProsodyNorms;
 
+use crate::web::WebSettings;
+
 /// What a harness may use. Calls, time and memory are counted anew for each `ingest` and `answer`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,6 +28,8 @@ pub struct Limits {
     pub seed: u64,
     /// What `prosody` calls low and high.
     pub prosody: ProsodyNorms,
+    /// What serves searches and pages.
+    pub web: WebSettings,
 }
 
 impl Default for Limits {
@@ -40,6 +44,7 @@ impl Default for Limits {
             script_memory: 256 << 20,
             seed: 0,
             prosody: ProsodyNorms::default(),
+            web: WebSettings::default(),
         }
     }
 }

@@ -7,6 +7,7 @@ use vlrig_models::Finish;
 use crate::error::Fault;
 use crate::perception::Perceived;
 use crate::steps::Step;
+use crate::web::WebCall;
 
 /// The result and trace of one question.
 ///
@@ -30,6 +31,8 @@ pub struct Outcome {
     pub heard: Vec<Hearing>,
     /// Every request that a perception model served, in order.
     pub perceived: Vec<Perceived>,
+    /// Every search and visit, in order.
+    pub web: Vec<WebCall>,
     /// The trajectory, from a harness that reports one.
     pub steps: Vec<Step>,
     /// The script's own time, without its waits for the engine.
@@ -129,6 +132,7 @@ pub(crate) struct Trace {
     pub heard: Vec<Hearing>,
     pub perceived: Vec<Perceived>,
     pub steps: Vec<Step>,
+    pub web: Vec<WebCall>,
     pub step_bytes: usize,
     pub script_seconds: f64,
     pub model_unusable: bool,
@@ -175,6 +179,7 @@ impl Trace {
             embedded: self.embedded,
             heard: self.heard,
             perceived: self.perceived,
+            web: self.web,
             steps: self.steps,
             script_seconds: self.script_seconds,
             model_unusable: self.model_unusable,

@@ -56,6 +56,7 @@ pub enum Message {
     /// The answer is an `Ok` or an `Err`.
     Measure(crate::perception::Measurement),
     Step(crate::steps::Reported),
+    WebServices {},
     /// Everything that the script is waiting for. The answer has an `Ok` or an `Err` for each.
     Calls(Vec<EngineCall>),
     Done(Value),
@@ -89,6 +90,7 @@ pub enum EngineRequest {
     Transcribe(HandleId),
     Prosody(HandleId),
     Perceive(crate::perception::PerceptionRequest),
+    Web(crate::web::WebRequest),
     RunCode {
         source: String,
         bindings: String,
@@ -103,6 +105,11 @@ pub enum EngineRequest {
         k: usize,
     },
     Generate {
+        parts: Vec<PromptPart>,
+        max_tokens: Option<usize>,
+        sampling: vlrig_models::Sampling,
+    },
+    Summarise {
         parts: Vec<PromptPart>,
         max_tokens: Option<usize>,
         sampling: vlrig_models::Sampling,

@@ -34,16 +34,19 @@ pub enum Kind {
     Speech,
     /// Boxes, masks, depth maps and poses.
     Perception,
+    /// The indexes of folders of pages. The runtime writes these, and they may be large.
+    Corpus,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Embeddings,
         Self::Replies,
         Self::Files,
         Self::Kernels,
         Self::Speech,
         Self::Perception,
+        Self::Corpus,
     ];
 
     pub fn name(self) -> &'static str {
@@ -54,6 +57,7 @@ impl Kind {
             Self::Kernels => "kernels",
             Self::Speech => "speech",
             Self::Perception => "perception",
+            Self::Corpus => "corpus",
         }
     }
 
@@ -121,6 +125,13 @@ impl DiskCache {
                 let message = format!("cannot write to the cache in {}: {error}; choose another --cache-dir to keep results", shard.display());
                 (self.observer)(Event::Warning(&message));
             });
+        }
+    }
+
+    pub fn remove(&self, kind: Kind, key: Digest) {
+        if let Some(shard) = self.shard(kind, key) {
+            // One that stays ages out.
+            let _ = fs::remove_file(shard.join(key.to_string()));
         }
     }
 

@@ -14,7 +14,10 @@ fn host(server: &Server) -> &str {
 }
 
 fn allowing(server: &Server, more: &str) -> Browser {
-    Browser::new(&format!("fetch = true\nallow_private = ['{}']\n{more}", host(server)))
+    Browser::new(&format!(
+        "fetch = true\nallow_private = ['{}']\n{more}",
+        host(server)
+    ))
 }
 
 fn visits(urls: &[String]) -> String {
@@ -23,9 +26,18 @@ fn visits(urls: &[String]) -> String {
 
 #[test]
 fn loopback_is_refused_however_it_is_spelt_and_whatever_the_proxy() {
-    let (inner, proxy) = (Server::start([respond(200, HTML, "Secret")]), Server::start([respond(200, HTML, "Proxied")]));
+    let (inner, proxy) = (
+        Server::start([respond(200, HTML, "Secret")]),
+        Server::start([respond(200, HTML, "Proxied")]),
+    );
     let port = inner.url.rsplit(':').next().unwrap();
-    let hosts = ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"];
+    let hosts = [
+        "127.0.0.1",
+        "localhost",
+        "2130706433",
+        "0x7f.1",
+        "[::ffff:127.0.0.1]",
+    ];
     let mut browser = Browser::new("fetch = true");
     for variable in ["http_proxy", "HTTP_PROXY", "ALL_PROXY"] {
         browser = browser.setting(variable, &proxy.url);
@@ -54,24 +66,39 @@ fn each_redirect_is_checked() {
             _ => respond(200, HTML, "<title>Here</title>Arrived"),
         }
     });
-    let urls = ["number", "name", "file", "loop", "moved"].map(|path| format!("{}/{path}", outer.url));
+    let urls =
+        ["number", "name", "file", "loop", "moved"].map(|path| format!("{}/{path}", outer.url));
     let pages = allowing(&outer, "").value(&visits(&urls));
-    for (i, words) in ["not a public", "not a public", "only http", "more than 5"].iter().enumerate() {
+    for (i, words) in ["not a public", "not a public", "only http", "more than 5"]
+        .iter()
+        .enumerate()
+    {
         assert_says(&pages[i], words);
     }
     let url = format!("{}/page", outer.url);
-    assert_eq!(pages[4], json!({"url": url, "title": "Here", "text": "Arrived", "truncated": false}));
+    assert_eq!(
+        pages[4],
+        json!({"url": url, "title": "Here", "text": "Arrived", "truncated": false})
+    );
     assert!(inner.requests().is_empty());
 }
 
 #[test]
 fn pages_are_read_within_limits() {
     let site = Server::answering(|request| match request.path() {
-        "/latin" => respond_with_bytes(200, &["Content-Type: text/plain; Charset=\"ISO-8859-1\""], *b"caf\xe9 au lait"),
+        "/latin" => respond_with_bytes(
+            200,
+            &["Content-Type: text/plain; Charset=\"ISO-8859-1\""],
+            *b"caf\xe9 au lait",
+        ),
         "/large" => respond(200, HTML, "a".repeat((8 << 20) + 1)),
         "/packed" => respond(200, &["Content-Encoding: gzip"], "a"),
         "/paper" => respond(200, &["Content-Type: application/pdf"], "%PDF"),
-        "/wall" => respond(200, HTML, "<title>Just a moment...</title><script>run()</script>"),
+        "/wall" => respond(
+            200,
+            HTML,
+            "<title>Just a moment...</title><script>run()</script>",
+        ),
         "/blank" => respond(200, HTML, "<script>run()</script>"),
         "/slow" => Step::Trickle,
         _ => respond(404, HTML, "Gone"),
@@ -79,8 +106,21 @@ fn pages_are_read_within_limits() {
     let url = |path: &str| format!("{}/{path}", site.url);
     let urls = ["latin", "large", "packed", "paper", "wall", "blank", "gone"].map(url);
     let pages = allowing(&site, "page_characters = 4").value(&visits(&urls));
-    assert_eq!((&pages[0]["text"], &pages[0]["truncated"]), (&json!("café"), &json!(true)));
-    for (i, words) in ["8 MiB", "compressed", "application/pdf", "bot challenge", "no text", "404"].iter().enumerate() {
+    assert_eq!(
+        (&pages[0]["text"], &pages[0]["truncated"]),
+        (&json!("café"), &json!(true))
+    );
+    for (i, words) in [
+        "8 MiB",
+        "compressed",
+        "application/pdf",
+        "bot challenge",
+        "no text",
+        "404",
+    ]
+    .iter()
+    .enumerate()
+    {
         assert_says(&pages[i + 1], words);
     }
     let slow = allowing(&site, "page_timeout = 0.3").value(&visits(&[url("slow")]));
@@ -104,7 +144,14 @@ fn result_pictures_are_guarded_shrunk_or_dropped() {
         _ => respond(200, HTML, "No picture"),
     });
     let url = |path: &str| format!("{}/{path}", site.url);
-    let entries = [url("wide"), url("vast"), url("heavy"), url("text"), inner.url.clone(), url("text")];
+    let entries = [
+        url("wide"),
+        url("vast"),
+        url("heavy"),
+        url("text"),
+        inner.url.clone(),
+        url("text"),
+    ];
     let mut entries = entries.map(|url| json!({"title": "A picture", "imageUrl": url}));
     entries[5]["thumbnailUrl"] = url("wide").into();
     let serper = Server::start([respond(200, &[], json!({"images": entries}))]);
@@ -113,9 +160,16 @@ fn result_pictures_are_guarded_shrunk_or_dropped() {
         .run("textSearch('a', { type: 'images' }).then(({ hits }) => hits.map(({ image }) => image?.height))", &[])
         .json();
     assert_eq!(result["details"], json!([50, null, null, null, null, 50]));
-    for (i, words) in ["pixels", "2 MiB", "no readable", "not a public"].iter().enumerate() {
+    for (i, words) in ["pixels", "2 MiB", "no readable", "not a public"]
+        .iter()
+        .enumerate()
+    {
         assert_says(&result["web"][0]["dropped_pictures"][i], words);
     }
     assert!(inner.requests().is_empty());
-    assert!(site.requests().iter().all(|request| !request.headers.contains_key("x-api-key")));
+    assert!(
+        site.requests()
+            .iter()
+            .all(|request| !request.headers.contains_key("x-api-key"))
+    );
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-const LONGEST_URL: usize = 8192;
+pub const LONGEST_URL: usize = 8192;
 
 /// The blocks of IANA's special-purpose registry that are not globally reachable, multicast, and
 /// the one address outside them at which a cloud (Azure) serves its own machines.
@@ -26,6 +26,11 @@ const SPECIAL_V4: [([u8; 4], u32); 15] = [
     ([203, 0, 113, 0], 24),
     ([224, 0, 0, 0], 3),
 ];
+
+/// It does not say which address a name has, which would map a private network for the model.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a public address, and allow_private under [web] does not list it")]
+pub struct NotPublic(pub String);
 
 /// The addresses that may be fetched although they are not public.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +54,17 @@ impl Allowance {
                 "{entry:?} in allow_private is not a host; write HOST or HOST:PORT, with an IPv6 address in brackets and no wildcard"
             )),
             None => Ok(()),
+        }
+    }
+
+    /// All that can be told of a URL before its name is looked up.
+    pub(super) fn admit(&self, url: &Url) -> Result<(), String> {
+        check_scheme(url)?;
+        match literal(url) {
+            Some(address) if !is_public(address) && !self.covers(url) => {
+                Err(NotPublic(address.to_string()).to_string())
+            }
+            _ => Ok(()),
         }
     }
 
@@ -101,17 +117,12 @@ pub fn check_scheme(url: &Url) -> Result<(), String> {
 }
 
 /// The address of a URL that needs no name looked up, however the number is spelt.
-pub fn literal(url: &Url) -> Option<IpAddr> {
+fn literal(url: &Url) -> Option<IpAddr> {
     match url.host()? {
         Host::Ipv4(address) => Some(address.into()),
         Host::Ipv6(address) => Some(address.into()),
         Host::Domain(_) => None,
     }
-}
-
-/// A proxy would look for such a server on its own machine.
-pub fn is_loopback(url: &Url) -> bool {
-    url.host_str() == Some("localhost") || literal(url).is_some_and(|address| address.is_loopback())
 }
 
 pub fn is_public(address: IpAddr) -> bool {
@@ -197,7 +208,14 @@ mod tests {
         ] {
             assert_eq!(allowance.covers(&parse(url).unwrap()), covered, "{url}");
         }
-        for entry in ["", "http://wiki", "*.internal", "10.0.0.0/8", "::1", "a:99999"] {
+        for entry in [
+            "",
+            "http://wiki",
+            "*.internal",
+            "10.0.0.0/8",
+            "::1",
+            "a:99999",
+        ] {
             assert!(list(&[entry]).check().is_err(), "{entry}");
         }
     }
@@ -206,7 +224,13 @@ mod tests {
     fn only_plain_web_urls_are_fetched() {
         let check = |text| check_scheme(&parse(text)?);
         assert_eq!(check(" HTTPS://example.org/a b#c\n"), Ok(()));
-        for text in ["file:///a", "ftp://a/", "data:,a", "a.org", "http://me:pw@a/"] {
+        for text in [
+            "file:///a",
+            "ftp://a/",
+            "data:,a",
+            "a.org",
+            "http://me:pw@a/",
+        ] {
             assert!(check(text).is_err(), "{text}");
         }
     }

@@ -15,8 +15,8 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, ObjectStoreExt, Re
 use tokio::runtime::{self, Runtime};
 use url::Url;
 
-use super::{WebSettings, address, variable};
-use crate::hosted::Secrets;
+use super::{WebSettings, variable};
+use crate::hosted::{Secrets, is_loopback};
 
 /// Outlasts Lens's tries. It matters only if the process dies before it deletes the picture.
 const SIGNED_FOR: Duration = Duration::from_secs(15 * 60);
@@ -54,20 +54,20 @@ impl Place {
         } else {
             &[KEY_ID, SECRET_KEY]
         };
-        needed.iter().try_for_each(|name| credential(name).map(drop))
+        needed
+            .iter()
+            .try_for_each(|name| credential(name).map(drop))
     }
 }
 
 fn credential(name: &str) -> Result<String, String> {
-    let value = variable(name).ok_or_else(|| {
+    let value = match name {
+        KEY_FILE => variable(name),
+        _ => super::credential(name)?,
+    };
+    value.ok_or_else(|| {
         format!("the bucket needs {name}; set it, since no profile or instance role is looked for")
-    })?;
-    if name != KEY_FILE && !value.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(format!(
-            "{name} holds a space or another character that no key has; set it to the key alone"
-        ));
-    }
-    Ok(value)
+    })
 }
 
 trait Store: ObjectStore + Signer {}
@@ -91,9 +91,10 @@ impl Bucket {
             .with_pool_max_idle_per_host(0)
             .with_default_content_type("image/jpeg")
             .with_allow_http(endpoint.as_ref().is_some_and(|url| url.scheme() == "http"));
-        if let Some(url) = endpoint.as_ref().filter(|url| address::is_loopback(url)) {
+        if let Some(url) = endpoint.as_ref().filter(|url| is_loopback(url)) {
             // The one way to have object_store ignore the proxy variables: a proxy for no host.
-            options = (options.with_proxy_url(url.as_str())).with_proxy_excludes("*,0.0.0.0/0,::/0");
+            options =
+                (options.with_proxy_url(url.as_str())).with_proxy_excludes("*,0.0.0.0/0,::/0");
         }
         let retry = RetryConfig {
             backoff: BackoffConfig {
@@ -103,7 +104,9 @@ impl Bucket {
             max_retries: usize::from(settings.tries) - 1,
             retry_timeout: timeout * settings.tries.into(),
         };
-        let endpoint = endpoint.as_ref().map(|url| url.as_str().trim_end_matches('/'));
+        let endpoint = endpoint
+            .as_ref()
+            .map(|url| url.as_str().trim_end_matches('/'));
         let mut secrets = Secrets::default();
         let store: Arc<dyn Store> = if place.is_google {
             let mut builder = GoogleCloudStorageBuilder::new()
@@ -113,7 +116,10 @@ impl Bucket {
                 builder = builder.with_base_url(endpoint);
             }
             // The library's own message may quote the file.
-            let store = builder.with_client_options(options).with_retry(retry).build();
+            let store = builder
+                .with_client_options(options)
+                .with_retry(retry)
+                .build();
             Arc::new(store.map_err(|_| {
                 format!("{KEY_FILE} does not name a readable service-account key; give the path of its JSON file")
             })?)
@@ -134,7 +140,10 @@ impl Bucket {
             if let Some(endpoint) = endpoint {
                 builder = builder.with_endpoint(endpoint);
             }
-            let store = builder.with_client_options(options).with_retry(retry).build();
+            let store = builder
+                .with_client_options(options)
+                .with_retry(retry)
+                .build();
             Arc::new(store.map_err(|error| format!("cannot set up the bucket: {error}"))?)
         };
         Ok(Self {

@@ -1,7 +1,8 @@
 //! A script's requests to the web: each started on a thread of its own, and noted in the trace.
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -12,12 +13,14 @@ use super::Web;
 use super::found::{Found, one_line};
 use super::routes::Route;
 use super::turns::Abandoned;
-use crate::host::{Denial, Host, Started};
+use crate::host::{CANCELLED, Denial, Host, Started};
 use crate::outcome::Phase;
 use crate::protocol::HandleId;
 
 /// Each leaves up to ten decoded pictures in the host, where the script's limit does not reach.
 const MOST_PICTURE_SEARCHES: usize = 32;
+/// How often a waiting question asks whether it has been cancelled.
+const PATIENCE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -58,7 +61,7 @@ type Work = Box<dyn FnOnce(&Web, &Engine, &Abandoned) -> Result<Found, Denial> +
 /// A call that is under way. Dropping it abandons the call.
 pub struct Browsing {
     record: Box<WebCall>,
-    thread: Option<JoinHandle<(Result<Found, Denial>, Duration)>>,
+    done: Receiver<(Result<Found, Denial>, Duration)>,
     abandoned: Arc<Abandoned>,
     /// Whether the user's picture may be in the bucket, which the process must not leave it in.
     lends: bool,
@@ -67,15 +70,17 @@ pub struct Browsing {
 impl Drop for Browsing {
     fn drop(&mut self) {
         self.abandoned.set();
-        if let Some(thread) = self.thread.take().filter(|_| self.lends) {
-            drop(thread.join());
+        if self.lends {
+            drop(self.done.recv());
         }
     }
 }
 
 impl Host<'_> {
     pub fn web_services(&self) -> Result<Value, String> {
-        Ok(Web::shared(&self.limits.web, self.engine)?.routes.for_script())
+        Ok(Web::shared(&self.limits.web, self.engine)?
+            .routes
+            .for_script())
     }
 
     pub fn start_browsing(&mut self, request: WebRequest) -> Result<Started, Denial> {
@@ -122,30 +127,40 @@ impl Host<'_> {
         self.picture_searches += usize::from(gives_pictures);
         let is_allowed = !gives_pictures || self.picture_searches <= MOST_PICTURE_SEARCHES;
         let (engine, abandoned) = (self.engine.clone(), Arc::<Abandoned>::default());
-        let watched = abandoned.clone();
-        let thread = thread::Builder::new().name("web".into()).spawn(move || {
-            let (_turn, started) = (web.turns.take(), Instant::now());
-            let result = watched.pause(Duration::ZERO).and_then(|()| match is_allowed {
+        let (watched, (sender, done)) = (abandoned.clone(), mpsc::channel());
+        let thread =
+            thread::Builder::new().name("web".into()).spawn(move || {
+                let (_turn, started) = (web.turns.take(), Instant::now());
+                let result = watched.pause(Duration::ZERO).and_then(|()| match is_allowed {
                 true => work(&web, &engine, &watched),
                 false => Err(Denial::Refused(format!(
                     "a question may make {MOST_PICTURE_SEARCHES} searches that give pictures"
                 ))),
             });
-            (result, started.elapsed())
-        });
-        let unstarted = |error| Denial::Failed(format!("cannot start a thread: {error}"));
+                // Nobody listens to a call that was abandoned.
+                drop(sender.send((result, started.elapsed())));
+            });
+        thread.map_err(|error| Denial::Failed(format!("cannot start a thread: {error}")))?;
         Ok(Started::Browsing(Browsing {
             record: Box::new(record),
-            thread: Some(thread.map_err(unstarted)?),
+            done,
             abandoned,
             lends,
         }))
     }
 
     /// Waits for the call, adds it to the trace and gives what the script receives.
-    pub fn finish_browsing(&mut self, mut browsing: Browsing) -> Result<Value, Denial> {
-        let joined = browsing.thread.take().and_then(|thread| thread.join().ok());
-        let (result, time) = joined.ok_or(Denial::Failed("a web call crashed".into()))?;
+    pub fn finish_browsing(&mut self, browsing: Browsing) -> Result<Value, Denial> {
+        let (result, time) = loop {
+            match browsing.done.recv_timeout(PATIENCE) {
+                Ok(done) => break done,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Denial::Failed("a web call crashed".into()));
+                }
+                Err(_) if (self.watch.cancelled)() => return Err(Denial::Failed(CANCELLED.into())),
+                Err(_) => {}
+            }
+        };
         let mut record = WebCall::clone(&browsing.record);
         record.seconds = time.as_secs_f64();
         let result = result.and_then(|found| self.describe_found(found, &mut record));
@@ -178,7 +193,7 @@ impl Host<'_> {
                 for hit in hits {
                     let mut description = json!(hit);
                     if let Some(image) = hit.image {
-                        description["image"] = self.handles.add_image(image)?;
+                        description["image"] = self.handles.add_pixels(image)?;
                     }
                     record.urls.push(hit.url);
                     described.push(description);

@@ -6,20 +6,22 @@ use encoding_rs::{Encoding, UTF_8};
 use regex::{Regex, bytes};
 use unicode_normalization::UnicodeNormalization;
 
-use super::found::one_line;
+use super::found::{one_line, plain};
 use super::html;
 
 /// Standard pages declare it in 1,024 bytes, but browsers add comments and tags as they save one.
 const DECLARATION_WITHIN: usize = 16 << 10;
 
 static META_CHARSET: LazyLock<bytes::Regex> = LazyLock::new(|| {
-    bytes::Regex::new(r#"(?i-u)<meta\s[^>]*charset\s*=\s*["']?([\w:.-]+)"#)
+    bytes::Regex::new(r#"(?i-u)<(?:meta\s[^>]*charset|\?xml\s[^>]*encoding)\s*=\s*["']?([\w:.-]+)"#)
         .expect("the pattern is valid")
 });
 static MARKDOWN_TITLE: LazyLock<Regex> = LazyLock::new(|| {
     let front_matter = r#"\A---\n(?:.+\n)*?title:[ \t]*["']?(.+?)["']?[ \t]*$"#;
-    Regex::new(&format!(r"(?m){front_matter}|^#+[ \t]+(.+?)[ #]*$|^(\S.*)\n===+[ \t]*$"))
-        .expect("the pattern is valid")
+    Regex::new(&format!(
+        r"(?m){front_matter}|^#+[ \t]+(.+?)[ #]*$|^(\S.*)\n===+[ \t]*$"
+    ))
+    .expect("the pattern is valid")
 });
 static MARKDOWN_PICTURE: LazyLock<Regex> = LazyLock::new(|| {
     let inline = r#"!\[([^\]]*)\]\(\s*<?([^\n"<>]+?)>?(?:\s+"[^"]*")?\s*\)"#;
@@ -57,11 +59,14 @@ impl Document {
     /// The encoding is that of a byte-order mark, `charset`, an HTML page's own tag, or UTF-8.
     pub fn read(bytes: &[u8], format: Format, charset: Option<&str>) -> Result<Self, String> {
         let head = &bytes[..bytes.len().min(DECLARATION_WITHIN)];
-        let tag = META_CHARSET.captures(head).filter(|_| format == Format::Html);
+        let tag = META_CHARSET
+            .captures(head)
+            .filter(|_| format == Format::Html);
         let encoding = (charset.and_then(|label| Encoding::for_label(label.as_bytes())))
             .or_else(|| Some(Encoding::for_label(&tag?[1])?.output_encoding()));
         let (source, _, garbled) = encoding.unwrap_or(UTF_8).decode(bytes);
-        if source.contains('\0') && format != Format::Html {
+        // A stray NUL does no harm, but UTF-16 with no mark and binary files are full of them.
+        if source.matches('\0').count() * 100 > source.len() {
             return Err("it is not text in UTF-8".into());
         }
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
@@ -73,8 +78,7 @@ impl Document {
                 ..Self::default()
             },
         };
-        let is_shown = |c: &char| !c.is_control() || matches!(c, '\n' | '\t');
-        document.text = document.text.trim().nfc().filter(is_shown).collect();
+        document.text = plain(&document.text);
         document.title = document.title.nfc().collect();
         document.garbled = garbled;
         Ok(document)
@@ -92,9 +96,14 @@ fn markdown(source: &str) -> Document {
         }
     };
     Document {
-        title: title.map_or_else(String::new, |found| one_line(found.extract::<1>().1[0], 300)),
+        title: title.map_or_else(String::new, |found| {
+            one_line(found.extract::<1>().1[0], 300)
+        }),
         text: source.into(),
-        pictures: MARKDOWN_PICTURE.captures_iter(source).map(picture).collect(),
+        pictures: MARKDOWN_PICTURE
+            .captures_iter(source)
+            .map(picture)
+            .collect(),
         ..Document::default()
     }
 }
@@ -114,7 +123,10 @@ mod tests {
         assert_eq!(text(tagged, Format::Html, None), cafe);
         assert_eq!(text(b"caf\xe9\r\n", Format::Text, Some("latin1")), cafe);
         assert_eq!(text(b"\xff\xfec\0a\0f\0\xe9\0", Format::Text, None), cafe);
-        assert_eq!(text("\u{feff}cafe\u{301}".as_bytes(), Format::Text, None), cafe);
+        assert_eq!(
+            text("\u{feff}cafe\u{301}".as_bytes(), Format::Text, None),
+            cafe
+        );
         assert!(text(b"caf\xe9", Format::Text, None).1);
     }
 

@@ -13,7 +13,8 @@ use reqwest::{Client, Response, redirect};
 use tokio::runtime::{self, Runtime};
 use url::Url;
 
-use super::address::{self, Allowance};
+use super::address::{self, Allowance, NotPublic};
+use crate::hosted::root_cause;
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -38,11 +39,6 @@ pub struct Fetched {
     pub content_type: String,
     pub body: Vec<u8>,
 }
-
-/// It does not say which address a name has, which would map a private network for the model.
-#[derive(Debug, thiserror::Error)]
-#[error("{0} is not a public address, and allow_private under [web] does not list it")]
-struct NotPublic(String);
 
 struct PublicOnly;
 
@@ -85,7 +81,8 @@ impl Fetcher {
 
     /// An error says what is wrong with the URL or its site.
     pub fn get(&self, url: &Url, wanted: &Wanted) -> Result<Fetched, String> {
-        let fetching = async { tokio::time::timeout(wanted.timeout, self.follow(url, wanted)).await };
+        let fetching =
+            async { tokio::time::timeout(wanted.timeout, self.follow(url, wanted)).await };
         self.runtime.block_on(fetching).unwrap_or_else(|_| {
             Err(format!(
                 "it timed out after {} s",
@@ -111,14 +108,11 @@ impl Fetcher {
     }
 
     async fn send(&self, url: &Url, wanted: &Wanted) -> Result<Response, String> {
-        address::check_scheme(url)?;
-        let client = match address::literal(url) {
-            _ if self.allowance.covers(url) => &self.unguarded,
-            // A number never reaches the resolver.
-            Some(literal) if !address::is_public(literal) => {
-                return Err(NotPublic(literal.to_string()).to_string());
-            }
-            _ => &self.guarded,
+        // A number never reaches the resolver.
+        self.allowance.admit(url)?;
+        let client = match self.allowance.covers(url) {
+            true => &self.unguarded,
+            false => &self.guarded,
         };
         let request = (client.get(url.clone()))
             .header(ACCEPT, wanted.accept)
@@ -159,9 +153,4 @@ async fn read(url: Url, mut response: Response, largest: usize) -> Result<Fetche
 fn header(response: &Response, name: &str) -> String {
     let value = response.headers().get(name);
     String::from_utf8_lossy(value.map_or(&[], |value| value.as_bytes())).into_owned()
-}
-
-/// The outer errors say only that a request failed.
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use unicode_normalization::UnicodeNormalization;
 use vlrig_models::Image;
 
 pub const MOST_HITS: usize = 10;
@@ -93,9 +94,17 @@ impl Page {
     }
 }
 
+/// In composed Unicode, and with no control characters but line ends and tabs.
+pub fn plain(text: &str) -> String {
+    let is_shown = |c: &char| !c.is_control() || matches!(c, '\n' | '\t');
+    let shown = String::from_iter(text.chars().filter(is_shown).nfc());
+    shown.trim().into()
+}
+
 /// The first `characters` of `text`, with single spaces and nothing that a terminal would obey.
 pub fn one_line(text: &str, characters: usize) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    let spaced = (words.filter(|word| !word.is_empty())).flat_map(|word| " ".chars().chain(word.chars()));
+    let spaced =
+        (words.filter(|word| !word.is_empty())).flat_map(|word| " ".chars().chain(word.chars()));
     spaced.skip(1).take(characters).collect()
 }

@@ -87,9 +87,15 @@ impl Reader {
         }
         let text = &mut self.document.text;
         match name.as_bytes() {
-            [b'h', level @ b'1'..=b'6'] => *text += &format!("{} ", "#".repeat((level - b'0').into())),
+            [b'h', level @ b'1'..=b'6'] => {
+                *text += &format!("{} ", "#".repeat((level - b'0').into()))
+            }
             b"li" => *text += "- ",
-            b"td" | b"th" if element.prev_siblings().any(|node| node.value().is_element()) => {
+            b"td" | b"th"
+                if element
+                    .prev_siblings()
+                    .any(|node| node.value().is_element()) =>
+            {
                 self.words(" | ");
             }
             // Otherwise ten squared would read as 102.
@@ -204,7 +210,10 @@ mod tests {
 
     #[test]
     fn depth_and_tangles_are_bounded() {
-        assert_eq!(read(&("<span>".repeat(50_000) + "end")).unwrap().text, "end");
+        assert_eq!(
+            read(&("<span>".repeat(50_000) + "end")).unwrap().text,
+            "end"
+        );
         let open = String::from_iter((0..300).map(|i| format!("<b id={i}>")));
         let tangle = format!("<p>{open}{}", "<p>x".repeat(5000));
         assert!(read(&tangle).err().unwrap().contains("tangled"));

@@ -1,10 +1,12 @@
-//! Serper's replies as hits. Google leaves out any field at will, so none is required.
+//! Serper's replies as hits and pages. Google leaves out any field at will, so none is required.
 
 use std::collections::HashSet;
 
 use serde_json::{Map, Value};
+use url::Url;
 
-use super::found::{Hit, MOST_HITS, one_line};
+use super::address::LONGEST_URL;
+use super::found::{Hit, MOST_HITS, Page, one_line, plain};
 
 pub const SEARCH_TYPES: [&str; 8] = [
     "search", "images", "news", "scholar", "patents", "places", "maps", "shopping",
@@ -62,18 +64,31 @@ pub fn hits(kind: &str, reply: &Value) -> Vec<Hit> {
         .collect()
 }
 
+/// A page whose body a script writes may still describe itself.
+pub fn page(url: &Url, reply: &Value) -> Page {
+    let field = |value: &Value| plain(value.as_str().unwrap_or_default());
+    let (metadata, mut text) = (&reply["metadata"], field(&reply["text"]));
+    let description = field(&metadata["description"]);
+    if !text.contains(&description) {
+        text = format!("{description}\n{text}").trim_end().into();
+    }
+    Page::new(url.as_str(), &field(&metadata["title"]), text)
+}
+
 fn hit(entry: &Value, has_pictures: bool) -> Hit {
     let first = |keys: &[&str]| keys.iter().find_map(|key| text(&entry[key]));
-    let link = |key: &&str| Some(entry[key].as_str()?.trim().to_owned()).filter(|l| !l.is_empty());
+    let link =
+        |key: &&str| Some(one_line(entry[key].as_str()?, LONGEST_URL)).filter(|l| !l.is_empty());
     let on_map = || Some(format!("https://maps.google.com/?cid={}", first(&["cid"])?));
     let own = FACTS.iter().map(|(key, name)| (*name, &entry[key]));
     let attributes = entry["attributes"].as_object().into_iter().flatten();
     let attributes = attributes.map(|(name, value)| (name.as_str(), value));
     let facts = (first(&["answer"]).map(|answer| ("answer".into(), answer.into())))
         .into_iter()
-        .chain(own.chain(attributes.take(MOST_ATTRIBUTES)).filter_map(
-            |(name, value)| Some((one_line(name, 100), text(value)?.into())),
-        ));
+        .chain(
+            own.chain(attributes.take(MOST_ATTRIBUTES))
+                .filter_map(|(name, value)| Some((one_line(name, 100), text(value)?.into()))),
+        );
     let pictures = ["imageUrl", "thumbnailUrl"].iter().filter(|_| has_pictures);
     Hit {
         title: first(&["title"]).unwrap_or_default(),

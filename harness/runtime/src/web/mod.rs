@@ -14,6 +14,8 @@ mod found;
 mod html;
 mod listings;
 mod pictures;
+#[cfg(test)]
+mod properties;
 mod routes;
 mod serper;
 mod settings;
@@ -30,7 +32,7 @@ use vlrig_models::{Engine, Image};
 
 use crate::host::Denial;
 use bucket::Bucket;
-use corpus::Corpus;
+use corpus::{Corpus, Folder};
 use document::{Document, Format};
 use fetch::{Fetcher, Wanted};
 use found::{Found, Hit, Page};
@@ -73,6 +75,16 @@ fn variable(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
+/// A variable that is fit to send in a header. The error does not repeat it.
+fn credential(name: &str) -> Result<Option<String>, String> {
+    match variable(name) {
+        Some(value) if !value.bytes().all(|byte| byte.is_ascii_graphic()) => Err(format!(
+            "{name} holds a space or another character that no key has; set it to the key alone"
+        )),
+        value => Ok(value),
+    }
+}
+
 /// What a [`Web`] depends on in an engine: being offline, the cache folder and the embedder.
 type Surroundings = (bool, Option<PathBuf>, String);
 
@@ -81,7 +93,7 @@ struct Web {
     surroundings: Surroundings,
     routes: Routes,
     turns: Turns,
-    corpus: Option<Corpus>,
+    corpus: Option<Folder>,
     serper: Lazy<Serper>,
     bucket: Lazy<Bucket>,
     fetcher: Lazy<Fetcher>,
@@ -94,7 +106,8 @@ impl Web {
         let own = engine.settings();
         let surroundings = (own.offline, own.cache_dir.clone(), own.embedder.clone());
         let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_same = |web: &&Arc<Web>| web.settings == *settings && web.surroundings == surroundings;
+        let is_same =
+            |web: &&Arc<Web>| web.settings == *settings && web.surroundings == surroundings;
         if let Some(web) = all.iter().find(is_same) {
             return Ok(web.clone());
         }
@@ -104,7 +117,7 @@ impl Web {
             surroundings,
             routes: Routes::new(settings, own.offline),
             turns: Turns::new(settings.concurrency),
-            corpus: (settings.corpus.clone()).map(|folder| Corpus::new(folder, engine)),
+            corpus: (settings.corpus.clone()).map(|folder| Folder::new(folder, engine)),
             serper: Lazy::default(),
             bucket: Lazy::default(),
             fetcher: Lazy::default(),
@@ -114,9 +127,16 @@ impl Web {
     }
 
     /// The corpus, if `route` leads to it.
-    fn local(&self, route: &Route) -> Result<Option<&Corpus>, Denial> {
-        let is_local = *route.usable()? == Route::Corpus;
-        Ok(self.corpus.as_ref().filter(|_| is_local))
+    fn local(&self, route: &Route) -> Result<Option<Arc<Corpus>>, Denial> {
+        match route.usable()? {
+            Route::Corpus => self.corpus(),
+            _ => Ok(None),
+        }
+    }
+
+    fn corpus(&self) -> Result<Option<Arc<Corpus>>, Denial> {
+        let corpus = self.corpus.as_ref().map(Folder::current);
+        corpus.transpose().map_err(Denial::Unusable)
     }
 
     fn serper(&self) -> Result<&Serper, Denial> {
@@ -139,7 +159,10 @@ impl Web {
         engine: &Engine,
         abandoned: &Abandoned,
     ) -> Result<Found, Denial> {
-        let (local, types) = (self.local(&self.routes.text_search)?, self.routes.search_types());
+        let (local, types) = (
+            self.local(&self.routes.text_search)?,
+            self.routes.search_types(),
+        );
         if !types.contains(&kind) {
             return Err(Denial::Refused(format!(
                 "there is no search type \"{kind:.40}\"; there are {}",
@@ -192,8 +215,9 @@ impl Web {
     fn visit(&self, url: &str, engine: &Engine, abandoned: &Abandoned) -> Result<Found, Denial> {
         let route = self.routes.visit.usable()?;
         let url = address::parse(url).map_err(Denial::Refused)?;
-        let refused = |cause| Denial::Refused(format!("cannot visit {:.200}: {cause}", url.as_str()));
-        let saved = self.corpus.as_ref().map(|corpus| corpus.page(&url, engine));
+        let refused =
+            |cause: String| Denial::Refused(format!("cannot visit {:.200}: {cause}", url.as_str()));
+        let saved = self.corpus()?.map(|corpus| corpus.page(&url, engine));
         let page = match saved.transpose()?.flatten() {
             Some(page) => page,
             None if *route == Route::Corpus || url.scheme() == corpus::SCHEME => {
@@ -201,7 +225,8 @@ impl Web {
                 return Err(refused(cause.into()));
             }
             None => {
-                address::check_scheme(&url).map_err(refused)?;
+                // Serper looks names up itself, but is not asked for what is plainly private.
+                self.settings.allow_private.admit(&url).map_err(refused)?;
                 let page = match route {
                     Route::Fetch => self.fetch_page(self.fetcher()?, &url),
                     _ => self.serper()?.scrape(&url, abandoned)?,
@@ -223,10 +248,18 @@ impl Web {
         let format = match fields.next().unwrap_or_default() {
             "text/html" | "application/xhtml+xml" | "" => Format::Html,
             "text/markdown" => Format::Markdown,
-            kind if kind.starts_with("text/") || kind.ends_with("json") || kind.ends_with("xml") => {
+            kind if kind.starts_with("text/")
+                || kind.ends_with("json")
+                || kind.ends_with("xml") =>
+            {
                 Format::Text
             }
-            kind => return Err(format!("it is {:.60}, and only text and HTML are read", kind.escape_debug().to_string())),
+            kind => {
+                return Err(format!(
+                    "it is {:.60}, and only text and HTML are read",
+                    kind.escape_debug().to_string()
+                ));
+            }
         };
         let charset = fields.find_map(|field| field.strip_prefix("charset="));
         let charset = charset.map(|label| label.trim_matches('"'));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::bucket::Place;
-use super::{WebSettings, corpus, listings, serper, variable};
+use super::{WebSettings, corpus, listings, serper};
 use crate::host::Denial;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,17 +14,17 @@ pub enum Route {
     Fetch,
     /// Nobody asked for it.
     Off(String),
-    /// The user asked for it, and it cannot work.
+    /// The user asked for Serper, and a credential is missing.
     Broken(String),
 }
 
 impl Route {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Serper => "serper",
+            Self::Serper | Self::Broken(_) => "serper",
             Self::Corpus => "corpus",
             Self::Fetch => "fetch",
-            Self::Off(_) | Self::Broken(_) => "off",
+            Self::Off(_) => "off",
         }
     }
 
@@ -47,19 +47,15 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(settings: &WebSettings, offline: bool) -> Self {
-        let has_key = variable(serper::KEY).is_some();
-        // Whoever names a corpus may well want nothing to leave the machine.
-        let wanted = (settings.serper).unwrap_or(has_key && settings.corpus.is_none());
+        let wanted = settings.uses_serper();
         let local = |reason: &str| match &settings.corpus {
-            Some(folder) if folder.is_dir() => Route::Corpus,
-            Some(folder) => Route::Broken(format!(
-                "the corpus {} is not a folder; name a folder of pages and pictures",
-                folder.display()
-            )),
+            Some(_) => Route::Corpus,
             None => Route::Off(reason.into()),
         };
         let text_search = match serper::key() {
-            _ if offline => local("vlrig is offline (--offline or HF_HUB_OFFLINE); give --corpus DIR"),
+            _ if offline => {
+                local("vlrig is offline (--offline or HF_HUB_OFFLINE); give --corpus DIR")
+            }
             Ok(_) if wanted => Route::Serper,
             Err(reason) if wanted => Route::Broken(reason),
             _ if settings.serper.is_some() => {
@@ -71,7 +67,7 @@ impl Routes {
             (Route::Serper, Some(bucket)) => (Place::parse(bucket))
                 .and_then(|place| place.check_credentials())
                 .map_or_else(Route::Broken, |()| Route::Serper),
-            (Route::Serper, None) => local(
+            (Route::Serper | Route::Broken(_), None) => local(
                 "Lens reads a picture from a public URL; set bucket under [web], or give --corpus DIR",
             ),
             (other, _) => other.clone(),
@@ -100,7 +96,7 @@ impl Routes {
 
     pub fn search_types(&self) -> &'static [&'static str] {
         match self.text_search {
-            Route::Serper => &listings::SEARCH_TYPES,
+            Route::Serper | Route::Broken(_) => &listings::SEARCH_TYPES,
             Route::Off(_) => &[],
             _ => &corpus::SEARCH_TYPES,
         }

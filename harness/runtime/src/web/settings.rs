@@ -7,6 +7,8 @@ use url::Url;
 
 use super::address::Allowance;
 use super::bucket::Place;
+use super::corpus::check_folder;
+use super::{serper, variable};
 
 const LONGEST_SECONDS: f64 = 3600.0;
 
@@ -70,6 +72,17 @@ impl Default for WebSettings {
 }
 
 impl WebSettings {
+    /// Whether Serper is wanted, were vlrig online.
+    pub fn uses_serper(&self) -> bool {
+        // Whoever names a corpus may well want nothing to leave the machine.
+        (self.serper).unwrap_or_else(|| variable(serper::KEY).is_some() && self.corpus.is_none())
+    }
+
+    /// Fails if a corpus is named and is not there.
+    pub fn check_corpus(&self) -> Result<(), String> {
+        self.corpus.as_deref().map_or(Ok(()), check_folder)
+    }
+
     /// Names the first value that cannot work. It looks at no file and opens no connection.
     pub fn check(&self) -> Result<(), String> {
         let addresses = [

@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use vlrig_models::Engine;
 
+use super::corpus::Folder;
 use super::routes::Route;
 use super::{Web, WebSettings};
 use crate::Runner;
@@ -28,7 +29,9 @@ pub fn check_web(settings: &WebSettings, engine: &Engine) -> Result<String, Stri
         let detail = match (route, &web.corpus) {
             (Route::Broken(reason), _) => return Err(reason.clone()),
             (Route::Off(reason), _) => format!("off ({reason})"),
-            (Route::Corpus, Some(corpus)) => format!("the corpus {}", corpus.describe(engine)?),
+            (Route::Corpus, Some(folder)) => {
+                format!("the corpus {}", folder.current()?.describe(engine)?)
+            }
             (Route::Fetch, _) => "fetched from this machine".into(),
             _ => "Serper (not tried, since that spends credit)".into(),
         };
@@ -44,7 +47,8 @@ pub fn check_web(settings: &WebSettings, engine: &Engine) -> Result<String, Stri
 impl Runner {
     /// What the results of the web functions depend on, for the record of a run; null if nothing is
     /// configured. A key that merely lies in the environment counts only for a harness that names
-    /// those functions. This reads the corpus, unless its digest is cached.
+    /// those functions. This reads the corpus, unless its digest is cached, and from then on this
+    /// process does not follow changes to it.
     pub fn web_identity(&self) -> Value {
         let (settings, harness) = (&self.limits().web, self.harness());
         let Ok(web) = Web::shared(settings, self.engine()) else {
@@ -56,7 +60,10 @@ impl Runner {
             || !settings.summariser.is_empty();
         let uses_key = || {
             let library = harness.library().into_iter().map(|(_, source)| source);
-            let mut sources = harness.files().map(|(_, source)| source).chain(library.map(|s| s as &str));
+            let mut sources = harness
+                .files()
+                .map(|(_, source)| source)
+                .chain(library.map(|s| s as &str));
             web.routes.text_search == Route::Serper && sources.any(|text| USES_WEB.is_match(text))
         };
         if !is_configured && !uses_key() {
@@ -66,16 +73,13 @@ impl Runner {
             "summariser": Some(&settings.summariser).filter(|name| !name.is_empty()),
             "page_characters": settings.page_characters,
         });
-        // What is broken fails its questions. It is left out, so that the run resumes once mended.
-        let routes = ["text_search", "image_search", "visit"].into_iter();
-        for (key, (_, route)) in routes.zip(web.routes.all()) {
-            if !matches!(route, Route::Broken(_)) {
-                identity[key] = route.name().into();
-            }
+        let keys = ["text_search", "image_search", "visit"];
+        for (key, (_, route)) in keys.into_iter().zip(web.routes.all()) {
+            identity[key] = route.name().into();
         }
-        if let Ok(digest) = web.corpus.as_ref().map(|corpus| corpus.digest()).transpose() {
-            identity["corpus"] = json!(digest);
-        }
+        // One that cannot be read fails the questions that use it, with the reason.
+        let digest = |folder: &Folder| folder.pin().unwrap_or_else(|_| "unreadable".into());
+        identity["corpus"] = json!(web.corpus.as_ref().map(digest));
         identity
     }
 }

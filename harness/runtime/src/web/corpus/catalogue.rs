@@ -16,8 +16,20 @@ use crate::web::found::one_line;
 const LARGEST_PAGE: u64 = 32 << 20;
 /// What browsers add to a page's name for the folder of its parts, by the user's language.
 const PARTS_SUFFIXES: [&str; 14] = [
-    "_files", ".files", "_file", "-Dateien", "_fichiers", "_archivos", "_arquivos", "_ficheiros",
-    "_bestanden", "-filer", "_pliki", "_soubory", "_tiedostot", "_dosyalar",
+    "_files",
+    ".files",
+    "_file",
+    "-Dateien",
+    "_fichiers",
+    "_archivos",
+    "_arquivos",
+    "_ficheiros",
+    "_bestanden",
+    "-filer",
+    "_pliki",
+    "_soubory",
+    "_tiedostot",
+    "_dosyalar",
 ];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -105,6 +117,11 @@ impl Catalogue {
         if document.garbled {
             self.warnings.push(format!(
                 "{name} has bytes that are not of its encoding, so some words will not be found; save it as UTF-8"
+            ));
+        }
+        if document.text.is_empty() && document.pictures.is_empty() {
+            self.warnings.push(format!(
+                "{name} has no text; if a script writes it, save the page from a browser as a complete one"
             ));
         }
         let mut labels = String::new();

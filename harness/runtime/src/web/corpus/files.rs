@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use unicode_normalization::UnicodeNormalization;
 use url::Url;
@@ -19,7 +19,17 @@ pub const SCHEME: &str = "corpus";
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
 /// Documents that a user would expect to be searched, and so should hear that they are not.
 const UNSUPPORTED: [&str; 11] = [
-    "pdf", "mht", "mhtml", "webarchive", "doc", "docx", "odt", "rtf", "epub", "heic", "avif",
+    "pdf",
+    "mht",
+    "mhtml",
+    "webarchive",
+    "doc",
+    "docx",
+    "odt",
+    "rtf",
+    "epub",
+    "heic",
+    "avif",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,28 +49,46 @@ pub struct Entry {
 }
 
 pub struct Files {
+    pub folder: PathBuf,
     /// In the order of their names.
     pub entries: Vec<Entry>,
     /// Covers their names and bytes, and not where the folder lies.
     pub digest: String,
+    /// Covers their places, sizes and times. `None` if those are too young to be trusted.
+    pub stamp: Option<blake3::Hash>,
 }
 
 impl Files {
-    pub fn list(folder: &Path, shelf: &Shelf) -> Result<Self, String> {
+    /// With the time that listing took. `known` is an earlier listing's stamp and digest.
+    pub fn list(
+        folder: &Path,
+        shelf: &Shelf,
+        known: Option<(blake3::Hash, &str)>,
+    ) -> Result<(Self, Duration), String> {
+        check_folder(folder)?;
+        let started = Instant::now();
         let (mut entries, mut stamps, mut settled) = (Vec::new(), blake3::Hasher::new(), true);
         let is_visible = |entry: &DirEntry| {
             let name = entry.file_name().as_encoded_bytes();
-            entry.depth() == 0 || !(name.starts_with(b".") || name == b"__MACOSX")
+            !(name.starts_with(b".") || name == b"__MACOSX")
         };
-        let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
-        for found in walk.filter_entry(is_visible).skip(1) {
+        let walk = WalkDir::new(folder)
+            .min_depth(1)
+            .sort_by_file_name()
+            .into_iter();
+        for found in walk.filter_entry(is_visible) {
             let found = found.map_err(|error| format!("cannot list the corpus: {error}"))?;
             let path = found.path();
             let Some(content) = content(&found).map_err(|error| unreadable(path, &error))? else {
                 continue;
             };
             let stat = fs::symlink_metadata(path).map_err(|error| unreadable(path, &error))?;
-            let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()];
+            let times = [
+                stat.mtime(),
+                stat.mtime_nsec(),
+                stat.ctime(),
+                stat.ctime_nsec(),
+            ];
             stamps.update(format!("{:?}", (path, stat.ino(), stat.len(), times)).as_bytes());
             let changed = Duration::from_secs(stat.ctime().unsigned_abs());
             settled &= SystemTime::UNIX_EPOCH + changed + SETTLED_AFTER < SystemTime::now();
@@ -79,11 +107,15 @@ impl Files {
             ));
         }
 
-        let key = format!("digest {} {}", folder.display(), stamps.finalize());
-        let known = shelf.get_value(&key).map(String::from_utf8);
+        let (stamp, took) = (stamps.finalize(), started.elapsed());
+        let key = format!("digest {} {stamp}", folder.display());
+        let known = match known {
+            Some((earlier, digest)) if earlier == stamp => Some(digest.to_owned()),
+            _ => (shelf.get_value(&key)).and_then(|bytes| String::from_utf8(bytes).ok()),
+        };
         let digest = match known {
-            Some(Ok(digest)) => digest,
-            _ => {
+            Some(digest) => digest,
+            None => {
                 let digest = digest(&entries)?;
                 if settled {
                     shelf.put_value(&key, digest.clone().into());
@@ -91,7 +123,13 @@ impl Files {
                 digest
             }
         };
-        Ok(Self { entries, digest })
+        let files = Self {
+            folder: folder.into(),
+            entries,
+            digest,
+            stamp: settled.then_some(stamp),
+        };
+        Ok((files, took))
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -104,6 +142,16 @@ impl Entry {
     fn is_read(&self) -> bool {
         matches!(self.content, Content::Page(_) | Content::Picture)
     }
+}
+
+pub fn check_folder(folder: &Path) -> Result<(), String> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    Err(format!(
+        "the corpus {} is not a folder; name a folder of pages and pictures",
+        folder.display()
+    ))
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> String {
@@ -185,7 +233,10 @@ mod tests {
             assert_eq!(name_in(&url).as_deref(), Some(name), "{url}");
         }
         for (link, name) in [
-            ("./Page_files/a%20(1).png?v=2", Some("site/Page_files/a (1).png")),
+            (
+                "./Page_files/a%20(1).png?v=2",
+                Some("site/Page_files/a (1).png"),
+            ),
             ("..\\b.png", Some("b.png")),
             ("/img/e\u{301}.png", Some("img/é.png")),
             ("../../b.png", None),

@@ -21,7 +21,12 @@ const LARGEST_ICON: u32 = 48;
 pub struct Likeness(Vec<(usize, Vec<f32>)>);
 
 impl Likeness {
-    pub fn open(files: &Files, catalogue: &Catalogue, shelf: &Shelf, engine: &Engine) -> Result<Self> {
+    pub fn open(
+        files: &Files,
+        catalogue: &Catalogue,
+        shelf: &Shelf,
+        engine: &Engine,
+    ) -> Result<Self> {
         let key = match shelf.is_on() {
             true => format!(
                 "vectors {} {} {} {}",
@@ -81,7 +86,9 @@ impl Likeness {
     fn bytes(&self) -> Vec<u8> {
         let words = self.0.iter().flat_map(|(number, vector)| {
             let values = vector.iter().map(|value| value.to_bits());
-            [*number as u32, vector.len() as u32].into_iter().chain(values)
+            [*number as u32, vector.len() as u32]
+                .into_iter()
+                .chain(values)
         });
         words.flat_map(u32::to_le_bytes).collect()
     }

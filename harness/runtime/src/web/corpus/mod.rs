@@ -1,9 +1,10 @@
 //! A local folder of pages and pictures, in place of the web.
 //!
-//! It is listed, indexed and embedded on first need, each once a process. Pages are then served
+//! It is listed, indexed and embedded on first need, and again when it has changed. Pages are then served
 //! from the index, so no URL that a model writes ever becomes a path.
 
 mod catalogue;
+mod current;
 mod files;
 mod likeness;
 mod pack;
@@ -11,7 +12,8 @@ mod shelf;
 mod words;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use tantivy::directory::{Directory, RamDirectory};
 use url::Url;
@@ -27,38 +29,30 @@ use likeness::Likeness;
 use shelf::Shelf;
 use words::{Indexer, SNIPPET_LENGTH, Words};
 
-pub use files::SCHEME;
+pub use current::Folder;
+pub use files::{SCHEME, check_folder, name_in, url_of};
 
 pub const SEARCH_TYPES: [&str; 2] = ["search", "images"];
 
 const CATALOGUE: &str = "catalogue.json";
 const MOST_WARNINGS: usize = 5;
 
+/// The folder's content at one time.
 pub struct Corpus {
-    folder: PathBuf,
-    shelf: Shelf,
-    files: Lazy<Files>,
+    files: Files,
+    shelf: Arc<Shelf>,
     index: Lazy<(Catalogue, Words)>,
     likeness: Lazy<Likeness>,
 }
 
 impl Corpus {
-    pub fn new(folder: PathBuf, engine: &Engine) -> Self {
+    fn new(files: Files, shelf: Arc<Shelf>) -> Self {
         Self {
-            folder,
-            shelf: Shelf::new(engine),
-            files: Lazy::default(),
+            files,
+            shelf,
             index: Lazy::default(),
             likeness: Lazy::default(),
         }
-    }
-
-    fn files(&self) -> Result<&Files, String> {
-        self.files.get(|| Files::list(&self.folder, &self.shelf))
-    }
-
-    pub fn digest(&self) -> Result<&str, String> {
-        Ok(&self.files()?.digest)
     }
 
     /// Reads the pages, as a first search would.
@@ -66,7 +60,7 @@ impl Corpus {
         let (catalogue, _) = self.try_index(engine)?;
         Ok(format!(
             "{} (pages: {}, pictures: {})",
-            self.folder.display(),
+            self.files.folder.display(),
             catalogue.pages.len(),
             catalogue.pictures.len()
         ))
@@ -78,14 +72,16 @@ impl Corpus {
 
     fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, Words), String> {
         self.index.get(|| {
-            let files = self.files()?;
+            let files = &self.files;
             let key = format!("index {} {}", files.digest, tantivy::version_string());
             let _alone = self.shelf.lock(&key);
             let directory: Box<dyn Directory> = match self.shelf.get(&key) {
                 Some(pack) => Box::new(pack),
                 None => self.build(files, &key)?,
             };
-            let bytes = directory.atomic_read(Path::new(CATALOGUE)).map_err(broken)?;
+            let bytes = directory
+                .atomic_read(Path::new(CATALOGUE))
+                .map_err(broken)?;
             let catalogue: Catalogue = serde_json::from_slice(&bytes).map_err(broken)?;
             warn(engine, &catalogue.warnings);
             Ok((catalogue, Words::open(directory).map_err(broken)?))
@@ -130,8 +126,9 @@ impl Corpus {
         if catalogue.pictures.is_empty() {
             return Ok(Vec::new());
         }
-        let files = self.files().map_err(Denial::Unusable)?;
-        let likeness = (self.likeness).get(|| Likeness::open(files, catalogue, &self.shelf, engine))?;
+        let files = &self.files;
+        let likeness =
+            (self.likeness).get(|| Likeness::open(files, catalogue, &self.shelf, engine))?;
         let hit = |(number, cosine): (usize, f32)| {
             let picture = &catalogue.pictures[number];
             let mut hit = match picture.page {
@@ -157,14 +154,14 @@ impl Corpus {
     pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Denial> {
         let (catalogue, words) = self.index(engine)?;
         let number = if url.scheme() == SCHEME {
-            files::name_in(url).and_then(|name| catalogue.position(&name))
+            name_in(url).and_then(|name| catalogue.position(&name))
         } else {
             let mut pages = catalogue.pages.iter();
             pages.position(|page| page.origins.iter().any(|origin| origin == url.as_str()))
         };
         let open = |number: usize| {
             let (page, text) = (&catalogue.pages[number], words.text(number));
-            let url = files::url_of(&page.name);
+            let url = url_of(&page.name);
             Ok(Page::new(url, &page.title, text.map_err(failed)?))
         };
         number.map(open).transpose()
@@ -175,7 +172,7 @@ fn page_hit(page: &catalogue::Page, snippet: String) -> Hit {
     let origin = page.origins.first().and_then(|url| Url::parse(url).ok());
     Hit {
         title: page.title.clone(),
-        url: files::url_of(&page.name),
+        url: url_of(&page.name),
         snippet,
         source: (origin.as_ref().and_then(Url::host_str).unwrap_or_default()).into(),
         ..Hit::default()

@@ -96,6 +96,9 @@ impl Shelf {
     }
 
     pub fn put_value(&self, key: &str, value: Vec<u8>) {
-        self.put(key, [Ok((VALUE.into(), OwnedBytes::new(value)))].into_iter());
+        self.put(
+            key,
+            [Ok((VALUE.into(), OwnedBytes::new(value)))].into_iter(),
+        );
     }
 }

@@ -1,0 +1,258 @@
+//! Serper's search, Lens and scraping, with the tries that a busy service needs.
+//!
+//! Serper reports an error as `{"message", "statusCode"}`. Its status alone does not say whose
+//! fault it is: no credit is a 400, and a page that its scraper cannot read is a 500.
+
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, HeaderValue};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::found::{Hit, MOST_HITS, Page};
+use super::listings::{self, LENS};
+use super::turns::Abandoned;
+use super::{WebSettings, credential};
+use crate::host::Denial;
+use crate::hosted::{Fault, Response, Secrets, Transport, asked_wait};
+
+pub const KEY: &str = "SERPER_API_KEY";
+
+/// Lens often finds nothing in a picture that it has only just fetched.
+const LENS_ASKS: usize = 4;
+const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(60);
+
+pub fn key() -> Result<String, String> {
+    credential(KEY)?.ok_or_else(|| format!("serper = true under [web] needs a key; set {KEY}"))
+}
+
+pub struct Serper {
+    search_url: Url,
+    scrape_url: Url,
+    searcher: Transport,
+    scraper: Transport,
+    key: String,
+    settings: WebSettings,
+}
+
+#[derive(Clone, Copy)]
+enum Asking<'a> {
+    /// Of this type.
+    Search(&'a str),
+    /// About the picture at this signed URL.
+    Lens(&'a Url),
+    Scrape,
+}
+
+/// What is wrong with one try.
+struct Setback {
+    problem: String,
+    blame: Blame,
+    /// Whether another try may go better, after the wait that the service asks for.
+    retry: Option<Option<Duration>>,
+}
+
+#[derive(Clone, Copy)]
+enum Blame {
+    /// The query or the page, of which the model can choose another.
+    Request,
+    Service,
+    /// The key, the credit or the settings, which later questions share.
+    Setup,
+}
+
+impl Serper {
+    /// Opens no connection.
+    pub fn new(settings: &WebSettings) -> Result<Self, String> {
+        let key = key()?;
+        let mut value = HeaderValue::from_str(&key).map_err(|_| format!("{KEY} is not a key"))?;
+        value.set_sensitive(true);
+        let mut headers = HeaderMap::new();
+        headers.insert("x-api-key", value);
+        let open = |url: &str| {
+            let url = Url::parse(url).map_err(|error| error.to_string())?;
+            let timeout = Duration::from_secs_f64(settings.page_timeout);
+            Ok::<_, String>((Transport::to(url.clone(), headers.clone(), timeout)?, url))
+        };
+        let (searcher, search_url) = open(&settings.serper_url)?;
+        let (scraper, scrape_url) = open(&settings.scrape_url)?;
+        Ok(Self {
+            search_url,
+            scrape_url,
+            searcher,
+            scraper,
+            key,
+            settings: settings.clone(),
+        })
+    }
+
+    /// `kind` is one of [`listings::SEARCH_TYPES`].
+    pub fn search(
+        &self,
+        query: &str,
+        kind: &str,
+        abandoned: &Abandoned,
+    ) -> Result<Vec<Hit>, Denial> {
+        let body = json!({ "q": query, "num": MOST_HITS });
+        let reply = self.ask(Asking::Search(kind), &body, abandoned)?;
+        Ok(listings::hits(kind, &reply))
+    }
+
+    pub fn lens(&self, picture: &Url, abandoned: &Abandoned) -> Result<Vec<Hit>, Denial> {
+        let body = json!({ "url": picture.as_str() });
+        for asked in 0..LENS_ASKS {
+            if asked > 0 {
+                abandoned.pause(Duration::from_secs_f64(self.settings.retry_wait))?;
+            }
+            let hits = listings::hits(LENS, &self.ask(Asking::Lens(picture), &body, abandoned)?);
+            if !hits.is_empty() {
+                return Ok(hits);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// The inner error says what is wrong with this page.
+    pub fn scrape(&self, url: &Url, abandoned: &Abandoned) -> Result<Result<Page, String>, Denial> {
+        match self.ask(Asking::Scrape, &json!({ "url": url.as_str() }), abandoned) {
+            Ok(reply) => Ok(Ok(listings::page(url, &reply))),
+            Err(Denial::Refused(cause)) => Ok(Err(cause)),
+            Err(denial) => Err(denial),
+        }
+    }
+
+    /// Neither the reply nor an error holds a secret.
+    fn ask(&self, asking: Asking, body: &Value, abandoned: &Abandoned) -> Result<Value, Denial> {
+        let secrets = self.secrets(asking);
+        let (mut tries, mut wait) = (1, Duration::from_secs_f64(self.settings.retry_wait));
+        loop {
+            let setback = match self.post(asking, body) {
+                Ok(mut response) if response.status == 200 && response.body.is_object() => {
+                    secrets.redact_json(&mut response.body);
+                    return Ok(response.body);
+                }
+                Ok(response) => asking.rejected(&response, &secrets),
+                Err(fault) => asking.unanswered(fault, &secrets),
+            };
+            let problem = &setback.problem;
+            let message = match setback.retry {
+                Some(Some(asked)) if asked > LONGEST_ASKED_WAIT => format!(
+                    "Serper {problem}; it asks for a wait of {} s, so try again later",
+                    asked.as_secs()
+                ),
+                Some(asked) if tries < self.settings.tries => {
+                    abandoned.pause(asked.unwrap_or(wait))?;
+                    (tries, wait) = (tries + 1, wait * 2);
+                    continue;
+                }
+                _ if tries > 1 => format!("after {tries} tries, Serper {problem}"),
+                _ => format!("Serper {problem}"),
+            };
+            return Err(match setback.blame {
+                Blame::Request => Denial::Refused(message),
+                Blame::Service => Denial::Failed(message),
+                Blame::Setup => Denial::Unusable(message),
+            });
+        }
+    }
+
+    fn post(&self, asking: Asking, body: &Value) -> Result<Response, Fault> {
+        let (kind, seconds) = match asking {
+            Asking::Scrape => {
+                let timeout = Duration::from_secs_f64(self.settings.page_timeout);
+                return self.scraper.post_to(&self.scrape_url, timeout, body);
+            }
+            Asking::Search(kind) => (kind, self.settings.search_timeout),
+            Asking::Lens(_) => (LENS, self.settings.page_timeout),
+        };
+        let mut url = self.search_url.clone();
+        url.set_path(&format!("{}/{kind}", url.path().trim_end_matches('/')));
+        (self.searcher).post_to(&url, Duration::from_secs_f64(seconds), body)
+    }
+
+    fn secrets(&self, asking: Asking) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.add(&self.key);
+        if let Asking::Lens(picture) = asking {
+            let as_sent = picture.query().unwrap_or_default().split('&');
+            for ((name, decoded), pair) in picture.query_pairs().zip(as_sent) {
+                if ["Credential", "Signature", "Token"]
+                    .iter()
+                    .any(|end| name.ends_with(end))
+                {
+                    secrets.add(&decoded);
+                    secrets.add(pair.split_once('=').unwrap_or_default().1);
+                }
+            }
+        }
+        secrets
+    }
+}
+
+impl Asking<'_> {
+    fn url_key(self) -> &'static str {
+        match self {
+            Self::Scrape => "scrape_url",
+            _ => "serper_url",
+        }
+    }
+
+    fn rejected(self, response: &Response, secrets: &Secrets) -> Setback {
+        let (status, own) = (response.status, response.body["message"].as_str());
+        let says = |words| own.is_some_and(|message| message.to_lowercase().contains(words));
+        // The scraper passes on what a site answered, and any of these may be the site's.
+        let is_of_page = matches!(self, Self::Scrape) && own.is_some() && !says("unauthorized");
+        let is_busy = matches!(status, 429 | 500 | 502..=504);
+        let (blame, remedy) = match (status, self) {
+            _ if status == 402 || says("credits") => (Blame::Setup, "; top up the account".into()),
+            (401 | 403, _) if !is_of_page => (Blame::Setup, format!("; check {KEY}")),
+            (429, _) => (Blame::Service, "; lower concurrency under [web]".into()),
+            (400..=499, _) if is_of_page => (Blame::Request, String::new()),
+            (500, Self::Scrape) if says("scraping failed") => (Blame::Request, String::new()),
+            (400, Self::Search(_)) if own.is_some() => (Blame::Request, String::new()),
+            (400, Self::Lens(_)) => (
+                Blame::Service,
+                "; check that the bucket can be reached from the internet".into(),
+            ),
+            (500.., _) => (Blame::Service, String::new()),
+            _ => (
+                Blame::Setup,
+                format!("; check {} under [web]", self.url_key()),
+            ),
+        };
+        let said = secrets.quote(&own.map_or_else(|| response.text(), String::from));
+        let may_pass = is_busy && !matches!(blame, Blame::Setup);
+        Setback {
+            problem: format!("answered HTTP {status}: {said}{remedy}"),
+            blame,
+            retry: may_pass.then(|| asked_wait(&response.headers)),
+        }
+    }
+
+    fn unanswered(self, fault: Fault, secrets: &Secrets) -> Setback {
+        let passing = |problem| Setback {
+            problem,
+            blame: Blame::Service,
+            retry: Some(None),
+        };
+        match fault {
+            Fault::Unreachable(cause) => passing(format!(
+                "cannot be reached: {}; check the network and {} under [web]",
+                secrets.quote(&cause),
+                self.url_key()
+            )),
+            Fault::Broken(cause) => {
+                passing(format!("broke off the exchange: {}", secrets.quote(&cause)))
+            }
+            Fault::TimedOut(limit) => passing(format!("timed out after {} s", limit.as_secs_f64())),
+            Fault::TooLarge => Setback {
+                problem: "sent more than can be read".into(),
+                blame: match self {
+                    Self::Scrape => Blame::Request,
+                    _ => Blame::Service,
+                },
+                retry: None,
+            },
+        }
+    }
+}
