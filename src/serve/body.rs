@@ -159,6 +159,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::serve::seeded())]
+
         #[test]
         fn only_brackets_outside_strings_count(text in r#"[\[\]{}",\\a]{0,200}"#, depth in 60..70usize) {
             let nested = (0..depth).fold(json!(text), |inner, _| json!([text, inner]));

@@ -23,7 +23,6 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub const MODEL_UNUSABLE: &str = "model_unusable";
     pub const ENGINE_FAILED: &str = "engine_failed";
 
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
@@ -67,11 +66,7 @@ impl Failure {
     }
 
     pub fn unusable(message: impl Display) -> Self {
-        Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            Self::MODEL_UNUSABLE,
-            message,
-        )
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "model_unusable", message)
     }
 
     pub fn engine(message: impl Display) -> Self {

@@ -1,7 +1,8 @@
 //! `GET /health`. It reads only what is already known, so no job can keep it waiting.
 //!
 //! The model is judged by having it generate: at the start, after any failure of the engine, and
-//! again and again for as long as it is unusable.
+//! again and again for as long as it is unusable. A hosted one, which charges for that, is judged
+//! only by its settings and by the requests that clients make.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
@@ -13,6 +14,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use vlrig_models::{Engine, Part, Pulse, Request};
+use vlrig_runtime::Model;
 
 use super::body::json_response;
 use super::failure::Failure;
@@ -30,7 +32,7 @@ pub struct Health {
     stuck_after: Duration,
     verdict: Arc<Mutex<Verdict>>,
     doubts: mpsc::SyncSender<()>,
-    /// The names whose last request met a missing or damaged model, such as the embedder.
+    /// The names whose last request failed through no fault of its own, as for want of the embedder.
     failing: Mutex<BTreeMap<String, String>>,
 }
 
@@ -50,17 +52,16 @@ impl Health {
 
     /// Learns from how a request for the model `name` ended.
     pub fn note(&self, name: &str, failure: Option<&Failure>) {
-        let code = failure.map(Failure::code);
         match failure {
             None => drop(lock(&self.failing).remove(name)),
             // The bare model's own verdict says this, and is kept fresh.
             Some(_) if lock(&self.verdict).as_ref().is_none_or(Result::is_err) => {}
-            Some(failure) if code == Some(Failure::MODEL_UNUSABLE) => {
+            Some(failure) if failure.is_servers() => {
                 lock(&self.failing).insert(name.into(), failure.message.clone());
             }
             Some(_) => {}
         }
-        if code == Some(Failure::ENGINE_FAILED) {
+        if failure.map(Failure::code) == Some(Failure::ENGINE_FAILED) {
             _ = self.doubts.try_send(());
         }
     }
@@ -77,8 +78,11 @@ fn keep_judging(
     trial.sampling.temperature = 1.0;
     let mut pause = FIRST_PAUSE;
     loop {
-        let found = engine.generate(&trial);
-        let found = found.map(drop).map_err(|error| error.to_string());
+        let found = match Model::is_hosted(&engine.settings().model) {
+            true => Model::named(engine, "").map(drop),
+            false => engine.generate(&trial).map(drop),
+        };
+        let found = found.map_err(|error| error.to_string());
         if lock(verdict).replace(found.clone()).as_ref() != Some(&found) {
             match &found {
                 Ok(()) => terminal.note("The model is ready."),
@@ -119,7 +123,8 @@ fn judge(pulse: Pulse, stuck_after: Duration, verdict: Verdict) -> (&'static str
 pub async fn get(State(server): State<Arc<Server>>, headers: HeaderMap) -> Response {
     let (health, settings) = (&server.health, server.engine.settings());
     let verdict = lock(&health.verdict).clone();
-    let (status, problem) = judge(server.engine.pulse(), health.stuck_after, verdict);
+    let pulse = server.engine.pulse();
+    let (status, problem) = judge(pulse, health.stuck_after, verdict);
     let failing = lock(&health.failing).clone();
     let (code, status) = match status {
         "ok" if !failing.is_empty() => (StatusCode::OK, "degraded"),
@@ -133,6 +138,11 @@ pub async fn get(State(server): State<Arc<Server>>, headers: HeaderMap) -> Respo
             "status": status,
             "problem": problem,
             "failing": failing,
+            "engine": match pulse {
+                Pulse::Idle => "idle",
+                Pulse::Dead => "dead",
+                _ => "busy",
+            },
             "model": settings.model,
             "device": settings.device.to_string(),
             "version": env!("CARGO_PKG_VERSION"),

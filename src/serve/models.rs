@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value, json};
 use vlrig_models::Engine;
-use vlrig_runtime::{Harness, Runner};
+use vlrig_runtime::{Harness, Model, Runner};
 
 use super::body::json_response;
 use super::failure::{Failure, Result};
@@ -79,6 +79,10 @@ impl Models {
             entry(EMBEDDER, embeds, None),
             entry(&config.engine.embedder, embeds, None),
         ];
+        // The engine does not hold a hosted model, so its `direct` is the script of that name.
+        if Model::is_hosted(&config.engine.model) {
+            entries.retain(|entry| !matches!(entry.target, Some(Target::Direct)));
+        }
         let is_built_in = |name: &&str| name.eq_ignore_ascii_case(&config.harness);
         let built_ins = Harness::built_ins();
         if let Some(name) = own.filter(|_| !built_ins.iter().any(|(name, _)| is_built_in(name))) {
@@ -181,7 +185,7 @@ impl Models {
 
 /// Started now, so that a mistake in it or in its params stops the server from starting.
 fn chosen_runner(config: &Config, engine: &Engine) -> anyhow::Result<Option<Runner>> {
-    if config.harness.eq_ignore_ascii_case(DIRECT) {
+    if config.harness.eq_ignore_ascii_case(DIRECT) && !Model::is_hosted(&config.engine.model) {
         return config.params.keys().next().map_or(Ok(None), |name| {
             let message =
                 format!("a served {DIRECT} takes no params; send {name} with each request");

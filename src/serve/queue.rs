@@ -15,7 +15,7 @@ use vlrig_models::Engine;
 use super::body::{self, Pieces};
 use super::failure::{Failure, Result};
 use super::fields::Fields;
-use super::limits;
+use super::{limits, signals};
 
 pub struct Queue {
     /// One for each request that is arriving, waiting or running.
@@ -33,27 +33,15 @@ pub struct Queue {
 pub struct Place(Vec<OwnedSemaphorePermit>);
 
 /// Where running work sends what it has, and learns that nobody wants more.
-pub struct Outlet<T> {
-    sender: mpsc::UnboundedSender<Result<T>>,
-    stopping: watch::Receiver<bool>,
-}
-
-impl<T> Clone for Outlet<T> {
-    fn clone(&self) -> Self {
-        Self {
-            sender: self.sender.clone(),
-            stopping: self.stopping.clone(),
-        }
-    }
-}
+pub struct Outlet<T>(mpsc::UnboundedSender<Result<T>>);
 
 impl<T> Outlet<T> {
     pub fn send(&self, result: T) {
-        _ = self.sender.send(Ok(result));
+        _ = self.0.send(Ok(result));
     }
 
     pub fn is_abandoned(&self) -> bool {
-        self.sender.is_closed() || *self.stopping.borrow()
+        self.0.is_closed() || signals::is_caught()
     }
 }
 
@@ -68,7 +56,11 @@ impl<T> Results<T> {
         tokio::select! {
             biased;
             _ = self.stopping.wait_for(|stopping| *stopping) => Err(stopped()),
-            result = self.receiver.recv() => result.unwrap_or_else(|| Err(crashed())),
+            result = self.receiver.recv() => match result {
+                // Ctrl-C reaches the sandboxes too, and their end may be the first news of it.
+                None | Some(Err(_)) if signals::is_caught() => Err(stopped()),
+                result => result.unwrap_or_else(|| Err(crashed())),
+            },
         }
     }
 }
@@ -160,15 +152,12 @@ impl Queue {
         work: impl FnOnce(&Outlet<T>) -> Result<T> + Send + 'static,
     ) -> Results<T> {
         let ((sender, receiver), stopping) = (mpsc::unbounded_channel(), self.stopping.subscribe());
-        let outlet = Outlet {
-            sender,
-            stopping: stopping.clone(),
-        };
+        let outlet = Outlet(sender);
         let (turns, abandoned) = (self.turns.clone(), self.abandoned.clone());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = outlet.sender.closed() => {}
+                () = outlet.0.closed() => {}
                 turn = turns.acquire_owned() => place.0.extend(turn.ok()),
             }
             if outlet.is_abandoned() {
@@ -176,22 +165,20 @@ impl Queue {
                 return;
             }
             tokio::task::spawn_blocking(move || {
-                let watched = outlet.clone();
+                let watched = Outlet(outlet.0.clone());
                 let result = catch_unwind(AssertUnwindSafe(|| {
                     Engine::interruptible(move || watched.is_abandoned(), || work(&outlet))
                 }));
                 abandoned.fetch_add(outlet.is_abandoned().into(), Ordering::Relaxed);
                 // First, so that a client which has its answer finds its place free again.
                 drop(place);
-                _ = outlet
-                    .sender
-                    .send(result.unwrap_or_else(|_| Err(crashed())));
+                _ = outlet.0.send(result.unwrap_or_else(|_| Err(crashed())));
             });
         });
         Results { receiver, stopping }
     }
 
-    /// Abandons every request, and tells its client why.
+    /// Tells every client that the server is stopping.
     pub fn stop(&self) {
         self.stopping.send_replace(true);
     }

@@ -14,7 +14,7 @@ use super::{Server, body, chat, embeddings, health, models, uploads};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each file's path, type and text.
-const PAGE: [(&str, &str, &str); 7] = [
+const PAGE: [(&str, &str, &str); 8] = [
     (
         "/",
         "text/html; charset=utf-8",
@@ -29,6 +29,11 @@ const PAGE: [(&str, &str, &str); 7] = [
     ("/page/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/page/main.js", SCRIPT, include_str!("page/main.js")),
     ("/page/media.js", SCRIPT, include_str!("page/media.js")),
+    (
+        "/page/timeline.js",
+        SCRIPT,
+        include_str!("page/timeline.js"),
+    ),
     ("/page/trace.js", SCRIPT, include_str!("page/trace.js")),
 ];
 

@@ -23,8 +23,12 @@ pub fn catch() {
     }
 }
 
+pub fn is_caught() -> bool {
+    ASKED_TO_STOP.load(Ordering::Relaxed)
+}
+
 pub async fn caught() {
-    while !ASKED_TO_STOP.load(Ordering::Relaxed) {
+    while !is_caught() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }

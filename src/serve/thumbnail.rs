@@ -1,12 +1,10 @@
 //! Images as the page shows them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use image::codecs::jpeg::JpegEncoder;
 use serde_json::{Value, json};
 use vlrig_models::Image;
 
 const LONG_SIDE: u32 = 768;
-const QUALITY: u8 = 80;
 
 /// Its `url` is null if the image cannot be decoded, which whatever else reads it will report.
 pub fn describe(image: &Image) -> Value {
@@ -20,6 +18,7 @@ pub fn outline(image: &Image) -> Value {
     let (width, height) = image.size();
     let is_sheet = image.thumbnails().is_some();
     json!({
+        "id": image.digest().to_string(),
         "url": null,
         "width": width,
         "height": height,
@@ -29,9 +28,8 @@ pub fn outline(image: &Image) -> Value {
 }
 
 fn data_url(image: &Image) -> Option<String> {
-    let (pixels, mut jpeg) = (image.shrunk_to(LONG_SIDE).pixels().ok()?, Vec::new());
-    let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, QUALITY);
-    encoder.encode_image(&pixels).ok()?;
+    let pixels = image.shrunk_to(LONG_SIDE).pixels().ok()?;
+    let jpeg = vlrig_eval::thumbnail::jpeg(&pixels, LONG_SIDE).ok()?;
     let data = BASE64_STANDARD.encode(jpeg);
     Some(format!("data:image/jpeg;base64,{data}"))
 }

@@ -50,14 +50,15 @@ pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result
         bytes += piece.len() as u64;
         file = apart(move || file.write_all(&piece).map(|()| file).map_err(disk_failure)).await?;
     }
-    let description = apart(move || {
-        let _place = place;
-        let opened = Opened::new(&server, file.into_temp_path(), "the file")?;
+    // Opening decodes a whole picture, so it takes its turn like any other work.
+    let shared = server.clone();
+    let mut results = server.queue.run(place, move |_| {
+        let opened = Opened::new(&shared, file.into_temp_path(), "the file")?;
         let description = describe(&opened);
-        server.uploads.add(opened, bytes);
+        shared.uploads.add(opened, bytes);
         Ok(description)
     });
-    Ok(json_response(&description.await?))
+    Ok(json_response(&results.next().await?))
 }
 
 fn describe(opened: &Opened) -> Value {

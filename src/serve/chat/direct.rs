@@ -1,8 +1,9 @@
 //! The bare model: the whole conversation and its tools go to the engine, with no script.
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use vlrig_media::Media;
-use vlrig_models::{Delta, Engine, Finish, Generation, Image, Part, Turn};
+use vlrig_models::{Delta, Engine, Error, Finish, Generation, Image, Part, Request, Turn};
 
 use super::messages::Message;
 use super::progress::Reporter;
@@ -29,7 +30,8 @@ pub fn answer(
     // All begin before any is waited for, so that they share their steps and their prompt.
     let mut tickets = Vec::new();
     for _ in 0..chat.choices {
-        tickets.push(engine.start_generating(&request)?);
+        let ticket = engine.start_generating(&request);
+        tickets.push(ticket.map_err(|error| refusal(engine, &request, error))?);
         request.sampling.seed = request.sampling.seed.wrapping_add(1);
     }
     outlet.send(Update::Began);
@@ -79,6 +81,16 @@ pub fn answer(
         tokens,
         extras: json!({ "warnings": warnings }),
     })
+}
+
+/// Clients shorten their conversation when they see OpenAI's code for one that is too long.
+fn refusal(engine: &Engine, request: &Request, error: Error) -> Failure {
+    let overflows = || Ok::<_, Error>(engine.count_tokens(request)? >= engine.context_tokens()?);
+    if error.is_request_fault() && overflows().unwrap_or(false) {
+        Failure::new(StatusCode::BAD_REQUEST, "context_length_exceeded", error).about("messages")
+    } else {
+        error.into()
+    }
 }
 
 /// The conversation as the engine takes it, and every image in it.

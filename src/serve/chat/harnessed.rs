@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use serde_json::json;
+use vlrig_models::Finish;
 use vlrig_runtime::{Call, Item, Outcome, Status, Watch, parse_choice};
 
 use super::messages::Message;
@@ -79,7 +80,12 @@ pub fn answer(
         cancelled: &|| outlet.is_abandoned(),
     };
     let outcome = runner.answer_watched(&item, &watch);
+    if let (Status::HarnessError, Some(error)) = (outcome.status, &outcome.error) {
+        server.terminal.warn(&format!("{harness}: {error}"));
+    }
     let mut reply = outcome.reply.clone().ok_or_else(|| failure(&outcome))?;
+    let is_cut_reply = |call: &Call| call.finish_reason == Finish::Length && call.reply == reply;
+    let was_cut = outcome.calls.last().is_some_and(is_cut_reply);
     let letter = parse_choice(&reply, &item.options);
     let stops = chat.settings.sampling.stop.iter();
     let end = stops.filter_map(|stop| reply.find(stop.as_str())).min();
@@ -94,13 +100,13 @@ pub fn answer(
 
     let sum = |count: fn(&Call) -> usize| outcome.calls.iter().map(count).sum();
     let mut showings = outcome.calls.iter().map(|call| &call.frame_times);
-    let earlier = (1..chat.messages.len()).map(|after| format!("messages[{}]", after - 1));
+    let earlier = (0..chat.messages.len() - 1).map(|index| format!("messages[{index}]"));
     Ok(Answer {
         choices: vec![Choice {
             text: reply,
             calls: Vec::new(),
             logprobs: None,
-            was_cut: false,
+            was_cut: was_cut && end.is_none(),
         }],
         tokens: Tokens {
             prompt: sum(|call| call.prompt_tokens),
@@ -109,7 +115,7 @@ pub fn answer(
                 true => call.prompt_tokens,
                 false => call.reused_tokens,
             }),
-            completion: sum(|call| call.token_ids.len()),
+            completion: sum(|call| call.reply_tokens),
         },
         extras: json!({
             "question": item.question,

@@ -5,6 +5,8 @@ mod harnessed;
 mod messages;
 mod options;
 mod progress;
+#[cfg(test)]
+mod properties;
 mod request;
 mod wire;
 
@@ -28,7 +30,10 @@ use wire::{Envelope, Update};
 
 pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result<Response> {
     let shared = server.clone();
-    let read = move |fields| Chat::read(fields, &shared.models);
+    let read = move |fields| {
+        let models = &shared.models;
+        Chat::read(fields, |name| models.chat(name), models.max_tokens())
+    };
     let (place, chat) = server.queue.admit(request, read).await?;
     let (envelope, shared) = (Envelope::new(&chat), server.clone());
     let mut updates = (server.queue).run(place, move |outlet| answer(&shared, &chat, outlet));

@@ -104,6 +104,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::serve::seeded())]
+
         #[test]
         fn a_split_invents_nothing(text in r"((\(?[A-D][.):] )?(answer|é|\?|Question:| ){0,3}\r?\n){0,8}") {
             let (question, options) = split(&text);

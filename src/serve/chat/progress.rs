@@ -1,9 +1,10 @@
 //! Tells a client that asked for it what the model is being shown, and each call and step.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use vlrig_models::Image;
+use vlrig_models::{Digest, Image};
 use vlrig_runtime::Progress;
 
 use super::request::Chat;
@@ -17,7 +18,8 @@ const MOST_THUMBNAILS: usize = 500;
 pub struct Reporter<'a> {
     /// `None` if the client did not ask.
     outlet: Option<&'a Outlet<Update>>,
-    thumbnails: Cell<usize>,
+    /// An agent shows the model all of its pictures again in each turn.
+    sent: RefCell<HashSet<Digest>>,
 }
 
 impl<'a> Reporter<'a> {
@@ -25,7 +27,7 @@ impl<'a> Reporter<'a> {
         let is_wanted = chat.stream.is_some_and(|stream| stream.progress);
         Self {
             outlet: is_wanted.then_some(outlet),
-            thumbnails: Cell::new(0),
+            sent: RefCell::default(),
         }
     }
 
@@ -69,10 +71,10 @@ impl<'a> Reporter<'a> {
         };
         let wanted = images.iter().take_while(|_| !outlet.is_abandoned());
         let images = wanted.map(|image| {
-            self.thumbnails.update(|count| count + 1);
-            match self.thumbnails.get() {
-                ..=MOST_THUMBNAILS => thumbnail::describe(image),
-                _ => thumbnail::outline(image),
+            let mut sent = self.sent.borrow_mut();
+            match sent.len() < MOST_THUMBNAILS && sent.insert(image.digest()) {
+                true => thumbnail::describe(image),
+                false => thumbnail::outline(image),
             }
         });
         let mut event = describe();

@@ -10,7 +10,7 @@ use crate::serve::content::Reader;
 use crate::serve::failure::{Failure, Result};
 use crate::serve::fields::Fields;
 use crate::serve::limits;
-use crate::serve::models::{Models, Target};
+use crate::serve::models::Target;
 
 /// For a service's accounts and caches.
 const HARMLESS: [&str; 10] = [
@@ -60,15 +60,20 @@ pub struct Streaming {
 }
 
 impl Chat {
-    pub fn read(mut fields: Fields, models: &Models) -> Result<Self> {
+    /// `find` looks a model's name up, and `usual_tokens` limits a reply unless the request does.
+    pub fn read(
+        mut fields: Fields,
+        find: impl FnOnce(&str) -> Result<Target>,
+        usual_tokens: usize,
+    ) -> Result<Self> {
         let model: String = fields.required("model")?;
-        let target = models.chat(&model)?;
+        let target = find(&model)?;
         let given = SAMPLING.iter().filter(|key| fields.peek(key).is_some());
         let ignored = given.map(|key| key.to_string()).collect();
 
         let mut reader = Reader::default();
         let messages = messages::read(&mut fields, &mut reader)?;
-        let most = max_tokens(&mut fields)?.unwrap_or(models.max_tokens());
+        let most = max_tokens(&mut fields)?.unwrap_or(usual_tokens);
         let mut settings = Request::conversation(Vec::new(), most);
         settings.sampling = sampling(&mut fields)?;
         settings.tools = tools(&mut fields)?;
@@ -124,7 +129,7 @@ impl Chat {
             Some((param, _)) => Err(Failure::unsupported(
                 param,
                 format_args!(
-                    "{:?} is a harness, which does not support it; leave it out, or use the model \"direct\"",
+                    "{:?} is a harness, which does not support it; leave it out, or ask a local model as \"direct\"",
                     self.model
                 ),
             )),

@@ -4,14 +4,14 @@
 import { ask, health, models, Refusal, useKey } from "./api.js";
 import { append, counted, find, fold, html, reason, warning } from "./dom.js";
 import { resend, uploads } from "./media.js";
-import { entry } from "./trace.js";
+import { addToTrace, beginTrace } from "./trace.js";
 
 const HEALTH_EVERY_MS = 5000;
 
 const [form, unlock] = [find("form", "ask"), find("form", "unlock")];
 const [harness, question, stop] = [find("select", "harness"), find("textarea", "question"), find("button", "stop")];
 const [state, problem] = [find("p", "state"), find("p", "problem")];
-const [answer, extras, trace] = [find("div", "answer"), find("div", "extras"), find("ol", "trace")];
+const [answer, extras] = [find("div", "answer"), find("div", "extras")];
 
 /** The question under way. @type {AbortController | null} */
 let asking = null;
@@ -28,21 +28,25 @@ async function refresh() {
 }
 
 async function listHarnesses() {
-  const listed = (await models()).filter(({ id, kind }) => kind === "harness" || ["default", "direct"].includes(id));
+  // The next refresh tries again.
+  const all = await models().catch(() => []);
+  const listed = all.filter(({ id, kind }) => kind === "harness" || ["default", "direct"].includes(id));
   harness.replaceChildren(...listed.map(({ id, description }) => html("option", { value: id, title: description }, id)));
   describeHarness();
 }
 
 function describeHarness() {
-  find("p", "about").textContent = harness.selectedOptions[0].title;
+  find("p", "about").textContent = harness.selectedOptions.item(0)?.title ?? "";
 }
 
 async function submit() {
   asking?.abort();
   const mine = new AbortController();
   asking = mine;
-  for (const part of [problem, answer, extras, trace]) part.replaceChildren();
+  for (const part of [problem, answer, extras]) part.replaceChildren();
+  beginTrace([]);
   stop.hidden = false;
+  state.classList.add("busy");
   answer.ariaBusy = "true";
   const ending = await answerQuestion(mine.signal).catch((error) => {
     if (mine.signal.aborted) return "Stopped.";
@@ -51,6 +55,7 @@ async function submit() {
   });
   if (asking !== mine) return;
   state.textContent = ending;
+  state.classList.remove("busy");
   answer.ariaBusy = "false";
   if (document.activeElement === stop) question.focus();
   stop.hidden = true;
@@ -66,7 +71,7 @@ async function answerQuestion(signal) {
     if (state.textContent !== "Working…") state.textContent = "Working…";
     if (choice?.delta.content) answer.append(choice.delta.content);
     if (choice?.finish_reason === "length") facts.push("cut short at the token limit");
-    if (vlrig?.event) trace.append(entry(vlrig));
+    if (vlrig?.event) addToTrace(vlrig);
     else if (vlrig) conclude(vlrig);
     if (usage) facts.push(`${counted(usage.prompt_tokens, "token")} in, ${usage.completion_tokens} out`);
   };
@@ -74,6 +79,7 @@ async function answerQuestion(signal) {
     state.textContent = "Waiting for the server…";
     const stopped = new Promise((_, reject) => signal.addEventListener("abort", reject));
     const media = await Promise.race([uploads(), /** @type {Promise<never>} */ (stopped)]);
+    beginTrace(media);
     await ask({ ...asked, media }, signal, receive);
   };
   await attempt().catch((error) => {

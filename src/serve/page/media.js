@@ -13,9 +13,9 @@ const picker = find("input", "files");
 const entries = new Set();
 
 /** Waits for the uploads, and tries again those that failed, as for want of the key. */
-export function uploads() {
-  const retry = (/** @type {Entry} */ entry) => (entry.uploaded = send(entry));
-  return Promise.all(Array.from(entries, (entry) => entry.uploaded.catch(() => retry(entry))));
+export async function uploads() {
+  const retry = async (/** @type {Entry} */ entry) => (entries.has(entry) ? [await (entry.uploaded = send(entry))] : []);
+  return (await Promise.all(Array.from(entries, (entry) => entry.uploaded.catch(() => retry(entry))))).flat();
 }
 
 /** Sends every file again, for a server that has restarted or made room for others. */

@@ -1,13 +1,30 @@
 // One entry for each thing that happens on the way to an answer.
 
-/** @import { Called, Child, Showing, Step, Thumbnail } from "./types" */
-import { clock, counted, faint, fold, html } from "./dom.js";
+/** @import { Called, Child, Showing, Step, Thumbnail, Upload } from "./types" */
+import { clock, counted, faint, find, fold, html } from "./dom.js";
 import { seek } from "./media.js";
+import { beginTimeline, markFrames } from "./timeline.js";
+
+const list = find("ol", "trace");
+
+/** Each image's pixels by its id, as they come only once in an answer. @type {Map<string, string>} */
+const urls = new Map();
+
+/** @param {Upload[]} media */
+export function beginTrace(media) {
+  list.replaceChildren();
+  urls.clear();
+  beginTimeline(media);
+}
 
 /** @param {Showing | Called | Step} progress */
-export function entry(progress) {
-  if (progress.event === "showing") return showing(progress);
-  return progress.event === "called" ? called(progress) : step(progress);
+export function addToTrace(progress) {
+  if (progress.event === "showing") {
+    list.append(showing(progress));
+    markFrames(progress.images);
+  } else {
+    list.append(progress.event === "called" ? called(progress) : step(progress));
+  }
 }
 
 /** @param {Showing} progress */
@@ -43,11 +60,13 @@ const said = (text) => text && html("p", { class: "said" }, text);
 const gallery = (images) => images.length > 0 && html("div", { class: "images" }, images.map(thumbnail));
 
 /** Pressing it shows it larger, and moves the player to a frame. @param {Thumbnail} image */
-function thumbnail({ url, width, height, time, sheet }) {
+function thumbnail({ id, url, width, height, time, sheet }) {
+  if (url) urls.set(id, url);
+  const src = urls.get(id);
   const still = sheet ? "Contact sheet" : `${width} × ${height}`;
   const caption = time === null ? still : clock(time);
-  const picture = url && html("img", { src: url, alt: time === null ? "Picture" : "Frame at" });
-  const button = html("button", { type: "button", "aria-pressed": "false" }, picture, caption);
+  const picture = src && html("img", { src, alt: time === null ? "Picture" : "Frame at" });
+  const button = html("button", { type: "button", class: url ? "" : "again", "aria-pressed": "false" }, picture, caption);
   button.addEventListener("click", () => {
     button.ariaPressed = String(button.ariaPressed !== "true");
     if (time !== null) seek(time);

@@ -9,7 +9,8 @@ export interface Model {
 }
 
 export interface Thumbnail {
-  /** Null if there were too many to send, or if it cannot be decoded. */
+  id: string;
+  /** Null if this answer has sent it before or has sent too many, or if it cannot be decoded. */
   url: string | null;
   width: number;
   height: number;

@@ -26,6 +26,11 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &Path, fragment: &str) -> Self {
+        Self::visit(&format!("file://{}", page.display()), fragment)
+    }
+
+    /// If `url` ends with a slash, the page may request what is under it.
+    pub fn visit(url: &str, fragment: &str) -> Self {
         let profile = tempfile::tempdir().unwrap();
         // Chromium reads descriptor 3 and writes 4. Its sandbox refuses to run as root.
         let launch = r#"[ "$(id -u)" != 0 ] || set -- --no-sandbox "$@"; exec chromium "$@" 3<&0 4>&1 </dev/null >&2"#;
@@ -59,13 +64,12 @@ impl Browser {
             let mut lines = output.split(0).map_while(Result::ok);
             _ = lines.try_for_each(|line| sender.send(serde_json::from_slice(&line).unwrap()));
         });
-        let url = format!("file://{}", page.display());
         let mut browser = Self {
             chromium,
             messages,
             session: None,
             sent: 0,
-            url,
+            url: url.into(),
             complaints: Vec::new(),
             profile,
         };
@@ -91,7 +95,7 @@ impl Browser {
         browser
     }
 
-    fn call(&mut self, method: &str, params: Value) -> Value {
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
         self.sent += 1;
         let mut request = json!({ "id": self.sent, "method": method, "params": params });
         if let Some(session) = &self.session {
@@ -112,7 +116,13 @@ impl Browser {
                 assert!(message["error"].is_null(), "{request}: {message}");
                 return message["result"].take();
             }
-            let is_foreign = |url: &str| !url.starts_with("data:") && url != self.url;
+            let is_foreign = |url: &str| {
+                let is_under = self.url.ends_with('/') && url.starts_with(&self.url);
+                !(url.starts_with("data:")
+                    || url.starts_with("blob:")
+                    || url == self.url
+                    || is_under)
+            };
             let is_complaint = match message["method"].as_str().unwrap_or_default() {
                 "Runtime.exceptionThrown"
                 | "Runtime.consoleAPICalled"

@@ -5,46 +5,10 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::PATIENT;
+use crate::processes::{busy_child, stat, wait_for};
 use crate::script::{Rig, answering};
 
 const STUCK: &str = r#"new Array(4e9).join("");"#;
-
-fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// The fields of `/proc/PID/stat` from the state on, unless the process has ended.
-fn stat(pid: &str) -> Option<Vec<String>> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let fields: Vec<_> = stat
-        .rsplit(") ")
-        .next()?
-        .split(' ')
-        .map(str::to_owned)
-        .collect();
-    (fields[0] != "Z").then_some(fields)
-}
-
-/// Waits until `parent` has a child that has been computing for 0.4 s: a script that is stuck.
-fn busy_child(parent: u32) -> String {
-    wait_for("a busy sandbox", || {
-        let names = fs::read_dir("/proc").unwrap().flatten();
-        names
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .find(|pid| {
-                stat(pid).is_some_and(|f| {
-                    f[1] == parent.to_string() && f[11].parse::<u64>().unwrap() >= 40
-                })
-            })
-    })
-}
 
 #[test]
 fn a_confined_sandbox_dies_with_a_killed_parent() {

@@ -1,0 +1,12 @@
+//! `vlrig serve`, on a free port of loopback.
+
+mod access;
+mod client;
+mod direct;
+mod embeddings;
+mod harnesses;
+mod lifecycle;
+mod limits;
+mod media;
+mod page;
+pub mod rig;

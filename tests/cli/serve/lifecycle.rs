@@ -1,0 +1,221 @@
+//! The queue, abandoned requests, health and stopping.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::rig::{CHAT, Served, asking, bytes_of, command, picture, video, with};
+use crate::processes::{busy_child, children, stat, wait_for};
+use crate::support::{Scratch, fixture};
+
+/// Asks the model for as long as it is let, or computes for ever.
+const TIRELESS: &str = r#"
+import { generate } from "vlrig";
+export async function answer({ question }) {
+  while (question === "spin");
+  const schema = { type: "array", items: { const: 1 }, minItems: 50000 };
+  return generate(question, question === "go on" ? { schema } : { maxTokens: 2 });
+}
+"#;
+
+/// A server whose engine runs one sequence at a time, and has room for one of 100,000 tokens.
+fn narrow(arguments: &[&str]) -> (Command, Scratch) {
+    let (scratch, model) = (Scratch::new(), fixture("tiny/qwen3-vl"));
+    scratch.write("mine.js", TIRELESS);
+    scratch.write(
+        "config.toml",
+        "max_batch = 1\nscript_timeout = 3600\nharness = 'mine.js'",
+    );
+    let own = [
+        "--model",
+        &model,
+        "--config",
+        "config.toml",
+        "--max-tokens",
+        "100000",
+    ];
+    (command(&scratch, &[&own, arguments].concat()), scratch)
+}
+
+fn start_narrow(arguments: &[&str]) -> Served {
+    let (mut command, scratch) = narrow(arguments);
+    let served = Served::spawn(&mut command, scratch);
+    served.health_when("/status", "ok");
+    served
+}
+
+fn endless(stream: bool) -> Value {
+    let schema = json!({ "type": "array", "items": { "const": 1 }, "minItems": 50_000 });
+    let format = json!({ "type": "json_schema", "json_schema": { "schema": schema } });
+    with(
+        &asking("direct", &[video()], "Count."),
+        json!({ "response_format": format, "stream": stream }),
+    )
+}
+
+fn brief() -> Value {
+    with(&asking("direct", &[], "Hello"), json!({ "max_tokens": 2 }))
+}
+
+#[test]
+fn an_abandoned_request_leaves_the_engine() {
+    let served = start_narrow(&["--no-cache"]);
+    let requests = [
+        endless(true),
+        endless(false),
+        asking("mine", &[video()], "go on"),
+    ];
+    for (earlier, request) in requests.iter().enumerate() {
+        let pending = served.begin_chat(request);
+        // No prompt keeps the engine busy for so long, so by then it is generating.
+        for _ in 0..50 {
+            served.health_when("/engine", "busy");
+        }
+        drop(pending);
+        served.health_when(
+            "/requests",
+            json!({ "running": 0, "waiting": 0, "abandoned": earlier + 1 }),
+        );
+        // The engine takes this only once the other has left it.
+        served.chat(&brief()).ok();
+        assert_eq!(served.temporary_files(), 1);
+    }
+    let spinning = served.begin_chat(&asking("mine", &[], "spin"));
+    let sandbox = busy_child(served.process.id());
+    drop(spinning);
+    wait_for("the script to end", || {
+        stat(&sandbox).is_none().then_some(())
+    });
+    assert_eq!(served.health_when("/engine", "idle").ok()["status"], "ok");
+    assert!(!served.log().contains("warning"), "{}", served.log());
+}
+
+#[test]
+fn a_full_queue_answers_429_and_frees_the_places_of_those_who_leave() {
+    let served = start_narrow(&["--parallel", "1", "--queue", "1"]);
+    let mut running = served.begin_chat(&endless(true));
+    running.read_until("assistant");
+    let counts =
+        |waiting, abandoned| json!({ "running": 1, "waiting": waiting, "abandoned": abandoned });
+
+    let waiting = served.begin_chat(&endless(false));
+    served.health_when("/requests", counts(1, 0));
+    for path in [CHAT, "/v1/embeddings", "/uploads"] {
+        let refused = served.post(path, brief().to_string());
+        refused.fails_with(429, "queue_full", "--queue");
+        assert!(refused.head.contains("retry-after: 1"));
+    }
+    served.get("/v1/models").ok();
+    drop(waiting);
+    served.health_when("/requests", counts(0, 1));
+
+    let unfinished = served.begin(&format!("POST {CHAT}"), &["Content-Length: 100"], b"{");
+    served.health_when("/requests/waiting", 1);
+    drop(unfinished);
+    served.health_when("/requests/waiting", 0);
+
+    // A faulty request does not wait to be told, and a sound one is served in its turn.
+    served
+        .chat(&json!({}))
+        .fails_with(400, "invalid_value", "model");
+    let next = served.begin_chat(&brief());
+    served.health_when("/requests/waiting", 1);
+    drop(running);
+    next.finish().ok();
+}
+
+#[test]
+fn health_follows_a_model_that_is_damaged_and_then_mended() {
+    let scratch = Scratch::new();
+    scratch.copy_model("smolvlm", "model");
+    scratch.write("model/model.safetensors", "damaged");
+    let served = Served::within(
+        scratch,
+        &[
+            "--model",
+            "model",
+            "--embedder",
+            "embedder-files/",
+            "--no-cache",
+        ],
+    );
+    let health = served.health_when("/status", "unusable");
+    assert_eq!(health.status, 503);
+    assert!(
+        health.json()["problem"]
+            .as_str()
+            .unwrap()
+            .contains("model.safetensors"),
+        "{health:?}"
+    );
+    for model in ["direct", "uniform"] {
+        let refused = served.chat(&asking(model, &[picture()], "What?"));
+        refused.fails_with(503, "model_unusable", "model.safetensors");
+    }
+    served
+        .scratch
+        .write("whole", bytes_of("tiny/smolvlm/model.safetensors"));
+    std::fs::rename(
+        served.scratch.path("whole"),
+        served.scratch.path("model/model.safetensors"),
+    )
+    .unwrap();
+    assert_eq!(served.health_when("/status", "ok").status, 200);
+    served.chat(&brief()).ok();
+
+    let embed = || served.post("/v1/embeddings", r#"{"model": "embedder", "input": "a"}"#);
+    embed().fails_with(503, "model_unusable", "embedder-files");
+    let health = served.get("/health").ok();
+    assert!(
+        health["status"] == "degraded" && health["failing"]["embedder"].is_string(),
+        "{health}"
+    );
+    served.scratch.copy_model("siglip", "embedder-files");
+    embed().ok();
+    assert_eq!(served.get("/health").ok()["status"], "ok");
+}
+
+#[test]
+fn a_signal_stops_endless_work_and_leaves_no_child_and_no_file() {
+    // A terminal sends Ctrl-C to the whole group, and a service manager may signal the server alone.
+    for (signal, group) in [("INT", "-"), ("INT", ""), ("TERM", "")] {
+        let (mut command, scratch) = narrow(&["--parallel", "2"]);
+        let mut served = Served::spawn(command.process_group(0), scratch);
+        let id = served.process.id();
+        served.post("/uploads", bytes_of("pictures/tall.png")).ok();
+        let spinning = served.begin_chat(&asking("mine", &[picture()], "spin"));
+        busy_child(id);
+        let mut streaming = served.begin_chat(&endless(true));
+        streaming.read_until("assistant");
+        let waiting = served.begin_chat(&brief());
+        served.health_when("/requests/waiting", 1);
+        let sandboxes = children(id);
+        assert_eq!(served.temporary_files(), 1 + 3);
+
+        let kill = format!("kill -s {signal} -- {group}{id}");
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+        for pending in [spinning, waiting] {
+            pending
+                .finish()
+                .fails_with(503, "server_stopping", "once it is back");
+        }
+        let rest = streaming.rest();
+        assert!(rest.contains("server_stopping") && !rest.contains("[DONE]"));
+        assert!(wait_for("the server to exit", || served.process.try_wait().unwrap()).success());
+        wait_for("its sandboxes to exit", || {
+            sandboxes
+                .iter()
+                .all(|pid| stat(pid).is_none())
+                .then_some(())
+        });
+        assert_eq!(served.temporary_files(), 0);
+        assert!(!served.log().contains("warning"), "{}", served.log());
+    }
+}
