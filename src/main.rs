@@ -5,12 +5,14 @@ mod ask;
 mod cache;
 mod calibrate;
 mod compare;
+mod completions;
 mod config;
 mod doctor;
 mod eval;
 mod evidence;
 mod frames;
 mod harness;
+mod interrupt;
 mod needles;
 mod pull;
 mod report;
@@ -19,6 +21,7 @@ mod search;
 mod serve;
 mod terminal;
 mod tool;
+mod trajectory;
 mod transcribe;
 
 use std::process::ExitCode;
@@ -43,7 +46,7 @@ struct Cli {
 enum Command {
     /// Answer a question about videos or pictures
     Ask(ask::Arguments),
-    /// Score a harness on a dataset
+    /// Score a harness on one dataset or several
     Eval(eval::EvalArguments),
     /// Score replies that came from anywhere
     Score(eval::ScoreArguments),
@@ -65,7 +68,7 @@ enum Command {
     Tool(tool::Arguments),
     /// Serve the model and the harnesses to OpenAI's clients, and a page to try them on
     Serve(serve::Arguments),
-    /// List and read harnesses
+    /// List, read, start and check harnesses
     #[command(subcommand)]
     Harness(harness::Command),
     /// Generate a benchmark of long videos whose answers each lie in one short shot
@@ -76,6 +79,8 @@ enum Command {
     Doctor,
     /// Show or trim the derived data on disk
     Cache(cache::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Arguments),
 }
 
 /// A mistake in the arguments or the configuration, which exits with status 2.
@@ -99,24 +104,26 @@ fn main() -> ExitCode {
         return vlrig_runtime::sandbox_main();
     }
     allocator::keep_freed_memory();
+    interrupt::obey_as_first_process();
     let cli = Cli::parse();
     let terminal = Terminal::new(cli.json);
     let result = cli.options.resolve().and_then(|config| match cli.command {
         Command::Ask(arguments) => ask::run(arguments, &config, &terminal),
         Command::Eval(arguments) => eval::eval(arguments, &config, &terminal),
-        Command::Score(arguments) => eval::score(arguments, &terminal),
+        Command::Score(arguments) => eval::score(arguments, &config, &terminal),
         Command::Merge(arguments) => eval::merge(arguments, &terminal),
         Command::Compare(arguments) => compare::run(arguments, &config, &terminal),
         Command::Report(arguments) => report::run(arguments, &config, &terminal),
-        Command::Search(arguments) => search::run(arguments, &config, &terminal),
+        Command::Search(arguments) => search::run(arguments, config, &terminal),
         Command::Calibrate(arguments) => calibrate::run(arguments, &config, &terminal),
         Command::Frames(arguments) => frames::run(arguments, &config, &terminal),
-        Command::Harness(command) => harness::run(command, &terminal),
+        Command::Harness(command) => harness::run(command, &config, &terminal),
         Command::Transcribe(arguments) => transcribe::run(arguments, &config, &terminal),
         Command::Needles(arguments) => needles::run(arguments, &config, &terminal),
         Command::Pull(arguments) => pull::run(arguments, &config, &terminal),
         Command::Tool(arguments) => tool::run(arguments, &config, &terminal),
         Command::Serve(arguments) => serve::run(arguments, config, &terminal),
+        Command::Completions(arguments) => completions::run(arguments, &terminal),
         Command::Doctor => doctor::run(&config, &terminal),
         Command::Cache(arguments) => cache::run(arguments, &config, &terminal),
     });

@@ -114,6 +114,18 @@ pub fn at_import(modules: &Modules, cause: &str, importer: &str, specifier: &str
     render(modules, cause, found.as_slice())
 }
 
+/// Places `cause` at the first of the harness's own lines that gives an object the key `key`.
+pub fn at_key(modules: &Modules, cause: &str, key: &str) -> String {
+    let pattern = format!(r#"(?:^|[{{,])\s*["']?{}["']?\s*:"#, regex::escape(key));
+    let found = Regex::new(&pattern).ok().and_then(|declares| {
+        modules.files().find_map(|(file, source)| {
+            let index = source.lines().position(|line| declares.is_match(line))?;
+            place(modules, file, index + 1)
+        })
+    });
+    render(modules, cause, found.as_slice())
+}
+
 fn place<'a>(modules: &'a Modules, file: &'a str, line: usize) -> Option<Place<'a>> {
     let source = modules.own(file).or_else(|| embedded::source(file))?;
     // An error at the very end of a file is reported one line past it.

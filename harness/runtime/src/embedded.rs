@@ -89,6 +89,12 @@ pub fn public_names() -> impl Iterator<Item = &'static str> {
     names.filter(|name| !name.starts_with(HOST))
 }
 
+/// The path and text of every file but the host API's own.
+pub fn public_files() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let files = FILES.iter().map(|(path, text)| (path.as_str(), *text));
+    files.filter(|(path, _)| !path.starts_with(HOST))
+}
+
 /// Whether a module is part of the host API's implementation.
 pub fn is_host(name: &str) -> bool {
     name == "vlrig" || (name.starts_with(HOST) && is_module(name))

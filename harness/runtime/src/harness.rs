@@ -109,6 +109,12 @@ impl Harness {
         imported
     }
 
+    /// The path and text of every embedded file that a harness may import, such as
+    /// `vlrig/video.js`, for an editor to read.
+    pub fn importable_files() -> impl Iterator<Item = (&'static str, &'static str)> {
+        embedded::public_files()
+    }
+
     /// Whether it measures a benchmark and does not compete on it, so that no search may use it.
     pub fn is_diagnostic(&self) -> bool {
         self.built_in && DIAGNOSTICS.contains(&self.name())

@@ -6,7 +6,9 @@ use std::fmt::{self, Display};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::diagnostic;
 use crate::error::Error;
+use crate::harness::Harness;
 
 /// One declaration, as `Param` in `vlrig.d.ts` describes it.
 #[derive(Deserialize)]
@@ -35,16 +37,16 @@ enum Kind {
 
 /// The value of every declared param: the one given, or else its default.
 pub fn resolve(
-    harness: &str,
+    harness: &Harness,
     declared: &Map<String, Value>,
     given: &BTreeMap<String, Value>,
 ) -> Result<Map<String, Value>, Error> {
+    let (modules, harness) = (&harness.modules, harness.name());
     let mut values = Map::new();
     for (name, declaration) in declared {
         let param = Param::parse(declaration).map_err(|problem| {
-            Error::Script(format!(
-                "{harness} declares the param \"{name}\" wrongly: {problem}"
-            ))
+            let cause = format!("{harness} declares the param \"{name}\" wrongly: {problem}");
+            Error::Script(diagnostic::at_key(modules, &cause, name))
         })?;
         let value = match given.get(name) {
             None => param.default.clone(),

@@ -87,7 +87,7 @@ impl Runner {
         let mut trace = Trace::default();
         let mut host = runner.host(Phase::Ingest, &mut trace);
         let exports: Exports = runner.run(json!({ "kind": "describe" }), &[], &mut host)?;
-        runner.settings = params::resolve(runner.harness.name(), &exports.params, params)?;
+        runner.settings = params::resolve(&runner.harness, &exports.params, params)?;
         runner.declared = exports.params;
         runner.ingests = exports.ingests;
         runner.editable = editable_files(&runner.harness, exports.editable)?;

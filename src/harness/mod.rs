@@ -1,10 +1,14 @@
-//! `vlrig harness`: the built-in harnesses and the API that they are written against.
+//! `vlrig harness`: reading the built-in harnesses and their API, and starting one's own.
+
+mod check;
+mod new;
 
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 use vlrig_runtime::{HOST_API_TYPES, Harness};
 
+use crate::config::Config;
 use crate::terminal::Terminal;
 
 #[derive(Subcommand)]
@@ -18,10 +22,16 @@ pub enum Command {
     },
     /// Print the host API as TypeScript declarations
     Api,
+    /// Start a harness in a new folder, with types for an editor
+    New(new::Arguments),
+    /// Load a harness, and try it on a sample question
+    Check(check::Arguments),
 }
 
-pub fn run(command: Command, terminal: &Terminal) -> Result<()> {
+pub fn run(command: Command, config: &Config, terminal: &Terminal) -> Result<()> {
     match command {
+        Command::New(arguments) => new::run(arguments, terminal),
+        Command::Check(arguments) => check::run(arguments, config, terminal),
         Command::List => {
             let built_ins = Harness::built_ins();
             let width = built_ins
