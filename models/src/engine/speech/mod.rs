@@ -4,6 +4,7 @@
 //! The engine's thread decodes the windows of all callers together (`batcher`, `reading`).
 
 mod batcher;
+mod bookmark;
 mod reading;
 mod windows;
 mod words;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use vlrig_media::DECODER_VERSION;
 
+use self::bookmark::Bookmark;
 use super::{Engine, Role, once};
 use crate::cache::Kind;
 use crate::checkpoint::Checkpoint;
@@ -126,11 +128,15 @@ impl Engine {
         let samples = shared
             .stopwatch
             .time(|stage| &mut stage.prepare_sound, || source.media().audio())?;
-        let transcript =
-            windows::transcribe(shared, &model, &samples.unwrap_or_default(), language)?;
+        let (samples, mut bookmark) = (
+            samples.unwrap_or_default(),
+            Bookmark::new(&shared.disk, key),
+        );
+        let transcript = windows::transcribe(shared, &model, &samples, language, &mut bookmark)?;
         if let Ok(bytes) = serde_json::to_vec(&transcript) {
             shared.disk.put(Kind::Speech, key, &bytes);
         }
+        bookmark.remove();
         Ok(transcript)
     }
 }

@@ -3,11 +3,12 @@
 //! No window is prompted with the text before it, so the stretches between pauses decode side by
 //! side, and one mistake cannot spread. Only a few windows' features exist at once.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use super::batcher::{SpeechBatcher, Window, most_windows};
+use super::bookmark::{Bookmark, Drafts, Place};
 use super::reading::{Heard, Reading};
 use super::words::{self, Draft};
 use super::{SpeechModel, Transcript};
@@ -27,7 +28,8 @@ pub fn transcribe(
     shared: &Shared,
     model: &Arc<SpeechModel>,
     samples: &[f32],
-    language: Option<String>,
+    mut language: Option<String>,
+    bookmark: &mut Bookmark,
 ) -> Result<Transcript> {
     let (stopwatch, window) = (&shared.stopwatch, model.whisper.config.window_ticks());
     let voice = stopwatch.time(|stage| &mut stage.prepare_sound, || Voice::find(samples));
@@ -43,8 +45,13 @@ pub fn transcribe(
     let tokenizer = model.tokenizer()?;
     loading.wait()?;
 
+    let ticks = |stretches: &VecDeque<Range<usize>>| stretches.iter().map(Range::len).sum();
+    let (total, mut drafts): (usize, _) = (ticks(&waiting), Drafts::new());
+    if let Some(place) = bookmark.read() {
+        (waiting, drafts, language) = (place.waiting, place.drafts, place.language);
+    }
+    let mut done = total.saturating_sub(ticks(&waiting));
     let language = Arc::new(language.map_or_else(OnceLock::new, OnceLock::from));
-    let total: usize = waiting.iter().map(Range::len).sum();
     let report = |ticks: usize| {
         (shared.settings.observer)(Event::Progress {
             task: "Transcribing seconds of speech",
@@ -53,9 +60,9 @@ pub fn transcribe(
             unit: Unit::Seconds,
         })
     };
-    report(0);
+    report(done);
     let most = most_windows(&shared.settings, &shared.worker.kernels);
-    let (mut running, mut drafts, mut done) = (VecDeque::new(), BTreeMap::new(), 0);
+    let mut running = VecDeque::new();
     loop {
         while running.len() < most
             && let Some(stretch) = waiting.pop_front()
@@ -89,6 +96,14 @@ pub fn transcribe(
             done += stretch_end - span.start;
         }
         report(done);
+        if done < total {
+            let begun = running.iter().map(|(span, end, _)| span.start..*end);
+            bookmark.save_if_due(|| Place {
+                waiting: begun.chain(waiting.iter().cloned()).collect(),
+                drafts: drafts.clone(),
+                language: language.get().cloned(),
+            });
+        }
     }
     Ok(words::join(drafts.into_values(), language.get()))
 }

@@ -1,0 +1,63 @@
+//! How far a transcription has come, kept in the disk cache so that an interrupted one goes on.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::Segment;
+use crate::Digest;
+use crate::cache::{DiskCache, Kind};
+
+/// The work between two saves takes at least this many times as long as a save, which writes
+/// all that has been heard.
+const WORK_TO_SAVING: u32 = 50;
+
+/// Each window's language and segments, by its first tick.
+pub type Drafts = BTreeMap<usize, (String, Vec<Segment>)>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Place {
+    /// The ticks still to be heard.
+    pub waiting: VecDeque<Range<usize>>,
+    pub drafts: Drafts,
+    /// The recording's, once it is known.
+    pub language: Option<String>,
+}
+
+pub struct Bookmark<'a> {
+    disk: &'a DiskCache,
+    key: Digest,
+    due: Instant,
+}
+
+impl<'a> Bookmark<'a> {
+    /// `transcript` is the key under which the finished one will be kept.
+    pub fn new(disk: &'a DiskCache, transcript: Digest) -> Self {
+        Self {
+            disk,
+            key: transcript.and("unfinished"),
+            due: Instant::now(),
+        }
+    }
+
+    pub fn read(&self) -> Option<Place> {
+        serde_json::from_slice(&self.disk.get(Kind::Speech, self.key)?).ok()
+    }
+
+    pub fn save_if_due(&mut self, place: impl FnOnce() -> Place) {
+        let started = Instant::now();
+        if self.disk.is_on()
+            && started >= self.due
+            && let Ok(bytes) = serde_json::to_vec(&place())
+        {
+            self.disk.put(Kind::Speech, self.key, &bytes);
+            self.due = started + started.elapsed() * WORK_TO_SAVING;
+        }
+    }
+
+    pub fn remove(self) {
+        self.disk.remove(Kind::Speech, self.key);
+    }
+}
