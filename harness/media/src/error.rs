@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS};
+use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS, MAX_VIDEO_HOURS};
 
 /// The result of reading a media file.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -46,6 +46,11 @@ pub(crate) enum Fault {
     TooManyPixels(u32, u32),
     #[error("exceeds the limit of {MAX_FRAMES} frames; split it")]
     TooManyFrames,
+    #[error(
+        "lasts {0:.0} hours, which exceeds the limit of {MAX_VIDEO_HOURS}; split it, or re-encode \
+         it if its timestamps are wrong"
+    )]
+    TooLong(f64),
     #[error("its sound exceeds the limit of {MAX_AUDIO_HOURS} hours; split it")]
     TooMuchSound,
     #[error("needs more memory than is free; split it or scale it down")]

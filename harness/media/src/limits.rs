@@ -6,6 +6,8 @@ use crate::error::Fault;
 pub const MAX_PIXELS: u64 = 1 << 27;
 /// Nearly eight days at 30 frames a second.
 pub const MAX_FRAMES: usize = 20_000_000;
+/// Six weeks. A few bytes of timestamp can claim any length, and harnesses plan by it.
+pub const MAX_VIDEO_HOURS: u32 = 1000;
 /// Sound is returned whole, at 230 MB an hour.
 pub const MAX_AUDIO_HOURS: usize = 24;
 

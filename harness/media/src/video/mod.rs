@@ -22,6 +22,7 @@ pub(crate) use scan::Scan;
 use crate::audio::Track;
 use crate::error::{Fault, Result};
 use crate::libav::StreamInfo;
+use crate::limits::MAX_VIDEO_HOURS;
 use crate::source::{Source, Warning};
 use cursor::Cursor;
 use index::Index;
@@ -104,6 +105,10 @@ impl Video {
         let splices = std::mem::take(&mut scan.splices);
         let (cut_short, promised) = (scan.cut_short, scan.declared_duration);
         let mut index = Index::build(scan, stream)?;
+        let hours = index.duration() / 3600.0;
+        if hours > f64::from(MAX_VIDEO_HOURS) {
+            return Err(Fault::TooLong(hours.ceil()));
+        }
 
         // A stream that was cut from a longer one may begin with frames that cannot be decoded.
         let (first, frame) = Cursor::new(&source, &index)?.into_first_frame()?;

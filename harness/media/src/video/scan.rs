@@ -45,6 +45,12 @@ impl Scan {
         stream: &StreamInfo,
         cut_short: bool,
     ) -> Result<Self, Fault> {
+        // Other containers' counts are guesses, so their frames are counted as they are read.
+        if let (Container::Mp4, Some((count, _))) = (demuxer.container(), stream.listed)
+            && count > MAX_FRAMES as u64
+        {
+            return Err(Fault::TooManyFrames);
+        }
         let may_split_fields = stream.codec() == Id::H264 && stream.is_interlaced;
         if demuxer.container() == Container::Mp4
             && !may_split_fields
