@@ -173,3 +173,29 @@ fn save_sound(samples: &[f32], file: PathBuf) -> Result<PathBuf> {
     write().with_context(|| format!("cannot write {}", file.display()))?;
     Ok(file)
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::{clock, seconds};
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_printed_time_is_read_back(time in 0.0..200_000.0) {
+            prop_assert!((seconds(&clock(time)).unwrap() - time).abs() < 0.0501);
+        }
+
+        #[test]
+        fn any_text_is_a_time_or_is_refused(text in "(([-+ ]?[0-9.]{0,3}(e30[0-9])?|inf|nan|é):?){1,4}") {
+            prop_assert!(seconds(&text).ok().is_none_or(|time| time.is_finite() && time >= 0.0));
+        }
+    }
+}

@@ -3,6 +3,7 @@
 
 import assert from "node:assert/strict";
 import test from "node:test";
+import { dice as plainDice } from "./dice.js";
 import { ask, clip } from "./speech/rig.js";
 
 const CASES = 400;
@@ -14,11 +15,7 @@ const PHRASES = [
 ];
 
 function dice(seed) {
-  let state = Math.imul(seed + 1, 0x9e3779b1);
-  const next = () => (state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32;
-  const below = (count) => Math.floor(next() * count);
-  const pick = (list) => list[below(list.length)];
-  const some = (most, make) => Array.from({ length: below(most + 1) }, make);
+  const { next, below, pick, some } = plainDice(seed);
   const mostly = (make) => (next() < 0.1 ? pick(ODD) : make());
   const ids = () => some(4, () => mostly(() => pick(IDS)));
   const prose = () => some(12, () => pick([pick(PHRASES), pick(VOCABULARY), `[${some(3, () => pick(IDS)).join(", ")}].`])).join(" ");
