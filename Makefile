@@ -2,7 +2,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CARGO_FLAGS := --release --locked --workspace
 
-.PHONY: build demo test lint cuda bundle
+.PHONY: build demo test lint fuzz cuda bundle dist dist-cpu dist-cuda
 
 build:
 	.ci/install build
@@ -14,12 +14,24 @@ demo: build
 
 test:
 	.ci/install build test
+	.ci/client-python -c "import openai"
 	node --test harness/programs/tests/*.test.js
 	cargo test $(CARGO_FLAGS) --no-fail-fast
 
 lint:
 	.ci/install build lint
 	.ci/lint
+
+# The property tests, for longer and from a fresh seed. SEED=N repeats a pass.
+CASES ?= 100000
+SEED ?= $(shell date +%s)
+fuzz: export PROPTEST_CASES := $(CASES)
+fuzz: export PROPTEST_RNG_SEED := $(SEED)
+fuzz:
+	@echo "Seed $$PROPTEST_RNG_SEED"
+	node --test harness/programs/tests/parser-properties.test.js
+	cargo test $(CARGO_FLAGS) --test parsers
+	cargo test $(CARGO_FLAGS) --no-fail-fast --tests properties
 
 cuda:
 	.ci/install build
@@ -28,3 +40,16 @@ cuda:
 bundle: cuda
 	.ci/install bundle
 	benches/make-bundle
+
+# One after the other even under -j, since both builds are written to one path.
+dist:
+	$(MAKE) dist-cpu
+	$(MAKE) dist-cuda
+
+dist-cpu: build
+	.ci/install bundle
+	packaging/pack $(TARGET)/release/vlrig cpu
+
+dist-cuda: cuda
+	.ci/install bundle
+	.ci/with-cuda packaging/pack $(TARGET)/release/vlrig cuda
