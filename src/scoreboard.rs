@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Share, Summary, Tools};
+use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Share, Summary};
 
 /// The rest are in `--json` and the report.
 const MOST_TAGS: usize = 40;
@@ -65,8 +65,9 @@ pub fn summary(summary: &Summary) -> String {
             ),
         );
     }
-    if let Some(notice) = summary.tools.as_ref().and_then(Tools::notice) {
-        row("Withheld", notice);
+    if let Some(tools) = summary.tools.as_ref().filter(|it| !it.withheld.is_empty()) {
+        let names: Vec<_> = tools.withheld.keys().map(String::as_str).collect();
+        row("Withheld", names.join(", "));
     }
     if summary
         .tasks

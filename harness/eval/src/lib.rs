@@ -23,7 +23,8 @@ mod sample;
 mod scoring;
 mod statistics;
 mod summary;
-mod thumbnail;
+#[doc(hidden)]
+pub mod thumbnail;
 
 pub use compare::{Comparison, Resampling, compare};
 pub use error::{Error, Result};

@@ -50,10 +50,12 @@ pub fn measurement(text: &str) -> Option<f64> {
 }
 
 pub fn count(text: &str) -> Option<u64> {
-    let is_count = |number: &f64| (0.0..1e15).contains(number) && number.fract() == 0.0;
-    measurement(text)
-        .filter(is_count)
-        .map(|number| number as u64)
+    measurement(text).and_then(whole)
+}
+
+/// A number that can be a count.
+pub fn whole(number: f64) -> Option<u64> {
+    ((0.0..1e15).contains(&number) && number.fract() == 0.0).then_some(number as u64)
 }
 
 /// The opening word if it is one of the two, or else the only one of them that occurs.

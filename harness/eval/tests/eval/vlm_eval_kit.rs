@@ -90,10 +90,11 @@ fn paths_are_found_where_the_benchmark_unpacks_them() {
     }
     let absolute = folder.write("far/d.png", &png);
     let table = format!(
-        "index\timage_path\tquestion\tanswer\n1\t/a.png\tQ\t7\n2\t['b.png', 'c.png']\tQ\t8.0\n3\t{}\tQ\t0\n4\t[]\tQ\t1\n5\te.png\tQ\t1\n",
+        "index\timage_path\tquestion\tanswer\n1\t/a.png\tQ\t1.2E+01\n2\t['b.png', 'c.png']\tQ\t8.0\n3\t{}\tQ\t0\n4\t[]\tQ\t1\n5\te.png\tQ\t1\n",
         absolute.display()
     );
     let read = Dataset::read(&folder.write("FSC147_val.tsv", table)).unwrap();
+    assert_eq!(read.questions[0].answer, Answer::Count(12));
     assert_eq!(read.questions[1].answer, Answer::Count(8));
     assert_eq!(
         Vec::from_iter(unreadable(read).iter().map(|it| folder.relative(it))),
@@ -163,6 +164,16 @@ fn benchmarks_keep_their_texts_in_columns_of_their_own() {
 #[test]
 fn what_cannot_be_read_is_refused_with_its_line() {
     let cases = [
+        (
+            "q.tsv",
+            "image\n1\tQ\0\ta\t1",
+            "q.tsv, line 2: it holds a NUL",
+        ),
+        (
+            "CountQA.tsv",
+            "image_path\n1\tQ\t1.000\ta",
+            "CountQA.tsv, line 2: `answer` is \"1.000\"",
+        ),
         (
             "q.tsv",
             "image\n1\tQ\ta\tcat.jpg",

@@ -31,9 +31,7 @@ pub fn answer(
     };
     match scorer {
         Some(Scorer::Ap) => Ok(Some(Answer::Boxes(true_boxes(row, column)?))),
-        Some(Scorer::Count) => read("a whole number, such as 12", &|text| {
-            plain_id(text).parse().ok().map(Answer::Count)
-        }),
+        Some(Scorer::Count) => read("a whole number, such as 12", &count),
         Some(Scorer::YesNo | Scorer::Hallusion) => read("yes or no", &yes_or_no),
         Some(Scorer::Choice) => letter(),
         Some(Scorer::Spar) => match row.text("task")?.to_lowercase() {
@@ -59,6 +57,15 @@ fn letter(answer: &str, question: &str) -> Option<Answer> {
         _ => choices::choose(answer, &choices::options_within(question), Tie::Letter).ok()?,
     };
     Some(Answer::Choice(letter))
+}
+
+/// A spreadsheet may write 12 as 12.0 or 1.2E+01, but 1.000 could be a thousand.
+fn count(text: &str) -> Option<Answer> {
+    let number = text
+        .parse::<f64>()
+        .ok()
+        .filter(|_| !text.ends_with(".000"))?;
+    readings::whole(number).map(Answer::Count)
 }
 
 fn yes_or_no(text: &str) -> Option<Answer> {

@@ -21,6 +21,7 @@ const MOST_FILE_BYTES: u64 = 2 << 30;
 const MOST_ROW_BYTES: usize = 4 << 20;
 const MOST_ROWS: usize = 5_000_000;
 const MOST_COLUMNS: usize = 1000;
+const HOLDS_NUL: &str = "it holds a NUL character, as binary files do; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)";
 const NOT_UTF_8: &str =
     "this is not UTF-8 text; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)";
 
@@ -103,14 +104,8 @@ fn decode(path: &Path, bytes: Vec<u8>) -> Result<String> {
     if malformed || text.contains('\0') {
         let at = text.find(['\0', char::REPLACEMENT_CHARACTER]).unwrap_or(0);
         let line = 1 + line_breaks(&text[..at]);
-        let cause = if malformed {
-            "this is not UTF-8 text"
-        } else {
-            "it holds a NUL character, as binary files do"
-        };
-        return Err(Place::line(path, line).error(format!(
-            "{cause}; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)"
-        )));
+        let cause = if malformed { NOT_UTF_8 } else { HOLDS_NUL };
+        return Err(Place::line(path, line).error(cause));
     }
     Ok(table::text(&text))
 }

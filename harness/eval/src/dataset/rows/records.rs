@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use csv::{Reader, ReaderBuilder, StringRecord};
 use regex::Regex;
 
-use super::{NOT_UTF_8, Place, line_breaks, row_too_long};
+use super::{HOLDS_NUL, NOT_UTF_8, Place, line_breaks, row_too_long};
 use crate::Result;
 
 /// The most that the parser reads beyond a record's end.
@@ -78,6 +78,9 @@ impl<'a, R: Read> Records<'a, R> {
         let record = read.trim_matches(['\r', '\n']);
         if record.len() > *limit {
             return Err(row_too_long(place, *limit));
+        }
+        if record.contains('\0') {
+            return Err(place.error(HOLDS_NUL));
         }
         if record.contains('"') && !self.well_quoted.is_match(record) {
             return Err(place.error(
