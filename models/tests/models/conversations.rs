@@ -469,13 +469,10 @@ fn real_smolvlm_makes_valid_calls_and_then_answers() {
         ToolChoice::None,
     ] {
         request.tool_choice = choice.clone();
+        if choice == ToolChoice::None {
+            request.parts = vec![text("Who is in the picture?")];
+        }
         let reply = engine.generate(&request).unwrap();
-        println!(
-            "{} {} {}",
-            reply.usage.prompt_token_ids.len(),
-            reply.usage.reused_tokens,
-            spelling(&engine, &reply.token_ids)
-        );
         assert!(reply.usage.reused_tokens + 32 > read);
         match &reply.calls[..] {
             [call] => assert!(
@@ -483,8 +480,9 @@ fn real_smolvlm_makes_valid_calls_and_then_answers() {
                 "{call:?}"
             ),
             _ => assert!(
-                choice == ToolChoice::None && !reply.text.is_empty(),
-                "{reply:?}"
+                choice == ToolChoice::None && reply.text.contains("astronaut"),
+                "{}",
+                reply.text
             ),
         }
         read = reply.usage.prompt_token_ids.len();

@@ -40,6 +40,7 @@ fn the_pieces_add_up_to_the_reply_whatever_it_holds() {
             };
             (request.sampling.temperature, request.sampling.seed) = (5.0, seed);
             request.max_tokens = request.max_tokens.min(200);
+            request.tools.truncate(1);
             let (whole, _) = follow(&engine, &request);
             calls += whole.calls.len();
             assert!(

@@ -159,7 +159,7 @@ fn calls_that_are_broken_or_not_allowed_are_reported_or_dropped() {
             "parallelCalls: false",
             calling(&[good, good], "stop"),
             1,
-            "",
+            "one call a turn",
         ),
         ("toolChoice: 'none'", calling(&[good], "stop"), 0, ""),
         (

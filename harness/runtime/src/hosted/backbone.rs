@@ -133,6 +133,8 @@ impl Backbone {
     }
 }
 
+const SURPLUS_CALLS: &str = "Only the first of your calls was taken; make one call a turn.";
+
 /// The calls that the request allows, since not every server heeds it, and what went wrong.
 fn allowed_calls(request: &Request, message: &Value, cut: bool) -> (Vec<ToolCall>, Option<String>) {
     if request.tools.is_empty() || request.tool_choice == ToolChoice::None {
@@ -142,8 +144,10 @@ fn allowed_calls(request: &Request, message: &Value, cut: bool) -> (Vec<ToolCall
     // The start of a call can read as one without arguments.
     let is_bare = |call: &mut ToolCall| call.arguments == serde_json::json!({});
     let lost = calls.pop_if(|call| cut && is_bare(call)).is_some();
-    if !request.parallel_calls || matches!(request.tool_choice, ToolChoice::Named(_)) {
+    let allows_one = !request.parallel_calls || matches!(request.tool_choice, ToolChoice::Named(_));
+    if allows_one && calls.len() > 1 {
         calls.truncate(1);
+        return (calls, Some(SURPLUS_CALLS.into()));
     }
     if calls.is_empty() && request.tool_choice != ToolChoice::Auto {
         problem.get_or_insert("the reply holds none, and one is required".into());

@@ -169,7 +169,7 @@ fn add_credentials(url: &Url, secrets: &mut Secrets) {
     }
 }
 
-fn percent_decoded(text: &str) -> String {
+pub(crate) fn percent_decoded(text: &str) -> String {
     // `Url` decodes only queries, where these two characters have meanings of their own.
     let text = text.replace('+', "%2B").replace('&', "%26");
     let url = Url::parse(&format!("x:?={text}")).ok();

@@ -25,6 +25,7 @@ use serde_json::Value;
 pub(crate) use backbone::{Awaited, Backbone};
 pub(crate) use backoff::asked_wait;
 pub(crate) use conversation::images_of;
+pub(crate) use endpoint::percent_decoded;
 use endpoint::{Endpoint, Protocol};
 use rejection::{Cause, Rejection};
 pub(crate) use secrets::Secrets;

@@ -140,3 +140,33 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 pub(crate) fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_request_that_is_given_up_hangs_up() {
+        let (listener, patience) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Duration::from_secs(60),
+        );
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let transport = Transport::to(url.parse().unwrap(), HeaderMap::new(), patience).unwrap();
+        let wanted = AtomicBool::new(true);
+        thread::scope(|scope| {
+            let asking = scope.spawn(|| transport.post(&Value::Null, &|| wanted.load(SeqCst)));
+            let (mut stream, _) = listener.accept().unwrap();
+            stream.set_read_timeout(Some(patience)).unwrap();
+            stream.read_exact(&mut [0; 4]).unwrap();
+            wanted.store(false, SeqCst);
+            stream.read_to_end(&mut Vec::new()).unwrap();
+            assert!(matches!(asking.join().unwrap(), Err(Fault::Broken(_))));
+        });
+    }
+}

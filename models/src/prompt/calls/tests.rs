@@ -186,6 +186,12 @@ fn open_tool() -> Value {
     }}})
 }
 
+/// `make fuzz` gives a fresh seed, as it does to proptest.
+fn seeded(usual: u64) -> StdRng {
+    let fresh = std::env::var("PROPTEST_RNG_SEED").map(|seed| seed.parse().unwrap());
+    StdRng::seed_from_u64(fresh.unwrap_or(usual))
+}
+
 fn awkward_text(random: &mut StdRng) -> String {
     let pieces = [
         "a",
@@ -237,7 +243,7 @@ fn any_value(random: &mut StdRng, depth: usize) -> Value {
 
 #[test]
 fn written_calls_are_allowed_and_read_back() {
-    let (tools, random) = (json!([open_tool()]), &mut StdRng::seed_from_u64(1));
+    let (tools, random) = (json!([open_tool()]), &mut seeded(1));
     for bench in FORMATS.map(Bench::new) {
         for _ in 0..40 {
             let mut call = |_| {
@@ -263,7 +269,7 @@ fn written_calls_are_allowed_and_read_back() {
 
 #[test]
 fn whatever_the_grammar_allows_is_read_as_valid_calls() {
-    let (mut tools, random) = (bounded_tools(), &mut StdRng::seed_from_u64(2));
+    let (mut tools, random) = (bounded_tools(), &mut seeded(2));
     let note = json!({"required": ["text"], "properties": {"text": {"type": "string"}}});
     (tools.as_array_mut().unwrap()).push(json!({"name": "note", "parameters": note}));
     for bench in FORMATS.map(Bench::new) {
@@ -362,10 +368,7 @@ fn a_call_that_is_cut_anywhere_is_whole_or_reported() {
 
 #[test]
 fn no_text_makes_a_parser_panic() {
-    let (request, random) = (
-        offering(&bounded_tools(), ToolChoice::Auto),
-        &mut StdRng::seed_from_u64(3),
-    );
+    let (request, random) = (offering(&bounded_tools(), ToolChoice::Auto), &mut seeded(3));
     let call = (
         "plan".into(),
         json!({"steps": [{"at": [true, "猫"]}], "version": "x"}),
