@@ -34,16 +34,7 @@ impl EncoderConfig {
     }
 
     pub fn heads(&self) -> Heads {
-        let (count, dim) = (
-            self.num_attention_heads.get(),
-            self.hidden_size / self.num_attention_heads,
-        );
-        Heads {
-            query: count,
-            key_value: count,
-            dim,
-            scale: (dim as f32).sqrt().recip(),
-        }
+        heads(self.hidden_size, self.num_attention_heads)
     }
 
     pub fn norm(&self, weights: &Weights, name: &str) -> Result<Norm> {
@@ -51,28 +42,61 @@ impl EncoderConfig {
     }
 }
 
+/// `count` heads that share `width` columns.
+pub fn heads(width: usize, count: NonZeroUsize) -> Heads {
+    let dim = width / count;
+    Heads {
+        query: count.get(),
+        key_value: count.get(),
+        dim,
+        scale: (dim as f32).sqrt().recip(),
+    }
+}
+
+/// Linear layers with an activation between each and the next.
 pub struct Mlp {
-    fc1: Linear,
-    fc2: Linear,
+    hidden: Vec<Linear>,
     activation: Activation,
+    last: Linear,
 }
 
 impl Mlp {
-    /// The two layers' names are `prefix` and then `fc1` or `fc2`.
+    /// A transformer layer's. The two layers' names are `prefix` and then `fc1` or `fc2`.
     pub fn load(weights: &Weights, prefix: &str, config: &EncoderConfig) -> Result<Self> {
         let (width, inner) = (config.hidden_size, config.intermediate_size);
+        let name = |index| format!("{prefix}fc{}", index + 1);
+        Self::named(weights, name, &[width, inner, width], config.hidden_act)
+    }
+
+    /// A layer from each of `widths` to the next. `name` is given its index.
+    pub fn named(
+        weights: &Weights,
+        name: impl Fn(usize) -> String,
+        widths: &[usize],
+        activation: Activation,
+    ) -> Result<Self> {
+        let layer = |index| weights.linear(&name(index), widths[index], widths[index + 1], true);
+        let last = widths.len() - 2;
         Ok(Self {
-            fc1: weights.linear(&format!("{prefix}fc1"), width, inner, true)?,
-            fc2: weights.linear(&format!("{prefix}fc2"), inner, width, true)?,
-            activation: config.hidden_act,
+            hidden: (0..last).map(layer).collect::<Result<_>>()?,
+            activation,
+            last: layer(last)?,
         })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.last.forward(&self.through_hidden(x)?)?)
     }
 
     /// `residual + self(x)`.
     pub fn forward_added(&self, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
-        Ok(self
-            .fc2
-            .forward_added(&self.fc1.forward_activated(x, self.activation)?, residual)?)
+        let hidden = self.through_hidden(x)?;
+        Ok(self.last.forward_added(&hidden, residual)?)
+    }
+
+    fn through_hidden(&self, x: &Tensor) -> candle_core::Result<Tensor> {
+        let step = |x, layer: &Linear| layer.forward_activated(&x, self.activation);
+        self.hidden.iter().try_fold(x.clone(), step)
     }
 }
 

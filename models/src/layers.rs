@@ -1,11 +1,18 @@
 //! Small layers that every architecture uses.
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use serde::{Deserialize, Deserializer};
 use vlrig_kernels::{Activation, Kernels, Linear, NormWeights};
 
 use crate::checkpoint::{Stored, Weights};
 use crate::{Error, Result};
+
+/// `index_select` gives a row of zeros for this index, which is how windows are padded.
+pub const ZERO_ROW: u32 = u32::MAX;
+
+pub fn sigmoid(logit: f32) -> f32 {
+    (1.0 + (-logit).exp()).recip()
+}
 
 /// Reads an activation by its name in transformers.
 pub fn activation_by_name<'de, D: Deserializer<'de>>(
@@ -90,6 +97,28 @@ impl Norm {
             .kernels
             .norm(&groups, &self.weights)?
             .reshape(x.shape())?)
+    }
+}
+
+/// A layer that runs in f32 on any device, for outputs that bf16's eight bits would round too
+/// coarsely, such as coordinates and depths.
+pub struct ExactLinear {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl ExactLinear {
+    /// `shape` is the weight's, outputs first.
+    pub fn load(weights: &Weights, shape: &[usize]) -> Result<Self> {
+        Ok(Self {
+            weight: weights.tensor_f32("weight", shape)?.flatten_from(1)?,
+            bias: weights.tensor_f32("bias", &shape[..1])?,
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = x.to_dtype(DType::F32)?.contiguous()?;
+        Ok(x.matmul(&self.weight.t()?)?.broadcast_add(&self.bias)?)
     }
 }
 

@@ -32,6 +32,7 @@ mod sheet;
 mod siglip;
 mod source;
 mod whisper;
+mod windows;
 
 pub use cache::{CacheUsage, cache_usage, trim_cache};
 pub use checkpoint::{Pulled, pull};

@@ -11,10 +11,8 @@ use vlrig_kernels::{Activation, Kernels, Linear, StoredMatrix};
 
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::layers::ZERO_ROW;
 use crate::patches::Size;
-
-/// `index_select` gives a row of zeros for this index, which is how convolutions are padded.
-const OUTSIDE: u32 = u32::MAX;
 
 /// One image's features.
 #[derive(Clone)]
@@ -234,7 +232,7 @@ impl Conv {
                 for y in reach(row) {
                     pixels.extend(reach(column).map(|x| match x < width && y < height {
                         true => (y * width + x) as u32,
-                        false => OUTSIDE,
+                        false => ZERO_ROW,
                     }));
                 }
             }

@@ -163,6 +163,12 @@ impl Rope {
         Self(along(first).chain(along(second)).collect())
     }
 
+    /// For positions that count `factor` each.
+    pub fn scaled(mut self, factor: f32) -> Self {
+        self.0.iter_mut().for_each(|pair| pair.0 *= factor);
+        self
+    }
+
     pub(super) fn is_spatial(&self) -> bool {
         self.0.iter().any(|&(_, axis)| axis > 0)
     }

@@ -4,7 +4,7 @@ use std::num::{NonZeroU16, NonZeroUsize};
 
 use serde::Deserialize;
 use serde_json::json;
-use vlrig_kernels::{Activation, Heads};
+use vlrig_kernels::Activation;
 
 use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint};
@@ -112,16 +112,5 @@ impl VisionConfig {
     pub fn mlp_dim(&self) -> usize {
         let by_ratio = self.hidden_size as f64 * self.mlp_ratio;
         self.mlp_dim.unwrap_or(by_ratio as usize)
-    }
-}
-
-/// `count` heads that share `width` columns.
-pub fn heads(width: usize, count: NonZeroUsize) -> Heads {
-    let dim = width / count;
-    Heads {
-        query: count.get(),
-        key_value: count.get(),
-        dim,
-        scale: (dim as f32).sqrt().recip(),
     }
 }

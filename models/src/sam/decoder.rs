@@ -6,9 +6,9 @@ use vlrig_kernels::{Activation, Kernels};
 use super::CONVOLUTION_NORM_EPS;
 use super::config::Config;
 use super::cues::CueEncoder;
-use super::feed_forward::FeedForward;
 use super::two_way::{Picture, TwoWay};
 use crate::checkpoint::Weights;
+use crate::encoder::Mlp;
 use crate::layers::{Norm, add_positions};
 use crate::maps::{Map, Upconv};
 use crate::patches::Size;
@@ -25,8 +25,8 @@ pub struct Decoder {
     upscale_layer_norm: Norm,
     upscale_conv2: Upconv,
     /// For each mask token, what turns it into a classifier of the upscaled features.
-    hypernetworks: Vec<FeedForward>,
-    iou_prediction_head: FeedForward,
+    hypernetworks: Vec<Mlp>,
+    iou_prediction_head: Mlp,
 }
 
 impl Decoder {
@@ -40,7 +40,7 @@ impl Decoder {
             .to_dtype(kernels.dtype())?;
         let hypernetwork = |index| {
             let weights = weights.at("output_hypernetworks_mlps").at(index);
-            FeedForward::head(&weights, [width, width, width / 8], 3)
+            head(&weights, [width, width, width / 8], 3)
         };
         Ok(Self {
             kernels: kernels.clone(),
@@ -62,7 +62,7 @@ impl Decoder {
                 true,
             )?,
             hypernetworks: (0..masks).map(hypernetwork).collect::<Result<_>>()?,
-            iou_prediction_head: FeedForward::head(
+            iou_prediction_head: head(
                 &weights.at("iou_prediction_head"),
                 [width, config.iou_head_hidden_dim, masks],
                 config.iou_head_depth,
@@ -129,6 +129,18 @@ impl Decoder {
             values: logits.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?,
         })
     }
+}
+
+/// What reads an output token, with `depth` layers in all.
+fn head(weights: &Weights, [inputs, inner, outputs]: [usize; 3], depth: u8) -> Result<Mlp> {
+    let last = usize::from(depth.max(2) - 1);
+    let name = |index| match index {
+        0 => "proj_in".into(),
+        _ if index == last => "proj_out".into(),
+        _ => format!("layers.{}", index - 1),
+    };
+    let widths = [vec![inputs], vec![inner; last], vec![outputs]].concat();
+    Mlp::named(weights, name, &widths, Activation::Relu)
 }
 
 /// Which mask answers a cue. The first is trained on cues that leave no doubt. A lone point may

@@ -7,7 +7,6 @@
 mod config;
 mod cues;
 mod decoder;
-mod feed_forward;
 mod tower;
 mod two_way;
 mod windows;
@@ -19,7 +18,7 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
-use vlrig_kernels::Kernels;
+use vlrig_kernels::{Activation, Kernels};
 use vlrig_media::RgbImage;
 
 use self::config::Config;
@@ -27,9 +26,11 @@ use self::decoder::Decoder;
 use self::tower::Tower;
 use self::two_way::Picture;
 use crate::checkpoint::{Checkpoint, Weights};
+use crate::encoder::Mlp;
 use crate::engine::Seat;
 use crate::patches::{PixelSettings, Size, resize};
 use crate::perception::{Plane, Segmenter};
+use crate::windows::WindowOrder;
 use crate::{Cue, Image, Mask, Result};
 
 /// The norms between convolutions do not take the config's.
@@ -59,6 +60,12 @@ struct Sam {
 struct Model {
     tower: Tower,
     decoder: Decoder,
+}
+
+/// A transformer layer's, in the tower or the decoder.
+fn mlp(weights: &Weights, width: usize, inner: usize, activation: Activation) -> Result<Mlp> {
+    let name = |index| format!("mlp.lin{}", index + 1);
+    Mlp::named(weights, name, &[width, inner, width], activation)
 }
 
 pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn Segmenter>> {
@@ -108,7 +115,7 @@ impl Sam {
         let levels: [[f32; 256]; 3] =
             from_fn(|channel| from_fn(|level| settings.normalise(level as f64, channel)));
         let pixels = picture.as_chunks::<3>().0;
-        let order = windows::token_order(vision.side(), vision.window_size());
+        let order = WindowOrder::new(vision.side(), vision.window_size()).cells;
         let mut values = vec![0.0; order.len() * 3 * patch * patch];
         for (planes, (column, row)) in values.chunks_exact_mut(3 * patch * patch).zip(order) {
             for (channel, plane) in planes.chunks_exact_mut(patch * patch).enumerate() {
@@ -126,14 +133,8 @@ impl Sam {
     /// As transformers: to the model's resolution, without the padding, and then to the picture's.
     fn mask(&self, logits: &Plane, size: (u32, u32)) -> Mask {
         let enlarge = |side| side / LOGITS_PER_PATCH * self.config.vision_config.patch_size();
-        let padded = logits.resized((enlarge(logits.size.0), enlarge(logits.size.1)));
-        let (width, height) = self.resized(size);
-        let rows = padded.values.chunks_exact(padded.size.0).take(height);
-        let plane = Plane {
-            size: (width, height),
-            values: Vec::from_iter(rows.map(|row| &row[..width])).concat(),
-        };
-        plane.above(0.0, size)
+        let padded = (enlarge(logits.size.0), enlarge(logits.size.1));
+        logits.above_after_cut(0.0, padded, self.resized(size), size)
     }
 }
 

@@ -3,14 +3,15 @@
 use candle_core::Tensor;
 use vlrig_kernels::{GridBias, Kernels, Linear, StoredMatrix};
 
-use super::CONVOLUTION_NORM_EPS;
-use super::config::{VisionConfig, heads};
-use super::feed_forward::FeedForward;
-use super::windows::{Windows, token_order};
+use super::config::VisionConfig;
+use super::windows::Windows;
+use super::{CONVOLUTION_NORM_EPS, mlp};
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::encoder::{Mlp, heads};
 use crate::layers::Norm;
 use crate::maps::{Conv, Map};
+use crate::windows::WindowOrder;
 
 /// The key and value projections have no bias here, which makes a padding token's key and value
 /// zeros. The result is the same: the key's bias moves all of a query's scores alike, and the
@@ -79,7 +80,7 @@ struct Layer {
     layer_norm1: Norm,
     attn: Attention,
     layer_norm2: Norm,
-    mlp: FeedForward,
+    mlp: Mlp,
 }
 
 impl Layer {
@@ -96,7 +97,7 @@ impl Layer {
             layer_norm1: norm("layer_norm1")?,
             attn: Attention::load(&weights.at("attn"), config, window)?,
             layer_norm2: norm("layer_norm2")?,
-            mlp: FeedForward::block(weights, width, config.mlp_dim(), config.hidden_act)?,
+            mlp: mlp(weights, width, config.mlp_dim(), config.hidden_act)?,
         })
     }
 
@@ -147,14 +148,9 @@ impl Tower {
                 Norm::layer(&norm, channels, CONVOLUTION_NORM_EPS)?,
             ))
         };
-        let (order, heads) = (
-            token_order(side, window),
-            heads(width, config.num_attention_heads),
-        );
-        let positions = order
-            .iter()
-            .map(|(column, row)| (row * side + column) as u32);
-        let positions = Tensor::from_iter(positions, kernels.device())?;
+        let order = WindowOrder::new(side, window);
+        let positions = order.rows_in_table(side, kernels.device())?;
+        let heads = heads(width, config.num_attention_heads);
         Ok(Self {
             side,
             patch_embed: weights.merged_linear(
@@ -170,18 +166,15 @@ impl Tower {
         })
     }
 
-    /// From patches in [`token_order`] to `[side * side, output_channels]`, row by row.
+    /// From patches in [`WindowOrder`] to `[side * side, output_channels]`, row by row.
     pub fn forward(&self, patches: &Tensor) -> Result<Tensor> {
         let mut x = self.patch_embed.forward_added(patches, &self.pos_embed)?;
         for layer in &self.layers {
-            x = layer.forward(
-                &x,
-                if layer.is_global {
-                    &self.global
-                } else {
-                    &self.local
-                },
-            )?;
+            let windows = match layer.is_global {
+                true => &self.global,
+                false => &self.local,
+            };
+            x = layer.forward(&x, windows)?;
         }
         x = x.index_select(&self.global.cells, 0)?;
         for (conv, norm) in &self.neck {

@@ -8,10 +8,11 @@ use std::ops::Range;
 use candle_core::Tensor;
 use vlrig_kernels::{AttentionPlan, Heads, Kernels, Linear, Sequence};
 
-use super::config::{DecoderConfig, heads};
-use super::feed_forward::FeedForward;
+use super::config::DecoderConfig;
+use super::mlp;
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::encoder::{Mlp, heads};
 use crate::layers::Norm;
 
 const TO_PICTURE: &str = "cross_attn_token_to_image";
@@ -125,7 +126,7 @@ struct Layer {
     self_out: Linear,
     layer_norm1: Norm,
     reader: Reader,
-    mlp: FeedForward,
+    mlp: Mlp,
     layer_norm3: Norm,
     token_k: Linear,
     token_v: Linear,
@@ -149,7 +150,7 @@ impl Layer {
                 [width, inner],
                 norm("layer_norm2")?,
             )?,
-            mlp: FeedForward::block(weights, width, config.mlp_dim, config.hidden_act)?,
+            mlp: mlp(weights, width, config.mlp_dim, config.hidden_act)?,
             layer_norm3: norm("layer_norm3")?,
             token_k: to_tokens.linear("k_proj", width, inner, true)?,
             token_v: to_tokens.linear("v_proj", width, inner, true)?,

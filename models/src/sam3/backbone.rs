@@ -3,19 +3,17 @@
 //! Patches stay in window order from the first layer to the last, so a window is a run of rows and
 //! nothing is moved between layers. The global layers do not mind the order.
 
-use candle_core::{Device, Tensor};
-use vlrig_kernels::{AttentionPlan, Kernels, Linear, StoredMatrix, block_order};
+use candle_core::Tensor;
+use vlrig_kernels::{AttentionPlan, Kernels, Linear, StoredMatrix};
 
 use super::config::BackboneConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Angles;
+use crate::decoder::{Angles, Rope};
 use crate::encoder::{EncoderConfig, EncoderLayer, Mlp, stacked};
-use crate::layers::Norm;
+use crate::layers::{Norm, ZERO_ROW};
 use crate::maps::Map;
-
-/// `index_select` gives a row of zeros for this index.
-const PADDING: u32 = u32::MAX;
+use crate::windows::{Cell, WindowOrder, covering};
 
 pub struct Backbone {
     side: usize,
@@ -45,27 +43,16 @@ impl Backbone {
         let (kernels, embeddings) = (weights.kernels, weights.at("embeddings"));
         let (width, patch) = (config.encoder.hidden_size, config.patch_size());
         let (side, window) = (config.patches_per_side(), config.window_size.get());
-        let indices = |indices: Vec<u32>| Tensor::new(indices, kernels.device());
-
-        // The (column, row) of every place in every window, and of those that hold a patch.
-        let covered = side.next_multiple_of(window);
-        let places: Vec<_> = block_order((covered, covered), window).collect();
-        let (mut cells, mut padded, mut unpadded) = (Vec::new(), Vec::new(), Vec::new());
-        let mut to_rows = vec![0; side * side];
-        for (place, &(x, y)) in places.iter().enumerate() {
-            if x < side && y < side {
-                to_rows[y * side + x] = cells.len() as u32;
-                padded.push(cells.len() as u32);
-                unpadded.push(place as u32);
-                cells.push((x, y));
-            } else {
-                padded.push(PADDING);
-            }
-        }
-        let tiled = |tile: usize| {
-            let index = |&(x, y): &(usize, usize)| (y % tile * tile + x % tile) as u32;
-            indices(cells.iter().map(index).collect())
-        };
+        let (order, device) = (WindowOrder::new(side, window), kernels.device());
+        let (places, padded) = (
+            Vec::from_iter(covering(side, window)),
+            order.tokens_in(window),
+        );
+        let unpadded = (0u32..)
+            .zip(&padded)
+            .filter(|&(_, &token)| token != ZERO_ROW);
+        let unpadded = Tensor::from_iter(unpadded.map(|(place, _)| place), device)?;
+        let padding = (Tensor::new(padded, device)?, unpadded);
         let tile = config.positions_per_side();
         let table = embeddings.tensor("position_embeddings", &[1, tile * tile, width])?;
 
@@ -75,26 +62,25 @@ impl Backbone {
         };
         Ok(Self {
             side,
-            to_windows: tiled(side)?,
-            to_rows: indices(to_rows)?,
+            to_windows: order.rows_in_table(side, device)?,
+            to_rows: Tensor::new(order.tokens_in(side), device)?,
             projection: embeddings.merged_linear(
                 &[("patch_embeddings.projection", width)],
                 &[3, patch, patch],
                 false,
             )?,
-            position_embeddings: table.squeeze(0)?.index_select(&tiled(tile)?, 0)?,
+            position_embeddings: table
+                .squeeze(0)?
+                .index_select(&order.rows_in_table(tile, device)?, 0)?,
             layer_norm: config.encoder.norm(weights, "layer_norm")?,
             layers: (0..config.encoder.num_hidden_layers)
                 .map(layer)
                 .collect::<Result<_>>()?,
             windowed: Reach {
-                padding: match covered > side {
-                    true => Some((indices(padded)?, indices(unpadded)?)),
-                    false => None,
-                },
+                padding: (places.len() > order.cells.len()).then_some(padding),
                 ..Reach::new(kernels, config, &places, window)?
             },
-            global: Reach::new(kernels, config, &cells, side)?,
+            global: Reach::new(kernels, config, &order.cells, side)?,
         })
     }
 
@@ -124,20 +110,16 @@ impl Reach {
     fn new(
         kernels: &Kernels,
         config: &BackboneConfig,
-        cells: &[(usize, usize)],
+        cells: &[Cell],
         side: usize,
     ) -> Result<Self> {
-        let (heads, scale) = (
-            config.encoder.heads(),
-            config.window_size.get() as f32 / side as f32,
-        );
-        let positions = cells
-            .iter()
-            .map(|&(x, y)| [x, y].map(|at| (at % side) as f32 * scale));
-        let theta = config.rope.parameters().rope_theta.unwrap_or_default();
+        let (heads, theta) = (config.encoder.heads(), config.rope.parameters().rope_theta);
+        let rope = Rope::axial(theta.unwrap_or_default(), heads.dim, [0, 1])
+            .scaled(config.window_size.get() as f32 / side as f32);
+        let within = |&(column, row): &Cell| [column % side, row % side, 0].map(|at| at as u32);
         Ok(Self {
             plan: kernels.plan_attention(heads, stacked(cells.len(), side * side))?,
-            angles: axial_angles(positions, theta, heads.dim / 4, kernels.device())?,
+            angles: rope.angles(cells.iter().map(within), kernels.device())?,
             padding: None,
         })
     }
@@ -150,27 +132,6 @@ impl Reach {
         let attended = layer.attend(&normed, &self.plan, Some(&self.angles))?;
         layer.finish(attended.index_select(unpadded, 0)?, x)
     }
-}
-
-/// A head's first `pairs` pairs turn with the column, and the others with the row.
-fn axial_angles(
-    positions: impl Iterator<Item = [f32; 2]>,
-    theta: f32,
-    pairs: usize,
-    device: &Device,
-) -> Result<Angles> {
-    let frequencies: Vec<_> = (0..pairs)
-        .map(|pair| theta.powf(pair as f32 / pairs as f32).recip())
-        .collect();
-    let (sin, cos): (Vec<f32>, Vec<f32>) = positions
-        .flatten()
-        .flat_map(|at| frequencies.iter().map(move |f| (at * f).sin_cos()))
-        .unzip();
-    let upload = |values| Tensor::from_vec(values, ((), 2 * pairs), device);
-    Ok(Angles {
-        cos: upload(cos)?,
-        sin: upload(sin)?,
-    })
 }
 
 fn load_layer(weights: &Weights, config: &EncoderConfig) -> Result<EncoderLayer> {

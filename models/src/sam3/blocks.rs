@@ -5,6 +5,7 @@ use vlrig_kernels::{Activation, AttentionPlan, Kernels, Linear};
 
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::encoder::Mlp;
 use crate::layers::Norm;
 
 /// `Sam3Attention`. Queries, keys and values each have an input of their own.
@@ -55,40 +56,8 @@ impl Attention {
     }
 }
 
-/// `Sam3DecoderMLP`: linear layers with a ReLU between each two.
-pub struct Perceptron {
-    layers: Vec<Linear>,
-}
-
-impl Perceptron {
-    /// Layers `layer1` and on, from each of `widths` to the next.
-    pub fn load(weights: &Weights, name: &str, widths: &[usize]) -> Result<Self> {
-        Self::named(
-            weights,
-            |index| format!("{name}.layer{}", index + 1),
-            widths,
-        )
-    }
-
-    pub fn named(
-        weights: &Weights,
-        name: impl Fn(usize) -> String,
-        widths: &[usize],
-    ) -> Result<Self> {
-        let layer = |index| weights.linear(&name(index), widths[index], widths[index + 1], true);
-        Ok(Self {
-            layers: (0..widths.len() - 1).map(layer).collect::<Result<_>>()?,
-        })
-    }
-
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let mut x = x.clone();
-        for (index, layer) in self.layers.iter().enumerate() {
-            x = match index + 1 < self.layers.len() {
-                true => layer.forward_activated(&x, Activation::Relu)?,
-                false => layer.forward(&x)?,
-            };
-        }
-        Ok(x)
-    }
+/// `Sam3DecoderMLP`: layers `layer1` and on, from each of `widths` to the next.
+pub fn perceptron(weights: &Weights, name: &str, widths: &[usize]) -> Result<Mlp> {
+    let name = |index| format!("{name}.layer{}", index + 1);
+    Mlp::named(weights, name, widths, Activation::Relu)
 }

@@ -5,9 +5,11 @@ use std::f32::consts::TAU;
 
 use candle_core::{D, DType, Device, Tensor};
 
-use super::blocks::Perceptron;
+use super::blocks::perceptron;
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::encoder::Mlp;
+use crate::layers::ExactLinear;
 use crate::patches::Size;
 
 const TEMPERATURE: f32 = 10_000.0;
@@ -70,40 +72,30 @@ impl Boxes {
     }
 }
 
-/// The decoder's `box_head`, which corrects each query's box. Its weights too are in f32.
-pub struct Refinement {
-    layers: Vec<(Tensor, Tensor)>,
-}
+/// The decoder's `box_head`, which corrects each query's box.
+pub struct Refinement([ExactLinear; 3]);
 
 impl Refinement {
     pub fn load(weights: &Weights, width: usize) -> Result<Self> {
-        let layer = |(name, outputs)| {
-            let weights = weights.at(name);
-            Ok((
-                weights.tensor_f32("weight", &[outputs, width])?.t()?,
-                weights.tensor_f32("bias", &[outputs])?,
-            ))
-        };
-        let layers = [("layer1", width), ("layer2", width), ("layer3", 4)].map(layer);
-        Ok(Self {
-            layers: layers.into_iter().collect::<Result<_>>()?,
-        })
+        let layer = |name, outputs| ExactLinear::load(&weights.at(name), &[outputs, width]);
+        Ok(Self([
+            layer("layer1", width)?,
+            layer("layer2", width)?,
+            layer("layer3", 4)?,
+        ]))
     }
 
     pub fn forward(&self, boxes: &Boxes, queries: &Tensor) -> Result<Boxes> {
-        let mut x = queries.to_dtype(DType::F32)?;
-        for (index, (weight, bias)) in self.layers.iter().enumerate() {
-            let input = if index > 0 { x.relu()? } else { x };
-            x = input.matmul(weight)?.broadcast_add(bias)?;
-        }
-        Boxes::from_logits(&(boxes.logits()? + x)?)
+        let [first, second, last] = &self.0;
+        let hidden = second.forward(&first.forward(queries)?.relu()?)?.relu()?;
+        Boxes::from_logits(&(boxes.logits()? + last.forward(&hidden)?)?)
     }
 }
 
 /// `box_rpb_embed_x` or `_y`: what a query adds to its attention to each column, or each row, of
 /// the map, from the distances to its box's two edges.
 pub struct EdgeBias {
-    embed: Perceptron,
+    embed: Mlp,
     /// 0 for x and 1 for y.
     axis: usize,
     dtype: DType,
@@ -113,7 +105,7 @@ impl EdgeBias {
     pub fn load(weights: &Weights, axis: usize, width: usize, heads: usize) -> Result<Self> {
         let name = ["box_rpb_embed_x", "box_rpb_embed_y"][axis];
         Ok(Self {
-            embed: Perceptron::load(weights, name, &[2, width, heads])?,
+            embed: perceptron(weights, name, &[2, width, heads])?,
             axis,
             dtype: weights.kernels.dtype(),
         })

@@ -4,7 +4,7 @@
 use candle_core::{DType, Tensor};
 use vlrig_kernels::{AttentionPlan, GridBias, Heads, Kernels, Sequence};
 
-use super::blocks::{Attention, Perceptron};
+use super::blocks::{Attention, perceptron};
 use super::coordinates::{Boxes, EdgeBias, Refinement, Sines};
 use super::text::Phrases;
 use crate::Result;
@@ -19,14 +19,14 @@ pub struct DetrDecoder {
     /// The presence token, then the queries.
     tokens: Tensor,
     reference_points: Tensor,
-    ref_point_head: Perceptron,
+    ref_point_head: Mlp,
     column_bias: EdgeBias,
     row_bias: EdgeBias,
     layers: Vec<Layer>,
     output_layer_norm: Norm,
     box_head: Refinement,
     presence_layer_norm: Norm,
-    presence_head: Perceptron,
+    presence_head: Mlp,
 }
 
 /// Each attention has its norm after it.
@@ -79,11 +79,7 @@ impl DetrDecoder {
             heads,
             tokens: Tensor::cat(&tokens, 0)?,
             reference_points: weights.tensor_f32("reference_points.weight", &[queries, 4])?,
-            ref_point_head: Perceptron::load(
-                weights,
-                "ref_point_head",
-                &[2 * width, width, width],
-            )?,
+            ref_point_head: perceptron(weights, "ref_point_head", &[2 * width, width, width])?,
             column_bias: EdgeBias::load(weights, 0, width, heads.query)?,
             row_bias: EdgeBias::load(weights, 1, width, heads.query)?,
             layers: (0..config.num_hidden_layers)
@@ -92,7 +88,7 @@ impl DetrDecoder {
             output_layer_norm: config.norm(weights, "output_layer_norm")?,
             box_head: Refinement::load(&weights.at("box_head"), width)?,
             presence_layer_norm: config.norm(weights, "presence_layer_norm")?,
-            presence_head: Perceptron::load(weights, "presence_head", &[width, width, width, 1])?,
+            presence_head: perceptron(weights, "presence_head", &[width, width, width, 1])?,
         })
     }
 

@@ -2,12 +2,13 @@
 //! product with each pixel there.
 
 use candle_core::{DType, Tensor};
-use vlrig_kernels::{Heads, Kernels, Sequence};
+use vlrig_kernels::{Activation, Heads, Kernels, Sequence};
 
-use super::blocks::{Attention, Perceptron};
+use super::blocks::Attention;
 use super::config::{Config, NORM_EPS, NORM_GROUPS};
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::encoder::{Mlp, heads};
 use crate::layers::Norm;
 use crate::maps::{Conv, Map};
 
@@ -19,7 +20,7 @@ pub struct MaskDecoder {
     /// The pixel decoder, coarsest first.
     stages: Vec<(Conv, GroupNorm)>,
     instance_projection: Conv,
-    mask_embedder: Perceptron,
+    mask_embedder: Mlp,
 }
 
 impl MaskDecoder {
@@ -38,15 +39,9 @@ impl MaskDecoder {
         pixel_decoder.ignore(&format!("norms.{stages}."));
         weights.ignore("semantic_projection.");
 
-        let count = config.mask_decoder_config.num_attention_heads.get();
         Ok(Self {
             kernels: weights.kernels.clone(),
-            heads: Heads {
-                query: count,
-                key_value: count,
-                dim: width / count,
-                scale: ((width / count) as f32).sqrt().recip(),
-            },
+            heads: heads(width, config.mask_decoder_config.num_attention_heads),
             prompt_cross_attn_norm: Norm::layer(
                 &weights.at("prompt_cross_attn_norm"),
                 width,
@@ -61,10 +56,11 @@ impl MaskDecoder {
                 1,
                 true,
             )?,
-            mask_embedder: Perceptron::named(
+            mask_embedder: Mlp::named(
                 weights,
                 |index| format!("mask_embedder.layers.{index}"),
                 &[width; 4],
+                Activation::Relu,
             )?,
         })
     }
@@ -84,7 +80,8 @@ impl MaskDecoder {
                 .kernels
                 .scaled_sum(&enlarged, Some(&level.values), 1.0)?;
             let convolved = conv.forward(&level.with(sum))?.values;
-            map = level.with(norm.forward(&convolved)?.relu()?);
+            let normed = norm.forward(&convolved)?;
+            map = level.with(self.kernels.activate(&normed, Activation::Relu)?);
         }
         self.instance_projection.forward(&map)
     }

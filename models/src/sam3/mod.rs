@@ -20,12 +20,13 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 use config::Config;
-use model::{Instance, Model, Prediction, sigmoid};
+use model::{Instance, Model, Prediction};
 use rayon::prelude::*;
 use serde_json::json;
 
 use crate::checkpoint::{Checkpoint, Weights};
 use crate::engine::Seat;
+use crate::layers::sigmoid;
 use crate::patches::{PixelSettings, Staged, resize};
 use crate::perception::{Cut, Detector, Found, Plane};
 use crate::prompt::Tokenizer;

@@ -12,6 +12,7 @@ use super::neck::Neck;
 use super::scoring::Scoring;
 use super::text::TextEncoder;
 use crate::checkpoint::Weights;
+use crate::layers::sigmoid;
 use crate::maps::Map;
 use crate::patches::Size;
 use crate::perception::Cut;
@@ -49,10 +50,6 @@ pub struct Instance {
     /// Left, top, right and bottom, as shares of the picture's sides.
     pub corners: [f32; 4],
     pub mask_logits: Vec<f32>,
-}
-
-pub fn sigmoid(logit: f32) -> f32 {
-    (1.0 + (-logit).exp()).recip()
 }
 
 impl Model {

@@ -3,15 +3,15 @@
 use candle_core::{DType, Tensor};
 use vlrig_kernels::Linear;
 
-use super::blocks::Perceptron;
+use super::blocks::perceptron;
 use super::text::Phrases;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::encoder::EncoderConfig;
+use crate::encoder::{EncoderConfig, Mlp};
 use crate::layers::Norm;
 
 pub struct Scoring {
-    text_mlp: Perceptron,
+    text_mlp: Mlp,
     text_mlp_out_norm: Norm,
     text_proj: Linear,
     query_proj: Linear,
@@ -22,7 +22,7 @@ impl Scoring {
     pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
         let width = config.hidden_size;
         Ok(Self {
-            text_mlp: Perceptron::load(
+            text_mlp: perceptron(
                 weights,
                 "text_mlp",
                 &[width, config.intermediate_size, width],
