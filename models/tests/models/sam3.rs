@@ -17,6 +17,7 @@ const CHECKPOINTS: [&str; 2] = ["sam3", "sam3-published"];
 struct Reference {
     cases: Vec<Case>,
     /// Those of transformers itself.
+    #[serde(default)]
     in_bf16: Gaps,
 }
 
@@ -193,6 +194,22 @@ fn boxes_scores_and_masks_equal_those_of_transformers() {
         let engine = Engine::new(settings(name)).unwrap();
         Gaps::of_all(&engine, &reference(name).cases).assert_within(1.0, F32);
     }
+}
+
+#[test]
+#[ignore = "needs the folder of make_sam3_references.py --full-width, in VLRIG_REFERENCES"]
+fn at_the_published_widths() {
+    let (folder, mut settings) = (std::env::var("VLRIG_REFERENCES").unwrap(), tiny());
+    let text = fs::read(format!("{folder}/reference.json")).unwrap();
+    let Reference { cases, .. } = serde_json::from_slice(&text).unwrap();
+    settings.grounder = Some(folder);
+    // Sums are ten times as long as in the tiny models, and a map has a hundred times the pixels.
+    let bound = Gaps {
+        score: 2e-4,
+        edge: 2e-4,
+        pixels: 1e-3,
+    };
+    Gaps::of_all(&Engine::new(settings).unwrap(), &cases).assert_within(1.0, bound);
 }
 
 #[test]
