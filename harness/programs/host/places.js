@@ -15,15 +15,19 @@ export function measured(measurement) {
   return result.Ok;
 }
 
+/**
+ * Not a private getter, which QuickJS cannot add to an object that `Value` has frozen.
+ * @param {Place} place
+ * @returns {{ kind: string, image: Api.Image, pixels: number[] }}
+ */
+function fieldsOf(place) {
+  return /** @type {any} */ (place);
+}
+
 /** What boxes and points share. Their `pixels` alternate x and y. */
 class Place extends Value {
-  /** @returns {{ kind: string, image: Api.Image, pixels: number[] }} */
-  get #fields() {
-    return /** @type {any} */ (this);
-  }
-
   get thousandths() {
-    const { image, pixels } = this.#fields;
+    const { image, pixels } = fieldsOf(this);
     return pixels.map((at, i) => Math.round((1000 * at) / side(image, i)));
   }
 
@@ -32,17 +36,18 @@ class Place extends Value {
    * @returns {any}
    */
   on(image) {
-    const { kind, image: own, pixels } = this.#fields;
+    const { kind, image: own, pixels } = fieldsOf(this);
     if (!(image instanceof Handle && "resize" in image)) throw mismatch("on: image", "an image", image);
     if (idOf(image) === idOf(own)) return this;
     const mapping = measured({ mapping: { from: idOf(own), to: idOf(image) } });
     if (mapping === null) throw new RangeError(`this ${kind} belongs to another picture, so it has no place in this one`);
-    const moved = pixels.map((at, i) => at * mapping.scale[i % 2] + mapping.offset[i % 2]);
+    // Rounded, or an edge at pixel 50 would come back as 50.00000000000001.
+    const moved = pixels.map((at, i) => Math.round((at * mapping.scale[i % 2] + mapping.offset[i % 2]) * 1e6) / 1e6);
     return kind === "box" ? boxAt(image, moved) : pointAt(image, moved);
   }
 
   toJSON() {
-    return { pixels: this.#fields.pixels.map((at) => Math.round(at * 10) / 10), thousandths: this.thousandths };
+    return { pixels: fieldsOf(this).pixels.map((at) => Math.round(at * 10) / 10), thousandths: this.thousandths };
   }
 
   toString() {
@@ -68,17 +73,12 @@ export class Point extends Place {
 }
 
 export class Box extends Place {
-  /** @returns {Api.Box} */
-  get #box() {
-    return /** @type {any} */ (this);
-  }
-
   get width() {
-    return this.#box.pixels[2] - this.#box.pixels[0];
+    return fieldsOf(this).pixels[2] - fieldsOf(this).pixels[0];
   }
 
   get height() {
-    return this.#box.pixels[3] - this.#box.pixels[1];
+    return fieldsOf(this).pixels[3] - fieldsOf(this).pixels[1];
   }
 
   get area() {
@@ -86,39 +86,41 @@ export class Box extends Place {
   }
 
   get centre() {
-    const [x1, y1, x2, y2] = this.#box.pixels;
-    return pointAt(this.#box.image, [(x1 + x2) / 2, (y1 + y2) / 2]);
+    const [x1, y1, x2, y2] = fieldsOf(this).pixels;
+    return pointAt(fieldsOf(this).image, [(x1 + x2) / 2, (y1 + y2) / 2]);
   }
 
   /** @param {Api.Box} other */
   iou(other) {
-    const [theirs, shared] = this.#areas("iou", other);
+    const [theirs, shared] = areas("iou", this, other);
     return shared && shared / (this.area + theirs - shared);
   }
 
   /** @param {Api.Box} other */
   overlap(other) {
-    const [theirs, shared] = this.#areas("overlap", other);
+    const [theirs, shared] = areas("overlap", this, other);
     return shared && shared / Math.min(this.area, theirs);
   }
 
   /** @param {Api.Point} point */
   contains(point) {
-    const [x1, y1, x2, y2] = this.#box.pixels;
-    const [x, y] = expect("contains: the point", point, Point).on(this.#box.image).pixels;
+    const [x1, y1, x2, y2] = fieldsOf(this).pixels;
+    const [x, y] = expect("contains: the point", point, Point).on(fieldsOf(this).image).pixels;
     return x >= x1 && x <= x2 && y >= y1 && y <= y2;
   }
+}
 
-  /**
-   * @param {string} caller
-   * @param {Api.Box} other
-   */
-  #areas(caller, other) {
-    const { pixels: b, area } = expect(`${caller}: the other`, other, Box).on(this.#box.image);
-    const a = this.#box.pixels;
-    const length = (/** @type {number} */ i) => Math.max(0, Math.min(a[i + 2], b[i + 2]) - Math.max(a[i], b[i]));
-    return [area, length(0) * length(1)];
-  }
+/**
+ * The other's area, and how much of it the two share.
+ * @param {string} caller
+ * @param {Box} box
+ * @param {Api.Box} other
+ */
+function areas(caller, box, other) {
+  const { image, pixels: a } = fieldsOf(box);
+  const { pixels: b, area } = expect(`${caller}: the other`, other, Box).on(image);
+  const length = (/** @type {number} */ i) => Math.max(0, Math.min(a[i + 2], b[i + 2]) - Math.max(a[i], b[i]));
+  return [area, length(0) * length(1)];
 }
 
 register({ box: Box, point: Point });
