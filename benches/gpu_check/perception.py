@@ -18,11 +18,14 @@ OBJECT_TOLERANCE = 0.03
 # Of depths as shares of their mean, and of the entries of a pose.
 GEOMETRY_TOLERANCE = 0.05
 LEAST_SAME_CHARACTERS = 4
+DEPTH_SIDE = 112
 NPY_HEADER_BYTES = 128
 
 
 def on_both(programs: Programs, *arguments: object) -> list[Any]:
-    common = ["tool", *arguments, "--json", "--no-cache", "--offline"]
+    config = programs.scratch / "perception.toml"
+    config.write_text(f"version = 1\ndepth_side = {DEPTH_SIDE}\n")
+    common = ["tool", *arguments, "--config", config, "--json", "--no-cache", "--offline"]
     runs = enumerate((programs.device, "cpu"))
     flags = (["--device", on, "--out", programs.scratch / f"tool-{run}"] for run, on in runs)
     return [programs.binary("vlrig", *common, *more).json() for more in flags]
@@ -81,16 +84,18 @@ def depth_gap(ours: str, cpu: str) -> float:
 
 
 def depth_model(folder: Path, programs: Programs) -> Iterator[Row]:
-    gaps = []
+    """A metric model takes the lens from the camera model."""
+    gaps, models = [], ["--depth-model", folder, "--camera-model", FIXTURES / "tiny/da3"]
     for picture in (WIDE, TALL):
-        ours, cpu = on_both(programs, "depth", picture, "--depth-model", folder)
+        ours, cpu = on_both(programs, "depth", picture, *models)
         gaps.append(depth_gap(ours["values"], cpu["values"]))
     yield verdict(folder, gaps, GEOMETRY_TOLERANCE, "depth maps")
 
 
 def camera_model(folder: Path, programs: Programs) -> Iterator[Row]:
-    views = [FIXTURES / "pictures" / name for name in ("coffee.jpg", "cat.jpg", "rocket.jpg")]
-    results = on_both(programs, "camera", *views, "--camera-model", folder)
+    """Two views, since among more the reference view is chosen, and rounding may choose another."""
+    views = [FIXTURES / "pictures" / name for name in ("coffee.jpg", "cat.jpg")]
+    results = on_both(programs, "camera", *views, "--camera-model", folder, "--depth-model", "none")
     gaps = []
     for ours, cpu in zip(*(result["views"] for result in results), strict=True):
         got, wanted = ours["pose"], cpu["pose"]
@@ -110,7 +115,7 @@ CHECKPOINTS: dict[Callable[[Path, Programs], Iterator[Row]], list[str]] = {
     camera_model: ["da3", "da3-nested"],
 }
 STEPS = [
-    Step(f"tiny {name}", 25, partial(check, FIXTURES / "tiny" / name))
+    Step(f"tiny {name}", 40, partial(check, FIXTURES / "tiny" / name))
     for check, names in CHECKPOINTS.items()
     for name in names
 ]

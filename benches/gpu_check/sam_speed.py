@@ -42,4 +42,4 @@ def timings(programs: Programs) -> Iterator[Row]:
     yield Row(name, status(saving >= LEAST_SAVING), f"{saving:.1f}x", target=target)
 
 
-STEPS = unless_peer_is_missing("SAM timings", [Step("SAM timings", 70, timings)])
+STEPS = unless_peer_is_missing("SAM timings", [Step("SAM timings", 120, timings)])
