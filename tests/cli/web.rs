@@ -12,6 +12,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::mock::{ClosedPort, Server};
+use crate::processes::wait_for;
+use crate::serve::rig::{Served, asking};
 use crate::support::{Run, Scratch, fixture};
 
 const KEY: &str = "serper-key-0123456789abcdef";
@@ -218,4 +220,35 @@ fn doctor_names_each_back_end_and_calls_none() {
     assert_eq!(keyless["ok"], false);
     assert_says(&keyless["detail"], "SERPER_API_KEY");
     assert!(server.requests().is_empty());
+}
+
+#[test]
+fn pull_carries_the_summariser() {
+    let other = fixture("tiny/qwen3-vl");
+    let browser = Browser::new(&format!("summariser = '{other}'"));
+    Run::of(&mut browser.command(&["pull", "--json", "--offline", "--out", "carried"], &[])).json();
+    let tokens = |flags: &[&str]| {
+        let run = browser.run("summarise('Sum up', { maxTokens: 3 })", flags);
+        run.json()["calls"][0]["token_ids"].take()
+    };
+    assert_eq!(tokens(&["--config", "carried/models.toml"]), tokens(&[]));
+}
+
+#[test]
+fn a_server_gives_its_harnesses_the_corpus_and_follows_it() {
+    let scratch = Scratch::new();
+    scratch.write("pages/old.txt", "A zebra");
+    scratch.write(
+        "mine.js",
+        r#"import { textSearch } from "vlrig";
+export const answer = async ({ question }) => (await textSearch(question)).hits[0].url;"#,
+    );
+    let served = Served::within(scratch, &["--harness", "mine.js", "--corpus", "pages"]);
+    let reply = || served.chat(&asking("mine", &[], "zebras")).text();
+    assert_eq!(reply(), "corpus:///old.txt");
+    let page = |name: &str| served.scratch.path("pages").join(name);
+    fs::rename(page("old.txt"), page("new.txt")).unwrap();
+    wait_for("the new page", || {
+        (reply() == "corpus:///new.txt").then_some(())
+    });
 }

@@ -17,7 +17,7 @@ static META_CHARSET: LazyLock<bytes::Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 static MARKDOWN_TITLE: LazyLock<Regex> = LazyLock::new(|| {
-    let front_matter = r#"\A---\n(?:.+\n)*?title:[ \t]*["']?(.+?)["']?[ \t]*$"#;
+    let front_matter = r#"\A---[ \t]*\n(?:.+\n)*?title:[ \t]*["']?(.+?)["']?[ \t]*$"#;
     Regex::new(&format!(
         r"(?m){front_matter}|^#+[ \t]+(.+?)[ #]*$|^(\S.*)\n===+[ \t]*$"
     ))
@@ -66,7 +66,7 @@ impl Document {
             .or_else(|| Some(Encoding::for_label(&tag?[1])?.output_encoding()));
         let (source, _, garbled) = encoding.unwrap_or(UTF_8).decode(bytes);
         // A stray NUL does no harm, but UTF-16 with no mark and binary files are full of them.
-        if source.matches('\0').count() * 100 > source.len() {
+        if source.matches('\0').count() * 4 > source.len() {
             return Err("it is not text in UTF-8".into());
         }
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
@@ -131,9 +131,17 @@ mod tests {
     }
 
     #[test]
+    fn what_terminals_and_exports_leave_is_dropped() {
+        let read = |bytes: &[u8]| Document::read(bytes, Format::Text, None).map(|page| page.text);
+        assert_eq!(read(b"\x1b[1;32mGreen\x1b[0m tea\0").unwrap(), "Green tea");
+        assert!(read(b"t\0e\0a\0").unwrap_err().contains("UTF-8"));
+    }
+
+    #[test]
     fn markdown_gives_its_title_and_pictures() {
         for source in [
             "---\ndate: 1\ntitle: \"Tea\"\n---\n# Other",
+            "--- \ntitle: Tea \n--- \n# Other",
             "Before\n\n## Tea ##\n# Other",
             "Tea\n=====\n",
         ] {

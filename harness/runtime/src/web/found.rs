@@ -1,5 +1,8 @@
 //! What searches and visits give, whichever back end served them.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use unicode_normalization::UnicodeNormalization;
@@ -25,6 +28,10 @@ const CHALLENGE_MARKERS: [&str; 14] = [
     "complete the captcha",
     "pardon our interruption",
 ];
+
+/// Saved logs have these, and what is left of one would join the next word.
+static COLOUR_CODE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[A-Za-z]").expect("the pattern is valid"));
 
 pub enum Found {
     Hits {
@@ -97,6 +104,7 @@ impl Page {
 /// In composed Unicode, and with no control characters but line ends and tabs.
 pub fn plain(text: &str) -> String {
     let is_shown = |c: &char| !c.is_control() || matches!(c, '\n' | '\t');
+    let text = COLOUR_CODE.replace_all(text, "");
     let shown = String::from_iter(text.chars().filter(is_shown).nfc());
     shown.trim().into()
 }

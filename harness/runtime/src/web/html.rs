@@ -118,7 +118,10 @@ impl Reader {
                 _ => {}
             }
         }
-        if is_block {
+        // An empty item must not mark what follows it.
+        if name == "li" {
+            self.document.text.push('\n');
+        } else if is_block {
             self.end_line();
         }
     }

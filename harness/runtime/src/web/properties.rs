@@ -161,6 +161,6 @@ proptest! {
     fn a_files_url_leads_back_to_it(parts in vec("[aéC:| %2e#?\\\\\t東][aC:| .%2e#?\\\\\t東]{0,3}", 1..4)) {
         let name = parts.join("/");
         let url = address::parse(&corpus::url_of(&name)).unwrap();
-        prop_assert_eq!(corpus::name_in(&url), Some(name));
+        prop_assert_eq!(corpus::name_in(&url), name);
     }
 }

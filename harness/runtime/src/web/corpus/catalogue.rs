@@ -109,7 +109,7 @@ impl Catalogue {
     /// Notes in `shown` the pictures that no earlier page shows.
     fn add(
         &mut self,
-        Entry { name, .. }: &Entry,
+        Entry { name, content, .. }: &Entry,
         document: Document,
         indexer: &mut Indexer,
         shown: &mut HashMap<String, (usize, String)>,
@@ -119,7 +119,8 @@ impl Catalogue {
                 "{name} has bytes that are not of its encoding, so some words will not be found; save it as UTF-8"
             ));
         }
-        if document.text.is_empty() && document.pictures.is_empty() {
+        let is_html = *content == Content::Page(Format::Html);
+        if is_html && document.text.is_empty() && document.pictures.is_empty() {
             self.warnings.push(format!(
                 "{name} has no text; if a script writes it, save the page from a browser as a complete one"
             ));

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use unicode_normalization::UnicodeNormalization;
-use url::Url;
+use url::{Url, form_urlencoded};
 use walkdir::{DirEntry, WalkDir};
 
 use super::shelf::Shelf;
+use crate::hosted::percent_decoded;
 use crate::web::document::Format;
 
 pub const SCHEME: &str = "corpus";
@@ -198,28 +199,40 @@ fn digest(entries: &[Entry]) -> Result<String, String> {
 }
 
 pub fn url_of(name: &str) -> String {
-    let url = Url::from_file_path(format!("/{name}")).expect("the path is absolute");
-    format!("{SCHEME}://{}", url.path())
+    let escaped = String::from_iter(form_urlencoded::byte_serialize(name.as_bytes()));
+    format!(
+        "{SCHEME}:///{}",
+        escaped.replace("%2F", "/").replace('+', "%20")
+    )
 }
 
 /// The name that a corpus URL spells, with two slashes or three. It is only ever looked up.
-pub fn name_in(url: &Url) -> Option<String> {
+pub fn name_in(url: &Url) -> String {
     let path = format!("{}{}", url.host_str().unwrap_or_default(), url.path());
-    linked("page", &format!("./{}", path.trim_start_matches('/')))
+    decoded(path.trim_start_matches('/'))
 }
 
 /// The name that a link on the page `from` leads to, unless it leaves the folder.
 pub fn linked(from: &str, link: &str) -> Option<String> {
     const ROOT: &str = "/.corpus/";
-    let page = Url::from_file_path(format!("{ROOT}{from}")).ok()?;
+    let page = Url::parse(&url_of(&format!("{}{from}", &ROOT[1..]))).ok()?;
+    let link = link.replace('\\', "/");
     // A site's own root is taken to be the folder.
     let target = match link.strip_prefix('/').filter(|rest| !rest.starts_with('/')) {
         Some(rest) => page.join(&format!("{ROOT}{rest}")),
-        None => page.join(link),
+        None => page.join(&link),
     };
-    let target = target.ok().filter(|url| url.scheme() == "file")?;
-    let path = target.to_file_path().ok()?;
-    Some(path.to_str()?.strip_prefix(ROOT)?.nfc().collect())
+    let is_local = |url: &Url| url.scheme() == SCHEME && url.host_str().is_none_or(str::is_empty);
+    target
+        .ok()
+        .filter(is_local)?
+        .path()
+        .strip_prefix(ROOT)
+        .map(decoded)
+}
+
+fn decoded(path: &str) -> String {
+    percent_decoded(path).nfc().collect()
 }
 
 #[cfg(test)]
@@ -228,9 +241,9 @@ mod tests {
 
     #[test]
     fn urls_and_links_give_names_within_the_folder() {
-        for name in ["a.md", "a b/c#1?.html", "100%25 é.txt", "a:b.md"] {
+        for name in ["a.md", "a b/c#1?.html", "100%25 é.txt", "a:b.md", "2e|"] {
             let url = Url::parse(&url_of(name)).unwrap();
-            assert_eq!(name_in(&url).as_deref(), Some(name), "{url}");
+            assert_eq!(name_in(&url), name, "{url}");
         }
         for (link, name) in [
             (
@@ -241,6 +254,7 @@ mod tests {
             ("/img/e\u{301}.png", Some("img/é.png")),
             ("../../b.png", None),
             ("https://example.org/.corpus/b.png", None),
+            ("//example.org/.corpus/b.png", None),
             ("file:///etc/b.png", None),
         ] {
             assert_eq!(linked("site/Page.html", link).as_deref(), name, "{link}");

@@ -154,7 +154,7 @@ impl Corpus {
     pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Denial> {
         let (catalogue, words) = self.index(engine)?;
         let number = if url.scheme() == SCHEME {
-            name_in(url).and_then(|name| catalogue.position(&name))
+            catalogue.position(&name_in(url))
         } else {
             let mut pages = catalogue.pages.iter();
             pages.position(|page| page.origins.iter().any(|origin| origin == url.as_str()))
