@@ -9,12 +9,14 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use vlrig_runtime::{Item, Labelling, Outcome, Status, parse_choice, parse_labels};
+use vlrig_runtime::{
+    Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
+};
 
-use crate::UsageError;
 use crate::config::Config;
 use crate::evidence::Account;
 use crate::terminal::{Terminal, clock};
+use crate::{UsageError, trajectory};
 
 /// Options are lettered A to Z.
 const MOST_OPTIONS: usize = 26;
@@ -100,7 +102,20 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
     let mut item = Item::new(question, arguments.options, media);
     item.labelling = labelling;
 
-    let outcome = runner.answer(&item);
+    let watch = Watch {
+        observer: &|progress| {
+            if let Progress::Stepped(step) = progress
+                && let Some(line) = trajectory::line(step)
+            {
+                terminal.note(&line);
+            }
+        },
+        cancelled: &|| false,
+    };
+    let outcome = runner.answer_watched(&item, &watch);
+    for line in trajectory::withheld(&outcome.details) {
+        terminal.note(&line);
+    }
     let warnings: Vec<_> = item
         .media
         .iter()
@@ -146,6 +161,7 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         "embedded": outcome.embedded,
         "heard": outcome.heard,
         "perceived": outcome.perceived,
+        "web": outcome.web,
         "steps": outcome.steps,
         "logs": outcome.logs,
         "warnings": warnings,

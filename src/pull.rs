@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
+use vlrig_models::Role;
+use vlrig_runtime::Model;
 
 use crate::config::{Config, FORMAT_VERSION};
 use crate::terminal::Terminal;
@@ -21,13 +23,21 @@ pub struct Arguments {
     /// Also fetch the speech model, as happens anyway when a flag or the config file names one
     #[arg(long)]
     speech: bool,
+    /// Also fetch the perception tools' models, as happens anyway for those that are named
+    #[arg(long)]
+    perception: bool,
     /// Also copy them into this folder, to carry; it gets a models.toml for --config
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
 pub fn run(
-    Arguments { names, speech, out }: Arguments,
+    Arguments {
+        names,
+        speech,
+        perception,
+        out,
+    }: Arguments,
     config: &Config,
     terminal: &Terminal,
 ) -> Result<()> {
@@ -42,6 +52,17 @@ pub fn run(
     if speech || configured && config.names_speech_model {
         wanted.push((Some("speech_model"), config.engine.speech_model.clone()));
     }
+    let engine = &config.engine;
+    for role in Role::PERCEPTION {
+        let is_wanted = perception || configured && !engine.optional_models.contains(&role);
+        let name = engine.model_for(role).filter(|_| is_wanted);
+        wanted.extend(name.map(|name| (Some(role.key()), name.to_owned())));
+    }
+    let summariser = &config.limits.web.summariser;
+    if configured && !summariser.is_empty() {
+        wanted.push((Some("summariser"), summariser.clone()));
+    }
+    wanted.retain(|(key, name)| key.is_none() || !Model::is_hosted(name));
     let (mut entries, mut lines, mut carried) = (Vec::new(), Vec::new(), toml::Table::new());
     for (key, name) in wanted {
         let folder = name
@@ -63,6 +84,9 @@ pub fn run(
             pulled.folder.display()
         ));
         entries.push(json!({"name": name, "revision": pulled.revision, "bytes": pulled.bytes, "path": pulled.folder.to_string_lossy()}));
+    }
+    if let Some(entry) = carried.remove_entry("summariser") {
+        carried.insert("web".into(), toml::Table::from_iter([entry]).into());
     }
     let file = out
         .filter(|_| !carried.is_empty())

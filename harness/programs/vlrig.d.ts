@@ -517,6 +517,13 @@ declare module "vlrig" {
 
   export function depth(image: Image): Promise<DepthMap>;
 
+  /** A map from known depths, in metres by default. `rows` cover the image at any resolution. It needs no model. */
+  export function depthMap(
+    image: Image,
+    rows: readonly (readonly number[])[],
+    options?: { unit?: DepthMap["unit"]; intrinsics?: Intrinsics },
+  ): DepthMap;
+
   export interface DepthMap {
     readonly kind: "depth";
     readonly image: Image;

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, Scratch, fixture};
+use crate::support::{Run, Scratch, fixture, with_downloads};
 
 #[test]
 fn the_real_models_find_the_astronaut_and_name_her_suit() {
@@ -22,19 +22,7 @@ fn the_real_models_find_the_astronaut_and_name_her_suit() {
     command.args([
         "--option", "white", "--option", "blue", "--option", "orange", "--option", "green",
     ]);
-    // The user's own Hugging Face cache, so that the weights download once.
-    for name in [
-        "HF_HOME",
-        "HF_HUB_CACHE",
-        "HF_HUB_OFFLINE",
-        "XDG_CACHE_HOME",
-    ] {
-        match std::env::var_os(name) {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    let run = Run::of(command.arg("--no-cache"));
+    let run = Run::of(with_downloads(&mut command).arg("--no-cache"));
     // She is on screen from 36 to 48 s, and the pool has a frame every 6.
     let expected = ["C. orange\nFrames: 0:36.0\n", "C. orange\nFrames: 0:42.0\n"];
     assert!(

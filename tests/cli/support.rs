@@ -11,6 +11,22 @@ pub fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Gives `command` the user's own Hugging Face cache, so that real weights download once.
+pub fn with_downloads(command: &mut Command) -> &mut Command {
+    for name in [
+        "HF_HOME",
+        "HF_HUB_CACHE",
+        "HF_HUB_OFFLINE",
+        "XDG_CACHE_HOME",
+    ] {
+        match std::env::var_os(name) {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
+}
+
 /// A user's working folder. Commands run in it, offline, with empty caches inside it.
 pub struct Scratch {
     folder: TempDir,
@@ -61,6 +77,7 @@ impl Scratch {
             .env("HF_HOME", self.path("hf"))
             .env("HF_HUB_OFFLINE", "1");
         command.env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
+        command.env_remove("SERPER_API_KEY");
         command
     }
 

@@ -26,8 +26,8 @@ const TASKS = {
   },
 
   async ingest(harness, { video }) {
-    const refusal = (/** @type {string} */ found) => `ingest returned ${found}; a memory holds only JSON values and handles`;
-    return pack(await harness.ingest(adopt(video)), refusal);
+    const memory = await harness.ingest(adopt(video));
+    return pack(memory, (found) => `ingest returned ${found}; a memory holds only JSON values and handles`);
   },
 
   async answer(harness, { question, options, labelling, media, memories }) {

@@ -39,7 +39,7 @@ export async function ground(image, query, options = {}) {
   const results = await call({ perceive: { ground: request } });
   const found = results.map((result, i) => {
     const objects = result.objects.map((/** @type {any} */ object) => ({ label: queries[i], ...objectOn(image, object) }));
-    return { ...result, objects };
+    return Object.assign(result, { objects });
   });
   return Array.isArray(query) ? found : found[0];
 }
@@ -94,6 +94,20 @@ export async function depth(image) {
   return adopt({ ...(await call({ perceive: { depth: imageId("depth: image", image, "an image") } })), image });
 }
 
+/** @type {typeof Api.depthMap} */
+export function depthMap(image, rows, options = {}) {
+  checkOptions("depthMap", options, ["unit", "intrinsics"], '{ unit: "metres" }');
+  const { unit = "metres", intrinsics } = options;
+  const grid = array("depthMap: rows", rows).map((row) => array("depthMap: a row", row));
+  const [values, width] = [grid.flat(), grid[0]?.length ?? 0];
+  if (grid.some((row) => row.length !== width) || !values.every(isSingle)) throw mismatch("depthMap: rows", "equally long arrays of finite numbers", rows);
+  if (!["metres", "relative", "inverse"].includes(unit)) throw mismatch("depthMap: unit", '"metres", "relative" or "inverse"', unit);
+  const lens = intrinsics && { fx: intrinsics.fx, fy: intrinsics.fy, cx: intrinsics.cx, cy: intrinsics.cy };
+  if (lens && !Object.values(lens).every(isSingle)) throw mismatch("depthMap: intrinsics", "the numbers { fx, fy, cx, cy }", intrinsics);
+  const known = { image: imageId("depthMap: image", image, "an image"), values, size: [width, grid.length], unit, intrinsics: lens };
+  return adopt({ ...measured({ depth: known }), image });
+}
+
 /** @type {typeof Api.camera} */
 export async function camera(images) {
   const ids = array("camera: images", images).map((image, i) => imageId(`camera: images[${i}]`, image, "an image"));
@@ -113,4 +127,9 @@ export async function camera(images) {
 function objectOn(image, { box, score, mask }) {
   const placed = mask && { ...mask, image, box: mask.box && boxAt(image, mask.box), centre: mask.centre && pointAt(image, mask.centre) };
   return { box: boxAt(image, box), score, mask: placed && adopt(placed) };
+}
+
+/** @param {unknown} value */
+function isSingle(value) {
+  return typeof value === "number" && Number.isFinite(Math.fround(value));
 }

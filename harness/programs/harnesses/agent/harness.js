@@ -56,12 +56,13 @@ async function investigate(talk, tools, memory, options) {
     if (reply.text.trim() !== "" && reply.text.trim() !== given) step({ title: "thought", text: reply.text });
     const resolved = given === null ? null : withBoxes(given, memory);
     if (resolved !== null && (resolved.problem === null || left < 0)) return resolved.text;
+    if (left < 0) break;
 
-    if (reply.calls.length > 0 && left >= 0) {
-      // oxlint-disable-next-line no-await-in-loop -- only a lone call is run
-      for (const call of reply.calls) talk.observe(call, await tools.run(call, reply.calls.length));
-    } else {
-      const problem = resolved?.problem ?? complaint(reply);
+    const [call] = reply.calls;
+    // oxlint-disable-next-line no-await-in-loop -- the next turn reads its result
+    if (call) talk.observe(call, await tools.run(call));
+    const problem = reply.malformed ?? resolved?.problem ?? (call ? null : complaint(reply));
+    if (problem !== null) {
       step({ title: "reply", text: problem, failed: true });
       talk.tell(`Error: ${problem}`);
     }
@@ -108,8 +109,7 @@ async function conclude(talk, memory, options) {
 }
 
 /** @param {import("vlrig").ChatReply} reply */
-function complaint({ malformed, finish }) {
-  if (malformed !== null) return `your call was not run: ${malformed}. Make it again, complete and short.`;
+function complaint({ finish }) {
   if (finish === "length") return "your reply was cut off. Think less, then make one call or write <answer>…</answer>.";
   return "your reply has no call and no answer. Make one call, or write <answer>…</answer>.";
 }

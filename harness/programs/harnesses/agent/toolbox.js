@@ -48,11 +48,9 @@ export function toolbox(options, memory) {
 
   /**
    * @param {ToolCall} call
-   * @param {number} together
    * @returns {Promise<Observation>}
    */
-  async function attempt({ name, arguments: given }, together) {
-    if (together > 1) throw new RangeError(`you made ${together} calls at once, so none was run; make one call a turn`);
+  async function attempt({ name, arguments: given }) {
     const tool = offered.find((candidate) => candidate.name === name);
     if (!tool) throw new RangeError(`there is no tool ${JSON.stringify(name)}; there are ${offered.map((other) => other.name).join(", ")}`);
     checkArguments(tool, given);
@@ -67,10 +65,9 @@ export function toolbox(options, memory) {
   /**
    * A mistake that the model can mend goes back to it. A service that is down ends the question in the host.
    * @param {ToolCall} call
-   * @param {number} together How many calls its turn has.
    */
-  async function run(call, together) {
-    const observation = await attempt(call, together).catch((error) => {
+  async function run(call) {
+    const observation = await attempt(call).catch((error) => {
       if (!(error instanceof RangeError || error instanceof RequestError)) throw error;
       return { text: `Error: ${error.message}`, pictures: [], failed: true };
     });

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use vlrig_models::{DepthMap, Image, Mask, PixelBox};
+use vlrig_models::{DepthMap, DepthScale, Image, Intrinsics, Mask, PixelBox};
 
 use crate::host::Host;
 use crate::protocol::HandleId;
@@ -20,6 +20,14 @@ pub enum Measurement {
     Crop {
         image: HandleId,
         bounds: PixelBox,
+    },
+    /// A depth map from known values, row by row.
+    Depth {
+        image: HandleId,
+        values: Vec<f32>,
+        size: (usize, usize),
+        unit: DepthScale,
+        intrinsics: Option<Intrinsics>,
     },
     /// From one image's pixels to another's.
     Mapping {
@@ -57,6 +65,19 @@ impl Host<'_> {
                 return self
                     .handles
                     .add_image(crop.map_err(|error| error.to_string())?);
+            }
+            Measurement::Depth {
+                image,
+                values,
+                size,
+                unit,
+                intrinsics,
+            } => {
+                let bytes = size_of_val(values.as_slice());
+                let map =
+                    DepthMap::from_values(handles.image(image)?, values, size, unit, intrinsics);
+                self.handles.charge(bytes)?;
+                return self.add_depth(map.map_err(|error| error.to_string())?);
             }
             Measurement::Mapping { from, to } => {
                 json!(handles.image(from)?.mapping_to(handles.image(to)?))

@@ -1,5 +1,7 @@
 //! `vlrig doctor`: tries each configured part on a small input, and says what is broken.
 
+mod perception;
+
 use std::fs;
 use std::path::Path;
 
@@ -18,6 +20,8 @@ struct Report {
     checks: Vec<Value>,
     lines: Vec<String>,
     broken: Vec<&'static str>,
+    /// The default models that are neither named nor downloaded.
+    untried: Vec<String>,
 }
 
 impl Report {
@@ -61,11 +65,18 @@ pub fn run(config: &Config, terminal: &Terminal) -> Result<()> {
             );
             device = Some(info);
             check_engine(&engine, config, &mut report);
+            perception::check(&engine, &mut report);
         }
     }
     report.add("cache", check_cache(cache_dir.as_deref()));
+    if !report.untried.is_empty() {
+        report.lines.push(format!(
+            "Not downloaded, so not tried: {}. `vlrig pull --perception` fetches them.",
+            report.untried.join(", ")
+        ));
+    }
 
-    let object = json!({"ok": report.broken.is_empty(), "version": env!("CARGO_PKG_VERSION"), "device": device, "checks": report.checks});
+    let object = json!({"ok": report.broken.is_empty(), "version": env!("CARGO_PKG_VERSION"), "device": device, "checks": report.checks, "untried": report.untried});
     terminal.result(&object, &report.lines.join("\n"))?;
     ensure!(
         report.broken.is_empty(),
@@ -78,6 +89,8 @@ pub fn run(config: &Config, terminal: &Terminal) -> Result<()> {
 fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
     report.add("kernels", check_kernels(engine));
     report.add("harness", check_harness(engine, config));
+    let web = vlrig_runtime::check_web(&config.limits.web, engine);
+    report.add("web", web.map_err(anyhow::Error::msg));
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR");
     // The folder must outlive the frame, which is decoded only when a model needs it.
     match scratch.and_then(|scratch| Ok((test_frame(engine, scratch.path())?, scratch))) {
