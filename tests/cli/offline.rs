@@ -144,7 +144,7 @@ fn doctor_runs_every_part_and_names_the_broken_one() {
     assert_eq!(
         names,
         [
-            "device", "kernels", "harness", "media", "embedder", "model", "cache"
+            "device", "kernels", "harness", "web", "media", "embedder", "model", "cache"
         ]
     );
     assert!(healthy["device"]["free_bytes"].as_u64().unwrap() > 0);
