@@ -1,10 +1,13 @@
 //! `vlrig eval` and the commands that read and write runs.
 
+mod cluster;
 mod compare;
+mod judge;
 mod metrics;
 mod resume;
 mod score;
 mod shards;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::fs;
