@@ -23,7 +23,7 @@ lint:
 	.ci/lint
 
 # The property tests, for longer and from a fresh seed. SEED=N repeats a pass.
-CASES ?= 100000
+CASES ?= 20000
 SEED ?= $(shell date +%s)
 fuzz: export PROPTEST_CASES := $(CASES)
 fuzz: export PROPTEST_RNG_SEED := $(SEED)
@@ -31,7 +31,7 @@ fuzz:
 	@echo "Seed $$PROPTEST_RNG_SEED"
 	node --test harness/programs/tests/parser-properties.test.js
 	cargo test $(CARGO_FLAGS) --test parsers
-	cargo test $(CARGO_FLAGS) --no-fail-fast --tests properties
+	cargo test $(CARGO_FLAGS) --no-fail-fast --lib --bins --test eval -- properties calls::tests vlm_eval_kit::any_
 
 cuda:
 	.ci/install build

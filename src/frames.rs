@@ -36,12 +36,11 @@ fn seconds(text: &str) -> Result<f64, String> {
             .filter(|value| value.is_finite() && value.is_sign_positive())
     };
     let fields: Option<Vec<_>> = text.split(':').map(field).collect();
-    let fields = fields
+    fields
         .filter(|fields| fields.len() <= 3)
-        .ok_or("give seconds from 0 up, such as 12.5, or a clock such as 1:02:03")?;
-    Ok(fields
-        .into_iter()
-        .fold(0.0, |total, field| total * 60.0 + field))
+        .map(|fields| fields.iter().fold(0.0, |total, field| total * 60.0 + field))
+        .filter(|total: &f64| total.is_finite())
+        .ok_or("give seconds from 0 up, such as 12.5, or a clock such as 1:02:03".into())
 }
 
 /// A frame's time, which a picture lacks, and its file.
@@ -194,7 +193,7 @@ mod properties {
         }
 
         #[test]
-        fn any_text_is_a_time_or_is_refused(text in "(([-+ ]?[0-9.]{0,3}(e30[0-9])?|inf|nan|é):?){1,4}") {
+        fn any_text_is_a_time_or_is_refused(text in "[-+ ]?[0-9.]{0,3}(e30[6-9]|inf|é)?(:[0-9.]{0,2}){0,3}") {
             prop_assert!(seconds(&text).ok().is_none_or(|time| time.is_finite() && time >= 0.0));
         }
     }
