@@ -105,7 +105,11 @@ pub fn run(arguments: Arguments, config: Config, terminal: &Terminal) -> Result<
     })?;
 
     let mut settings = config.engine.clone();
-    settings.observer = terminal.download_observer();
+    let log = terminal.download_observer();
+    settings.observer = Arc::new(move |event| {
+        chat::relay(&event);
+        log(event);
+    });
     let usual = if settings.device == DeviceChoice::Cpu {
         8
     } else {

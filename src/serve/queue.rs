@@ -35,6 +35,12 @@ pub struct Place(Vec<OwnedSemaphorePermit>);
 /// Where running work sends what it has, and learns that nobody wants more.
 pub struct Outlet<T>(mpsc::UnboundedSender<Result<T>>);
 
+impl<T> Clone for Outlet<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T> Outlet<T> {
     pub fn send(&self, result: T) {
         _ = self.0.send(Ok(result));
@@ -165,7 +171,7 @@ impl Queue {
                 return;
             }
             tokio::task::spawn_blocking(move || {
-                let watched = Outlet(outlet.0.clone());
+                let watched = outlet.clone();
                 let result = catch_unwind(AssertUnwindSafe(|| {
                     Engine::interruptible(move || watched.is_abandoned(), || work(&outlet))
                 }));

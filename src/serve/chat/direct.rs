@@ -25,7 +25,8 @@ pub fn answer(
     let shown;
     (request.history, shown) = turns(server, &chat.messages, shelf)?;
     request.check()?;
-    Reporter::new(chat, outlet).showing(&shown);
+    let reporter = Reporter::new(chat, outlet);
+    reporter.showing(&shown);
 
     // All begin before any is waited for, so that they share their steps and their prompt.
     let mut tickets = Vec::new();

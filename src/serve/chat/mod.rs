@@ -25,6 +25,7 @@ use super::failure::Result;
 use super::media::Shelf;
 use super::models::Target;
 use super::queue::{Outlet, Results};
+pub use progress::relay;
 use request::Chat;
 use wire::{Envelope, Update};
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use vlrig_models::{Digest, Image};
+use vlrig_models::{Digest, Event, Image};
 use vlrig_runtime::Progress;
 
 use super::request::Chat;
@@ -15,6 +15,27 @@ use crate::serve::thumbnail;
 /// Bounds the decoding done for one answer, and what a client that stops reading leaves in memory.
 const MOST_THUMBNAILS: usize = 500;
 
+thread_local! {
+    /// The engine has one observer for all requests, and calls it on the thread of the one concerned.
+    static FOLLOWER: RefCell<Option<Outlet<Update>>> = const { RefCell::new(None) };
+}
+
+/// Passes on how far a long task of the engine's has come, such as embedding a video.
+pub fn relay(event: &Event) {
+    FOLLOWER.with_borrow(|follower| {
+        if let (
+            Some(outlet),
+            Event::Progress {
+                task, done, total, ..
+            },
+        ) = (follower, event)
+        {
+            let event = json!({ "event": "working", "task": task, "done": done, "total": total });
+            outlet.send(Update::Progress(event));
+        }
+    });
+}
+
 pub struct Reporter<'a> {
     /// `None` if the client did not ask.
     outlet: Option<&'a Outlet<Update>>,
@@ -22,9 +43,16 @@ pub struct Reporter<'a> {
     sent: RefCell<HashSet<Digest>>,
 }
 
+impl Drop for Reporter<'_> {
+    fn drop(&mut self) {
+        FOLLOWER.set(None);
+    }
+}
+
 impl<'a> Reporter<'a> {
     pub fn new(chat: &Chat, outlet: &'a Outlet<Update>) -> Self {
         let is_wanted = chat.stream.is_some_and(|stream| stream.progress);
+        FOLLOWER.set(is_wanted.then(|| outlet.clone()));
         Self {
             outlet: is_wanted.then_some(outlet),
             sent: RefCell::default(),

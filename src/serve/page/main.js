@@ -68,7 +68,11 @@ async function answerQuestion(signal) {
   /** @type {string[]} */
   const facts = [];
   const receive = (/** @type {Chunk} */ { choices: [choice], usage, vlrig }) => {
-    if (state.textContent !== "Working…") state.textContent = "Working…";
+    const isMidway = vlrig?.event === "working" && vlrig.done < vlrig.total;
+    const doing = isMidway ? `${vlrig.task}… ${Math.floor((100 * vlrig.done) / vlrig.total)}%` : "Working…";
+    // A screen reader would read it out again for each token.
+    if (state.textContent !== doing) state.textContent = doing;
+    if (vlrig?.event === "working") return;
     if (choice?.delta.content) answer.append(choice.delta.content);
     if (choice?.finish_reason === "length") facts.push("cut short at the token limit");
     if (vlrig?.event) addToTrace(vlrig);
@@ -88,7 +92,7 @@ async function answerQuestion(signal) {
     return attempt();
   });
   const seconds = (window.performance.now() - began) / 1000;
-  return `Answered by ${asked.model} in ${seconds.toFixed(1)} s: ${facts.join(", ")}.`;
+  return `Answered in ${seconds.toFixed(1)} s: ${facts.join(", ")}.`;
 }
 
 /** @param {Extras} found */

@@ -51,6 +51,14 @@ export interface Step {
   images: Thumbnail[];
 }
 
+/** How far the engine has come with a long task. */
+export interface Working {
+  event: "working";
+  task: string;
+  done: number;
+  total: number;
+}
+
 export interface Extras {
   event?: undefined;
   warnings: string[];
@@ -62,7 +70,7 @@ export interface Extras {
 export interface Chunk {
   choices: { delta: { content?: string }; finish_reason: string | null }[];
   usage: { prompt_tokens: number; completion_tokens: number } | null;
-  vlrig?: Showing | Called | Step | Extras;
+  vlrig?: Showing | Called | Step | Working | Extras;
 }
 
 export interface Health {

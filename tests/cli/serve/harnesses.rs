@@ -149,6 +149,64 @@ fn a_follow_up_keeps_its_media_and_is_told_what_had_no_effect() {
 }
 
 #[test]
+fn progress_is_told_to_the_client_that_asks_and_to_no_other() {
+    let served = Served::start(&["--no-cache"]);
+    let events = |model, include_progress: bool| {
+        let fields =
+            json!({ "stream": true, "stream_options": { "include_progress": include_progress } });
+        let mut chunks = served
+            .chat(&with(&asking(model, &[video()], "What?"), fields))
+            .chunks();
+        let extras = chunks.iter_mut().map(|chunk| chunk["vlrig"].take());
+        Vec::from_iter(extras.filter(|extras| extras["event"].is_string()))
+    };
+    let told = events("clip-knn", true);
+    let embedded =
+        |done| json!({ "event": "working", "task": "Embedding frames", "done": done, "total": 8 });
+    assert_eq!(told[..3], [0, 4, 8].map(embedded));
+    assert_eq!(
+        (&told[3]["event"], &told.last().unwrap()["event"]),
+        (&json!("showing"), &json!("called"))
+    );
+    assert!(events("aks", false).is_empty());
+}
+
+#[test]
+fn the_agents_steps_come_with_their_pictures_each_sent_once() {
+    let zoom = json!({ "image": "image_1", "box": [0, 0, 500, 500] });
+    let replies = [
+        mock::completion("", &[("zoom", zoom)]),
+        mock::completion("<answer>A cat.</answer>", &[]),
+    ];
+    let (service, scratch) = (mock::Server::start(replies), Scratch::new());
+    let mut command = command(&scratch, &["--model", "openai:some"]);
+    let served = Served::spawn(service.host_models(&mut command), scratch);
+    let fields = json!({ "stream": true, "stream_options": { "include_progress": true } });
+    let chunks = served
+        .chat(&with(&asking("agent", &[picture()], "What?"), fields))
+        .chunks();
+    assert_eq!(
+        chunks[chunks.len() - 2]["choices"][0]["delta"]["content"],
+        "A cat."
+    );
+    let sent = |chunk: &Value| {
+        let images = chunk["vlrig"]["images"]
+            .as_array()
+            .filter(|images| !images.is_empty())?;
+        let sent = Value::from_iter(images.iter().map(|image| image["url"].is_string()));
+        Some(json!([chunk["vlrig"]["event"], sent]))
+    };
+    assert_eq!(
+        Value::from_iter(chunks.iter().filter_map(sent)),
+        json!([
+            ["showing", [true]],
+            ["step", [true]],
+            ["showing", [false, false]]
+        ])
+    );
+}
+
+#[test]
 fn a_scripts_error_reaches_the_client_and_its_source_only_the_log() {
     let served = Served::with_harness(ECHO, &[]);
     let request = asking("mine", &[], "throw");

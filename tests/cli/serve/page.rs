@@ -124,7 +124,7 @@ fn a_video_is_asked_about_by_keyboard_and_its_frames_and_steps_appear() {
     type_text(&mut page, "Which?\nA. cat\nB. dog");
     tab_to(&mut page, "#send");
     press(&mut page, "Enter", 0);
-    until_state(&mut page, "Answered by default");
+    until_state(&mut page, "Answered");
 
     assert_eq!(page.texts("#answer"), ["B. dog"]);
     assert_eq!(
@@ -163,7 +163,7 @@ fn a_video_is_asked_about_by_keyboard_and_its_frames_and_steps_appear() {
 
     page.eval("document.querySelector('#harness').value = 'direct'");
     ask(&mut page, "What?");
-    until_state(&mut page, "Answered by direct");
+    until_state(&mut page, "Answered");
     assert_eq!(page.texts("#trace h2"), ["Showing the model 4 frames"]);
 }
 
