@@ -148,14 +148,19 @@ fn shared_centre(images: &[Image], frames: &[RgbImage]) -> Result<(u32, u32)> {
         (least.0.min(frame.width()), least.1.min(frame.height()))
     });
     let too_large = |frame: &RgbImage| frame.width() * frame.height() > 4 * width * height;
-    match frames.iter().position(too_large) {
-        None => Ok((width, height)),
-        Some(view) => {
-            let (width, height) = images[view].size();
-            Err(Error::Request(format!(
-                "view {} is {width}x{height}, and less than a quarter of it fits the other views' shapes; give pictures of like shape",
-                view + 1
-            )))
-        }
-    }
+    let Some(view) = frames.iter().position(too_large) else {
+        return Ok((width, height));
+    };
+    let shared = |other: &usize| {
+        let (ours, theirs) = (&frames[view], &frames[*other]);
+        ours.width().min(theirs.width()) * ours.height().min(theirs.height())
+    };
+    let least_alike = (0..frames.len()).min_by_key(shared).unwrap_or(view);
+    let [first, second] = [view, least_alike].map(|view| {
+        let (width, height) = images[view].size();
+        format!("view {} is {width}x{height}", view + 1)
+    });
+    Err(Error::Request(format!(
+        "{first} and {second}, so less than a quarter of the former fits all views; give pictures of like shape"
+    )))
 }

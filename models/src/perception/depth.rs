@@ -149,7 +149,12 @@ impl DepthMap {
 
     /// The middle value, which tells how large the scene is.
     pub fn median(&self) -> f32 {
-        let mut values = self.plane.values.clone();
+        // Of whichever are fewer, so that a tiny image's median lies among its own values.
+        let (width, height) = self.image.size();
+        let mut values = match (width as usize * height as usize) < self.plane.values.len() {
+            true => self.values(),
+            false => self.plane.values.clone(),
+        };
         let middle = values.len() / 2;
         *values.select_nth_unstable_by(middle, f32::total_cmp).1
     }

@@ -297,6 +297,7 @@ fn pictures_of_any_shape_get_a_map_of_their_size() {
                 values.iter().all(|value| (0.0..1e4).contains(value)),
                 "{name}"
             );
+            assert!(values.len() > 1 || map.median() == values[0]);
             let size = map.picture(Palette::Inferno).unwrap().size();
             assert_eq!(size.0.max(size.1), width.max(height).min(1536));
         }
@@ -319,7 +320,7 @@ fn a_small_and_a_large_copy_of_a_view_get_one_camera() {
         let ratios = [
             large.intrinsics.fx / small.intrinsics.fx / 4.0,
             large.intrinsics.cy / small.intrinsics.cy / 4.0,
-            (large.depth.median() / small.depth.median()).into(),
+            (large.depth.at(60.0, 40.0) / small.depth.at(15.0, 10.0)).into(),
         ];
         assert!(
             ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.01),
@@ -348,7 +349,11 @@ fn what_cannot_be_estimated_is_refused() {
         );
     }
     let unlike = [(400, 400), (400, 9)].map(|(x, y)| Image::from_pixels(RgbImage::new(x, y)));
-    assert_refused(sound.camera(&unlike), true, "view 1 is 400x400");
+    assert_refused(
+        sound.camera(&unlike),
+        true,
+        "view 1 is 400x400 and view 2 is 400x9",
+    );
     let hairline = Image::from_pixels(RgbImage::new(1, 65_536));
     assert_refused(sound.depth(&hairline), true, "65536 pixels long");
     for name in [V2, "da3-metric"] {
@@ -438,5 +443,36 @@ fn a_config_that_does_not_fit_is_named() {
         ("da3-nested", "/config/metric", json!(null), "backbone null"),
     ] {
         assert_refused(depth_with(name, pointer, value), false, words);
+    }
+}
+
+/// Real DINOv2 has a few very large activations, which random weights lack and bf16 could lose.
+#[test]
+#[ignore = "needs VLRIG_FULL_SIZE, a folder from make_full_size_checkpoints.py"]
+fn full_size_backbones_keep_their_depth_in_bf16() {
+    let folder = std::env::var("VLRIG_FULL_SIZE").unwrap();
+    // The second limit is the error of the makers' own bf16 autocast on this checkpoint and picture.
+    for (name, limit) in [(V2, 0.03), ("da3-small", 0.091)] {
+        let mut settings = settings(None, None, Some(154));
+        settings.depth_model = Some(format!("{folder}/{name}"));
+        let (gpu, observed) = emulated_engine(settings.clone(), |_, _| {});
+        let [rounded, exact] = [gpu, Engine::new(settings).unwrap()].map(|engine| {
+            let picture = image(&engine, "pictures/coffee.jpg", 0);
+            Vec::from_iter(
+                engine
+                    .depth(&picture)
+                    .unwrap()
+                    .values()
+                    .into_iter()
+                    .map(f64::from),
+            )
+        });
+        let error = root_mean_square(rounded.iter().zip(&exact).map(|(a, b)| a - b));
+        let share = error / root_mean_square(exact.into_iter());
+        println!("{name}: the error is {share:.4} of the depth");
+        assert!(
+            share < limit && observed.warnings().is_empty(),
+            "{name}: {share}"
+        );
     }
 }
