@@ -36,13 +36,14 @@ fn every_built_in_but_the_oracle_is_a_model_and_answers_as_in_ask() {
     }
 
     let clip = fixture("clip.mp4");
-    // More than are kept running, and then the first again.
+    // More than are kept running, and then the first again. None of them writes captions, one of
+    // which hangs on a tie that the rounding in a batch can tip.
     let harnesses = [
         "uniform",
         "aks",
         "blind",
         "timestamped-aks",
-        "stated-time",
+        "survey-commit",
         "clip-knn",
         "uniform",
     ];
