@@ -25,10 +25,9 @@ impl Engine {
     pub fn depth(&self, image: &Image) -> Result<DepthMap> {
         let model = self.depth_model()?;
         let wants_camera = model.port.unit().has_scale() && !model.port.gives_cameras();
-        let helper = match self.model_for(Role::CameraModel) {
-            Some(_) if wants_camera => Some(self.camera_model()?),
-            _ => None,
-        };
+        let helper = (wants_camera && self.why_unavailable(Role::CameraModel).is_none())
+            .then(|| self.camera_model())
+            .transpose()?;
         let images = std::slice::from_ref(image);
         let mut maps = self.maps("depth", &model, helper.as_ref(), images, || {
             let mut view = self.estimate_alone(&model, image)?;
@@ -50,15 +49,10 @@ impl Engine {
             )));
         }
         let (shared, model) = (&self.shared, self.camera_model()?);
-        let helper = match self.model_for(Role::DepthModel) {
-            Some(_)
-                if !model.port.unit().has_scale()
-                    && !depth_anything::lacks_scale(&shared.locate(Role::DepthModel)?) =>
-            {
-                Some(self.depth_model()?)
-            }
-            _ => None,
-        };
+        let can_scale = !model.port.unit().has_scale()
+            && self.why_unavailable(Role::DepthModel).is_none()
+            && !depth_anything::lacks_scale(&shared.locate(Role::DepthModel)?);
+        let helper = can_scale.then(|| self.depth_model()).transpose()?;
         let maps = self.maps("camera", &model, helper.as_ref(), images, || {
             let (seat, side) = (shared.seat(&model), shared.settings.depth_side);
             let mut views = model.port.estimate_jointly(&seat, images, side)?;

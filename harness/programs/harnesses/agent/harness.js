@@ -53,7 +53,7 @@ async function investigate(talk, tools, memory, options) {
     const called = reply.calls.length > 0 || reply.malformed !== null;
     const whole = left < 0 || (reply.finish === "stop" && !options.tagged);
     const given = called ? null : answerIn(reply.text, whole);
-    if (reply.text.trim() !== "" && reply.text.trim() !== given) step({ title: "thought", text: reply.text });
+    if (!["", given].includes(reply.text.replace(/<\/?answer>/gi, "").trim())) step({ title: "thought", text: reply.text });
     const resolved = given === null ? null : withBoxes(given, memory);
     if (resolved !== null && (resolved.problem === null || left < 0)) return resolved.text;
     if (left < 0) break;
