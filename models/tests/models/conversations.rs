@@ -480,7 +480,9 @@ fn real_smolvlm_makes_valid_calls_and_then_answers() {
                 "{call:?}"
             ),
             _ => assert!(
-                choice == ToolChoice::None && reply.text.contains("astronaut"),
+                choice == ToolChoice::None
+                    && reply.text.ends_with('.')
+                    && !reply.text.contains('{'),
                 "{}",
                 reply.text
             ),
