@@ -48,8 +48,8 @@ dist:
 
 dist-cpu: build
 	.ci/install bundle
-	packaging/pack $(TARGET)/release/vlrig cpu
+	.ci/packaging/pack $(TARGET)/release/vlrig cpu
 
 dist-cuda: cuda
 	.ci/install bundle
-	.ci/with-cuda packaging/pack $(TARGET)/release/vlrig cuda
+	.ci/with-cuda .ci/packaging/pack $(TARGET)/release/vlrig cuda

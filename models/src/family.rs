@@ -14,7 +14,9 @@ use crate::patches::{Patches, Pixels, Size};
 use crate::perception::{Detector, Segmenter};
 use crate::prompt::Tokenizer;
 use crate::whisper::{self, Whisper};
-use crate::{Digest, Image, Result, clip, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip};
+use crate::{
+    Digest, Image, Result, clip, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip,
+};
 
 enum Opener {
     Vlm(fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>),

@@ -39,12 +39,12 @@ pub use checkpoint::{Pulled, pull};
 pub use digest::Digest;
 pub use engine::Pulse;
 pub use engine::Writing;
+pub use engine::{Delta, Tool, ToolCall, ToolChoice, Turn};
 pub use engine::{
     DeviceChoice, DeviceInfo, Embeddings, Engine, Finish, Generation, Part, Request, Role,
     Sampling, Scores, Settings, Ticket, Timings, Usage,
 };
 pub use engine::{Segment, SpeechOptions, Transcript, Word};
-pub use engine::{Delta, Tool, ToolCall, ToolChoice, Turn};
 pub use error::{Error, Result};
 pub use perception::{CameraView, Intrinsics, Motion, Pose, Trajectory};
 pub use perception::{Cue, GroundOptions, Mapping, Mask, Object, Objects, PixelBox, Tiles};

@@ -10,7 +10,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use vlrig_media::{RgbImage, SAMPLE_RATE};
 use vlrig_models::{Engine, Image, Part, Request, SpeechOptions};
-use vlrig_runtime::{Harness, Runner};
+use vlrig_runtime::{Harness, Model, Runner};
 
 use crate::config::Config;
 use crate::terminal::Terminal;
@@ -163,15 +163,14 @@ fn check_embedder(engine: &Engine, frame: &Image) -> Result<String> {
 }
 
 fn check_model(engine: &Engine, frame: Image) -> Result<String> {
-    let reply = engine.generate(&Request::new(
-        vec![Part::Image(frame), Part::Text("What color is this?".into())],
-        12,
-    ))?;
-    Ok(format!(
-        "calls a red frame {:?}; the KV cache holds {} tokens",
-        reply.text,
-        engine.kv_cache_tokens()?
-    ))
+    let parts = vec![Part::Image(frame), Part::Text("What color is this?".into())];
+    let reply = Model::named(engine, "")?.generate(&Request::new(parts, 12))?;
+    let said = format!("calls a red frame {:?}", reply.text);
+    if Model::is_hosted(&engine.settings().model) {
+        return Ok(said);
+    }
+    let tokens = engine.kv_cache_tokens()?;
+    Ok(format!("{said}; the KV cache holds {tokens} tokens"))
 }
 
 /// Most work needs no speech model, so one that nobody has named or downloaded is left alone.

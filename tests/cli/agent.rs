@@ -200,3 +200,13 @@ fn a_named_model_that_is_missing_fails_the_question() {
     assert_eq!((run.code, &outcome["status"]), (Some(1), &json!("failed")));
     assert_holds(&run.stderr, &["nobody/nothing"]);
 }
+
+#[test]
+fn doctor_asks_a_hosted_backbone_through_its_service() {
+    let asking = Asking::answering(|_| say("Crimson"));
+    let report = Run::of(&mut asking.command(&["doctor", "--json"], &[])).json();
+    assert_holds(
+        &report["checks"].to_string(),
+        &["openai:scripted: calls a red frame", "Crimson"],
+    );
+}

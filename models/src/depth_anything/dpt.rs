@@ -1,36 +1,15 @@
 //! The dense prediction head: four taps of the backbone, fused from coarse to fine into one map.
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 use vlrig_kernels::{Activation, Kernels};
 
 use super::config::{Layout, NetworkConfig, Output};
 use super::{PATCH, TORCH_EPS};
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::layers::Norm;
+use crate::layers::{ExactLinear, Norm};
 use crate::maps::{Conv, Corners, Map, Upconv};
 use crate::patches::Size;
-
-/// A layer that runs in f32 on any device, for outputs that bf16's eight bits would terrace.
-pub struct ExactLinear {
-    weight: Tensor,
-    bias: Tensor,
-}
-
-impl ExactLinear {
-    /// `shape` is the weight's, outputs first.
-    pub fn load(weights: &Weights, shape: &[usize]) -> Result<Self> {
-        Ok(Self {
-            weight: weights.tensor_f32("weight", shape)?.flatten_from(1)?,
-            bias: weights.tensor_f32("bias", &shape[..1])?,
-        })
-    }
-
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let x = x.to_dtype(DType::F32)?.contiguous()?;
-        Ok(x.matmul(&self.weight.t()?)?.broadcast_add(&self.bias)?)
-    }
-}
 
 enum Rescale {
     Up(Upconv),

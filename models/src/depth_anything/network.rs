@@ -4,11 +4,12 @@ use candle_core::Tensor;
 
 use super::backbone::Backbone;
 use super::config::{Config, Layout, NetworkConfig, Output};
-use super::dpt::{Dpt, ExactLinear};
+use super::dpt::Dpt;
 use super::estimate::{Camera, Estimate};
 use super::{PATCH, Unit};
 use crate::Result;
 use crate::checkpoint::Weights;
+use crate::layers::ExactLinear;
 use crate::patches::Patches;
 use crate::perception::{Intrinsics, Plane, Pose};
 

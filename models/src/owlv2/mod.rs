@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::checkpoint::{Checkpoint, Weights};
 use crate::clip::{self, Config};
 use crate::engine::Seat;
+use crate::layers::sigmoid;
 use crate::patches::PixelSettings;
 use crate::perception::{Cut, Detector, Found};
 use crate::prompt::Tokenizer;
@@ -39,10 +40,6 @@ pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn Detector>> {
         pixels: checkpoint.image_settings(clip::normalisation())?,
         tokenizer: clip::open_tokenizer(checkpoint)?,
     }))
-}
-
-fn sigmoid(logit: f32) -> f32 {
-    (1.0 + (-logit).exp()).recip()
 }
 
 /// A patch's box in a square of `side` pixels. `offsets` move its centre and size, as logits, from

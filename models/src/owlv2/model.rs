@@ -7,27 +7,7 @@ use crate::Result;
 use crate::checkpoint::Weights;
 use crate::clip::{ClipTextTower, ClipVisionTransformer, Config};
 use crate::family::TextTower;
-use crate::layers::Norm;
-
-/// A layer of a few outputs, kept in f32: bf16 would round a box's corners by whole pixels.
-struct Readout {
-    weight: Tensor,
-    bias: Tensor,
-}
-
-impl Readout {
-    fn load(weights: &Weights, inputs: usize, outputs: usize) -> Result<Self> {
-        Ok(Self {
-            weight: weights.tensor_f32("weight", &[outputs, inputs])?.t()?,
-            bias: weights.tensor_f32("bias", &[outputs])?,
-        })
-    }
-
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let product = x.to_dtype(DType::F32)?.matmul(&self.weight)?;
-        Ok(product.broadcast_add(&self.bias)?)
-    }
-}
+use crate::layers::{ExactLinear, Norm};
 
 /// The rows of `x` at unit length, in f32.
 fn directions(x: &Tensor) -> Result<Tensor> {
@@ -40,10 +20,10 @@ pub struct Model {
     vision: ClipVisionTransformer,
     layer_norm: Norm,
     class_embedding: Linear,
-    logit_shift: Readout,
-    logit_scale: Readout,
+    logit_shift: ExactLinear,
+    logit_scale: ExactLinear,
     box_hidden: [Linear; 2],
-    box_offsets: Readout,
+    box_offsets: ExactLinear,
 }
 
 impl Model {
@@ -60,13 +40,13 @@ impl Model {
             vision: ClipVisionTransformer::load(&clip.at("vision_model"), vision)?,
             layer_norm: vision.encoder.norm(weights, "layer_norm")?,
             class_embedding: classes.linear("dense0", width, config.projection_dim, true)?,
-            logit_shift: Readout::load(&classes.at("logit_shift"), width, 1)?,
-            logit_scale: Readout::load(&classes.at("logit_scale"), width, 1)?,
+            logit_shift: ExactLinear::load(&classes.at("logit_shift"), &[1, width])?,
+            logit_scale: ExactLinear::load(&classes.at("logit_scale"), &[1, width])?,
             box_hidden: [
                 boxes.linear("dense0", width, width, true)?,
                 boxes.linear("dense1", width, width, true)?,
             ],
-            box_offsets: Readout::load(&boxes.at("dense2"), width, 4)?,
+            box_offsets: ExactLinear::load(&boxes.at("dense2"), &[4, width])?,
         })
     }
 

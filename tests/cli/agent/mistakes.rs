@@ -121,7 +121,7 @@ fn the_last_turn_forbids_calls_and_a_repeated_call_is_not_run_again() {
     );
     assert_holds(&stubborn.observations()[2], &["No calls are left"]);
 
-    let yielding = Asking::unaided(vec![zoom, say("Seven")]);
+    let yielding = Asking::unaided(vec![zoom, say("Six?</think>Seven")]);
     let flags = ["--param", "iterations=1", "--param", "tagged=true"];
     assert_eq!(yielding.ask(&flags)["answer"], "Seven");
 }

@@ -2,7 +2,8 @@
 
 /** @import { Memory } from "./memory.js" */
 
-const THINKING = /<(think|thinking)>[^]*?(?:<\/\1>|(?=<answer>)|$)/gi;
+/** A template may have opened the first `<think>` itself. */
+const THINKING = /^[^]*<\/think>|<thinking>[^]*?<\/thinking>|<think(?:ing)?>[^]*?(?:(?=<answer>)|$)/gi;
 const CITATION = /\{\{\s*(found_\w+)\s*(?::([\d\s,]*))?\}\}/g;
 /** Citations side by side, or in a list of their own, make one list. */
 const CITATIONS = new RegExp(String.raw`(\[\s*)?((?:${CITATION.source})(?:[\s,]*${CITATION.source})*)(\s*\])?`, "g");

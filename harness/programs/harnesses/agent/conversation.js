@@ -23,7 +23,6 @@ export class Conversation {
   #entries = [];
   #system;
   #memory;
-  #question;
   #opening;
 
   /**
@@ -34,7 +33,7 @@ export class Conversation {
   constructor(system, memory, question) {
     this.#system = system;
     this.#memory = memory;
-    this.#question = question;
+    this.question = question;
     this.#opening = system ? [...labelled(memory.inputs), `${memory.inventory()}\n\n${question}`] : [...memory.inputs.map(({ image }) => image), question];
   }
 
@@ -44,7 +43,7 @@ export class Conversation {
 
   /** The question alone. */
   bare() {
-    return new Conversation("", this.#memory, this.#question);
+    return new Conversation("", this.#memory, this.question);
   }
 
   /** @param {ChatOptions} options */

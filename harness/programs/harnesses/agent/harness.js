@@ -45,7 +45,9 @@ export async function answer(item) {
 async function investigate(talk, tools, memory, options) {
   for (let turn = 1; turn <= options.iterations + 1; turn++) {
     const left = options.iterations - turn;
-    if (left <= 0 && turn > 1) talk.tell(left < 0 ? "No calls are left. Give your best answer now." : "This is your last turn. Answer now if you can.");
+    if (left === 0 && turn > 1) talk.tell("This is your last turn. Answer now if you can.");
+    // A small model goes on calling unless the question is the last thing that it reads.
+    if (left < 0) talk.tell(`No calls are left.\n\n${talk.question}`);
     // oxlint-disable-next-line no-await-in-loop -- each turn reads the last
     const reply = await next(talk, tools, options, turn);
     if (reply === null) return null;
