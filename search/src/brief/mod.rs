@@ -171,7 +171,7 @@ impl Brief {
         subject.source.0.iter().for_each(|(file, text)| {
             brief.add(&format!("parent/{file}"), Content::Text(text.clone()))
         });
-        brief.offer("vlrig.d.ts", Content::Text(HOST_API_TYPES.into()));
+        brief.offer("vlrig.d.ts", Content::Text(host_api(brief.room)));
         brief
     }
 
@@ -225,6 +225,20 @@ impl Brief {
         std::iter::once(("INSTRUCTIONS.md".into(), self.instructions.clone()))
             .chain(files)
             .collect()
+    }
+}
+
+/// The host API's types. Where they would take over half of `room`, the tools' are left out.
+fn host_api(room: usize) -> String {
+    let start = HOST_API_TYPES.find("  // The web, or a local corpus");
+    let end = HOST_API_TYPES.find("  /** The model cannot serve a request");
+    match start.zip(end) {
+        Some((start, end)) if 2 * tokens_in(HOST_API_TYPES) > room => format!(
+            "{}  // The web, perception and agent functions are left out for room.\n\n{}",
+            &HOST_API_TYPES[..start],
+            &HOST_API_TYPES[end..]
+        ),
+        _ => HOST_API_TYPES.into(),
     }
 }
 

@@ -101,5 +101,8 @@ fn a_brief_keeps_to_its_budget() {
             .sum::<usize>()
     };
     assert!((4 * 5000..=4 * 6000).contains(&size("small", "6000")));
+    let api = || search.text("shown/propose-1/vlrig.d.ts");
+    assert!(api().contains("function generate") && !api().contains("function ground"));
     assert!(size("large", "60000") > 4 * 6000);
+    assert!(api().contains("function ground"));
 }
