@@ -1,6 +1,7 @@
 //! An agent's steps and missing tools, as `vlrig ask` tells them.
 
 use serde_json::Value;
+use vlrig_media::excerpt::shorten;
 use vlrig_runtime::Step;
 
 const LONGEST_PART: usize = 120;
@@ -11,11 +12,11 @@ pub fn line(step: &Step) -> Option<String> {
     let result = result
         .filter(|_| step.failed)
         .or_else(|| step.text.lines().find(|line| !line.starts_with("```")));
-    let result = clipped(result.unwrap_or_default());
+    let result = shorten(result.unwrap_or_default(), LONGEST_PART);
     match &step.input {
         Value::Null => step.failed.then(|| format!("{}: {result}", step.title)),
         input => {
-            let input = clipped(&input.to_string());
+            let input = shorten(&input.to_string(), LONGEST_PART);
             Some(format!("{} {input}: {result}", step.title))
         }
     }
@@ -38,11 +39,4 @@ pub fn withheld(details: &Value) -> Vec<String> {
     let line =
         |(reason, tools): (_, Vec<_>)| format!("not offered: {} ({reason})", tools.join(", "));
     reasons.into_iter().map(line).collect()
-}
-
-fn clipped(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_PART) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
 }

@@ -1,8 +1,7 @@
 //! Small JPEGs, for runs and reports.
 
-use image::codecs::jpeg::JpegEncoder;
 use image::{ImageResult, imageops};
-use vlrig_media::RgbImage;
+use vlrig_media::{RgbImage, encode_jpeg};
 
 const QUALITY: u8 = 60;
 
@@ -12,8 +11,5 @@ pub fn jpeg(pixels: &RgbImage, long_side: u32) -> ImageResult<Vec<u8>> {
     let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(1);
     let small = (scale < 1.0)
         .then(|| imageops::thumbnail(pixels, side(pixels.width()), side(pixels.height())));
-    let mut jpeg = Vec::new();
-    JpegEncoder::new_with_quality(&mut jpeg, QUALITY)
-        .encode_image(small.as_ref().unwrap_or(pixels))?;
-    Ok(jpeg)
+    encode_jpeg(small.as_ref().unwrap_or(pixels), QUALITY)
 }

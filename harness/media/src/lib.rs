@@ -17,6 +17,8 @@
 
 mod audio;
 mod error;
+#[doc(hidden)]
+pub mod excerpt;
 mod framing;
 mod libav;
 mod limits;
@@ -32,7 +34,7 @@ use std::path::Path;
 pub use error::{Error, Result};
 pub use image::RgbImage;
 pub use libav::VideoWriter;
-pub use picture::Picture;
+pub use picture::{Picture, encode_jpeg};
 pub use prosody::{Prosody, ProsodyNorms};
 pub use sound::Sound;
 pub use video::{FrameReader, Video};

@@ -1,8 +1,8 @@
-//! Still pictures, decoded by the `image` crate.
+//! Still pictures, decoded and encoded by the `image` crate.
 
 use std::io::{BufReader, Cursor, Read};
 
-use image::codecs::{gif::GifDecoder, png::PngDecoder, webp::WebPDecoder};
+use image::codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder, webp::WebPDecoder};
 use image::{
     AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits,
     RgbImage, RgbaImage, metadata::Orientation,
@@ -46,6 +46,13 @@ impl std::fmt::Debug for Picture {
             .field("size", &self.pixels.dimensions())
             .finish()
     }
+}
+
+/// A JPEG file of `pixels` alone, with no metadata. `quality` runs from 1 to 100.
+pub fn encode_jpeg(pixels: &RgbImage, quality: u8) -> Result<Vec<u8>, ImageError> {
+    let mut bytes = Vec::new();
+    JpegEncoder::new_with_quality(&mut bytes, quality).encode_image(pixels)?;
+    Ok(bytes)
 }
 
 /// The format of a file that is to be read as a still picture.

@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use vlrig_media::excerpt::shorten;
 
-use crate::diagnostic::shorten;
 use crate::error::Fault;
 use crate::host::{Denial, Host};
 use crate::limits::Limits;

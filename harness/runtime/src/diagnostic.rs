@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use vlrig_media::excerpt::shorten;
 
 use crate::embedded;
 use crate::modules::Modules;
@@ -156,11 +157,4 @@ fn render(modules: &Modules, cause: &str, places: &[Place]) -> String {
         message += &format!("\n  {}:{} | {quote}", place.file, place.line);
     }
     message
-}
-
-pub fn shorten(text: &str, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use vlrig_eval::{Entry, ItemResult, Result, Run};
+use vlrig_media::excerpt::shorten_middle;
 use vlrig_runtime::Status;
 
 const EXAMPLES_A_CLUSTER: usize = 5;
@@ -193,11 +194,7 @@ fn cut(value: &Value) -> Value {
     if text.len() <= LONGEST_TEXT {
         return value.clone();
     }
-    let (head, tail) = (
-        text.floor_char_boundary(LONGEST_TEXT / 2),
-        text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2),
-    );
-    format!("{} […] {}", &text[..head], &text[tail..]).into()
+    shorten_middle(&text, LONGEST_TEXT).into()
 }
 
 #[cfg(test)]

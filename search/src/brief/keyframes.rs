@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, RgbImage};
 use vlrig_eval::{Entry, Result, Run};
-use vlrig_media::Media;
+use vlrig_media::{Media, encode_jpeg};
 
 const KEYFRAMES: usize = 4;
 const LONG_SIDE: u32 = 448;
+const QUALITY: u8 = 80;
 
 /// Each with a label for its file's name. A brief does without those that cannot be decoded.
 pub fn of(entry: &Entry, run: &Run) -> Result<Vec<(String, Vec<u8>)>> {
@@ -70,13 +70,7 @@ pub fn of(entry: &Entry, run: &Run) -> Result<Vec<(String, Vec<u8>)>> {
 }
 
 fn jpeg(pixels: RgbImage) -> Option<Vec<u8>> {
-    let (side, mut bytes) = (
-        pixels.width().max(pixels.height()).min(LONG_SIDE),
-        Vec::new(),
-    );
+    let side = pixels.width().max(pixels.height()).min(LONG_SIDE);
     let small = DynamicImage::from(pixels).thumbnail(side, side);
-    small
-        .write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 80))
-        .ok()?;
-    Some(bytes)
+    encode_jpeg(&small.into_rgb8(), QUALITY).ok()
 }

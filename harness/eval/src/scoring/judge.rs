@@ -4,6 +4,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use regex::Regex;
 use serde_json::{Value, json};
+use vlrig_media::excerpt::shorten_middle;
 use vlrig_models::{Engine, Error, Part, Request};
 use vlrig_runtime::Model;
 
@@ -150,7 +151,7 @@ impl Case {
                 _ => json!([question.answer_text()]),
             };
         }
-        case["reply"] = shortened(after_thoughts(reply).trim()).into();
+        case["reply"] = shorten_middle(after_thoughts(reply).trim(), MOST_REPLY_BYTES).into();
         Self {
             prompt: format!("{rubric}\n{FORM}\n\n{case:#}\n\n{CLOSING}"),
             verdicts: verdicts.into_iter().map(String::from).collect(),
@@ -192,15 +193,6 @@ impl Case {
             _ => ["null", NONE].contains(&&*given).then(|| NONE.into()),
         }
     }
-}
-
-fn shortened(reply: &str) -> String {
-    if reply.len() <= MOST_REPLY_BYTES {
-        return reply.into();
-    }
-    let head = reply.floor_char_boundary(MOST_REPLY_BYTES / 2);
-    let tail = reply.ceil_char_boundary(reply.len() - MOST_REPLY_BYTES / 2);
-    format!("{} […] {}", &reply[..head], &reply[tail..])
 }
 
 #[cfg(test)]

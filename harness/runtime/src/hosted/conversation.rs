@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use image::codecs::jpeg::JpegEncoder;
 use serde_json::{Map, Value, json};
+use vlrig_media::encode_jpeg;
 use vlrig_models::{Error, Image, Part, Request, Result, Sampling, ToolCall, ToolChoice, Turn};
 
 use super::{Shape, estimate_tokens, openai};
@@ -172,10 +172,8 @@ pub(crate) fn images_of(part: &Part) -> &[Image] {
 }
 
 fn jpeg(image: &Image) -> Result<Vec<u8>> {
-    let (pixels, mut bytes) = (image.shrunk_to(LONGEST_SIDE).pixels()?, Vec::new());
-    (JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(&pixels))
-        .map_err(|error| Error::Request(format!("cannot send an image: {error}")))?;
-    Ok(bytes)
+    encode_jpeg(&image.shrunk_to(LONGEST_SIDE).pixels()?, JPEG_QUALITY)
+        .map_err(|error| Error::Request(format!("cannot send an image: {error}")))
 }
 
 pub(super) fn estimate_prompt(request: &Request) -> u64 {

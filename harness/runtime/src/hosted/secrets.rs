@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use serde_json::Value;
+use vlrig_media::excerpt::shorten;
 
 const MASK: &str = "[redacted]";
 /// Local servers are given stand-in keys such as `x` and `none`. Masking those would ruin the code
@@ -51,12 +52,11 @@ impl Secrets {
         let words: Vec<_> = (words.filter(|word| !word.is_empty()))
             .take(LONGEST_QUOTE)
             .collect();
-        let line = words.join(" ");
-        match line.char_indices().nth(LONGEST_QUOTE) {
-            Some((end, _)) => format!("{}…", &line[..end]),
-            None if line.is_empty() => "(no text)".into(),
-            None => line.trim_end_matches('.').into(),
+        if words.is_empty() {
+            return "(no text)".into();
         }
+        let line = shorten(&words.join(" "), LONGEST_QUOTE);
+        line.trim_end_matches('.').into()
     }
 
     fn redact(&self, text: &str, shortest: usize) -> String {

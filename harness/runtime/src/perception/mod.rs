@@ -14,6 +14,7 @@ use vlrig_models::{Cue, DepthMap, Engine, GroundOptions, Objects, Palette, Pixel
 
 use crate::handles::Held;
 use crate::host::{Denial, Host};
+use crate::model::Model;
 use crate::outcome::Phase;
 use crate::protocol::HandleId;
 
@@ -207,7 +208,7 @@ pub fn tools(engine: &Engine) -> Value {
     };
     let ocr = match engine.model_for(Role::OcrModel) {
         Some(_) => state(Role::OcrModel),
-        None if engine.settings().model.starts_with("openai:") => json!({
+        None if Model::is_hosted(&engine.settings().model) => json!({
             "available": false,
             "reason": "ocr_model is none, and the model is hosted",
         }),

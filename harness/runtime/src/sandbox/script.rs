@@ -11,11 +11,11 @@ use rquickjs::{
     Coerced, Context, Ctx, Error, Exception, Function, Module, Persistent, Promise, Result,
     Runtime, Value,
 };
+use vlrig_media::excerpt::shorten;
 
 use super::bytecode;
 use super::heap::Heap;
 use super::link::Link;
-use crate::diagnostic::shorten;
 use crate::embedded;
 use crate::modules::Modules;
 use crate::protocol::{Cause, GREETING, Job, LONGEST_MESSAGE};

@@ -26,8 +26,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use image::codecs::jpeg::JpegEncoder;
 use url::Url;
+use vlrig_media::encode_jpeg;
 use vlrig_models::{Engine, Image};
 
 use crate::host::Denial;
@@ -49,6 +49,7 @@ const LARGEST_PAGE: usize = 8 << 20;
 /// Google reads 32 words of a query.
 const LONGEST_QUERY: usize = 2000;
 const LONGEST_LENT_SIDE: u32 = 2048;
+const LENT_QUALITY: u8 = 90;
 
 /// Made on first use. A failure is not remembered, so the next use tries again.
 struct Lazy<T>(OnceLock<T>, Mutex<()>);
@@ -195,9 +196,7 @@ impl Web {
         }
         let (serper, bucket) = (self.serper()?, self.bucket().map_err(Denial::Unusable)?);
         // Encoded anew, so that neither the file's name nor its metadata leaves the machine.
-        let mut jpeg = Vec::new();
-        JpegEncoder::new_with_quality(&mut jpeg, 90)
-            .encode_image(&image.shrunk_to(LONGEST_LENT_SIDE).pixels()?)
+        let jpeg = encode_jpeg(&image.shrunk_to(LONGEST_LENT_SIDE).pixels()?, LENT_QUALITY)
             .map_err(|error| Denial::Failed(format!("cannot encode the picture: {error}")))?;
         let hits = bucket.lend(jpeg, |url| serper.lens(url, abandoned));
         self.with_pictures(hits.map_err(Denial::Unusable)??)
