@@ -331,6 +331,8 @@ declare module "vlrig" {
     phrases: string[];
   }
 
+  // #region tools
+
   // The web, or a local corpus in its place, as far as the user has configured one. These calls
   // count towards `limits.maxCalls`, and those started together run together. What another try may
   // mend (a bad or refused URL, a missing page, a bot challenge) is a `RequestError`. A service that
@@ -604,6 +606,8 @@ declare module "vlrig" {
 
   /** Adds a step to the question's trajectory, which reports and the server's page show with its images. */
   export function step(account: { title: string; input?: unknown; text?: string; images?: readonly Image[]; failed?: boolean }): void;
+
+  // #endregion tools
 
   /** The model cannot serve a request as it stands: for instance, it is longer than the context. */
   export class RequestError extends Error {}

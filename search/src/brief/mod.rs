@@ -1,12 +1,13 @@
 //! All that a proposer may see. It is built from sources, the record and runs on the feedback split,
 //! and from nothing else.
 
+mod api;
 mod failures;
 mod keyframes;
 
 use serde_json::{Value, json};
 use vlrig_eval::{Result, Run};
-use vlrig_runtime::{HOST_API_TYPES, Harness, Runner};
+use vlrig_runtime::{Harness, Runner};
 
 use crate::source::Source;
 use crate::{Candidate, Outcome, PolicyName, Settings, Status};
@@ -171,7 +172,11 @@ impl Brief {
         subject.source.0.iter().for_each(|(file, text)| {
             brief.add(&format!("parent/{file}"), Content::Text(text.clone()))
         });
-        brief.offer("vlrig.d.ts", Content::Text(host_api(brief.room)));
+        let harness = subject.runner.harness();
+        let scripts = (subject.source.0.values().map(String::as_str))
+            .chain(harness.files().map(|(_, text)| text))
+            .chain(harness.library().into_iter().map(|(_, text)| text));
+        brief.offer("vlrig.d.ts", Content::Text(api::types(brief.room, scripts)));
         brief
     }
 
@@ -225,20 +230,6 @@ impl Brief {
         std::iter::once(("INSTRUCTIONS.md".into(), self.instructions.clone()))
             .chain(files)
             .collect()
-    }
-}
-
-/// The host API's types. Where they would take over half of `room`, the tools' are left out.
-fn host_api(room: usize) -> String {
-    let start = HOST_API_TYPES.find("  // The web, or a local corpus");
-    let end = HOST_API_TYPES.find("  /** The model cannot serve a request");
-    match start.zip(end) {
-        Some((start, end)) if 2 * tokens_in(HOST_API_TYPES) > room => format!(
-            "{}  // The web, perception and agent functions are left out for room.\n\n{}",
-            &HOST_API_TYPES[..start],
-            &HOST_API_TYPES[end..]
-        ),
-        _ => HOST_API_TYPES.into(),
     }
 }
 

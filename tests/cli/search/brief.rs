@@ -106,3 +106,15 @@ fn a_brief_keeps_to_its_budget() {
     assert!(size("large", "60000") > 4 * 6000);
     assert!(api().contains("function ground"));
 }
+
+#[test]
+fn a_parent_that_imports_a_tool_keeps_the_tools_types_on_a_small_budget() {
+    let zooming = format!("import {{ zoom }} from \"vlrig\";\n{}", knowing(0));
+    for (start, is_kept) in [(zooming, true), (knowing(0), false)] {
+        let search = Searching::new(&questions(30), &start);
+        search.offer("propose-1", "next/harness.js", &knowing(5));
+        search.with_offers(&["--proposer-context", "10000"]).json();
+        let api = search.text("shown/propose-1/vlrig.d.ts");
+        assert_eq!(api.contains("function zoom"), is_kept);
+    }
+}
