@@ -173,7 +173,14 @@ fn search_takes_its_proposer_with_it_and_asks_only_that_generation_again() {
     job.reach("the proposer", || {
         fs::metadata(scratch.path("stalled")).ok()
     });
+    let briefs = || {
+        let files = fs::read_dir(scratch.path("")).unwrap().flatten();
+        let names = files.map(|file| file.file_name().into_string().unwrap());
+        names.filter(|it| it.starts_with("vlrig-proposer-")).count()
+    };
+    assert_eq!(briefs(), 1);
     assert!(job.interrupt(To::Group) >= 3);
+    assert_eq!(briefs(), 0);
 
     fs::remove_file(scratch.path("stall")).unwrap();
     let result = Run::of(&mut search()).json();

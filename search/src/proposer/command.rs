@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, ExitStatus, Stdio};
+use std::process::{self, Child, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use tempfile::TempDir;
 use vlrig_eval::{Error, Result};
 use walkdir::WalkDir;
 
@@ -29,6 +30,8 @@ Work only in this folder. You cannot run a candidate: the search does that.
 const SUPERVISOR: &str =
     r#"exec 3<&0 </dev/null; (read -r _ <&3; kill -s KILL 0) & exec 3<&-; sh -c "$1""#;
 
+/// Likewise removes a folder, since Ctrl-C runs no destructor.
+const SWEEPER: &str = r#"read -r _; rm -rf -- "$1""#;
 const KEPT_OUTPUT: u64 = 256 << 10;
 const LARGEST_FILE: u64 = 1 << 20;
 const MOST_FILES: usize = 64;
@@ -45,9 +48,7 @@ impl Command {
     }
 
     fn try_ask(&self, brief: &Brief) -> io::Result<Exchange> {
-        let scratch = tempfile::Builder::new()
-            .prefix("vlrig-proposer-")
-            .tempdir()?;
+        let scratch = Scratch::new()?;
         let instructions = format!("{}{HOW_TO_DELIVER}", brief.instructions);
         let files = brief
             .files
@@ -115,6 +116,40 @@ impl Command {
         let status = ended.recv_timeout(self.timeout).ok();
         drop(lifeline);
         status.transpose()
+    }
+}
+
+/// A temporary folder that goes however vlrig ends. It lies outside the archive, whose files tell of
+/// the other splits.
+struct Scratch {
+    folder: TempDir,
+    sweeper: Child,
+}
+
+impl Scratch {
+    fn new() -> io::Result<Self> {
+        let folder = TempDir::with_prefix("vlrig-proposer-")?;
+        let sweeper = process::Command::new("sh")
+            .args(["-c", SWEEPER, "sh"])
+            .arg(folder.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // A terminal sends Ctrl-C to vlrig's whole group.
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { folder, sweeper })
+    }
+
+    fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Waiting first closes its standard input.
+        _ = self.sweeper.wait();
     }
 }
 
