@@ -103,15 +103,20 @@ fn results<'a>(run: &'a Run, questions: &[Question]) -> Vec<(&'a Entry, &'a Item
         .collect()
 }
 
+/// A prediction only counts a reply's boxes, and many fair replies have as many.
+fn given(result: &ItemResult) -> Option<String> {
+    if result.boxes.is_empty() {
+        return Some(result.prediction.as_ref()?.as_slice().join(", "));
+    }
+    let corners = Vec::from_iter(result.boxes.iter().map(|found| found.corners));
+    Some(format!("{corners:?}"))
+}
+
 /// The letter or text that all replies choose, if the model itself did not always choose it.
 fn forced_answer(run: &Run, questions: &[Question]) -> Result<Option<String>> {
     let (mut letters, mut texts, mut overruled) = (HashSet::new(), HashSet::new(), false);
     for (entry, result) in results(run, questions) {
-        let Some(given) = result
-            .prediction
-            .as_ref()
-            .map(|prediction| prediction.as_slice().join(", "))
-        else {
+        let Some(given) = given(result) else {
             return Ok(None);
         };
         let options = &entry.question.options;

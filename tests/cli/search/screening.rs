@@ -219,3 +219,21 @@ fn a_search_without_any_proposal_fails_and_keeps_its_seal() {
         "good"
     );
 }
+
+#[test]
+fn one_box_in_every_reply_is_forced_only_if_it_is_the_same_box() {
+    let row = |n: usize| json!({"id": n, "question": n.to_string(), "answer": [[n, 0, n + 9, 9]]});
+    let boxed = |left: &str| {
+        format!(
+            "export const answer = ({{ question }}) => JSON.stringify([[{left}, 0, {left} + 9, 9]]);"
+        )
+    };
+    let rows = Vec::from_iter((0..40).map(row));
+    let search = Searching::new(&rows, "export const answer = () => '[]';");
+    search.offer("propose-1", "finds/harness.js", &boxed("Number(question)"));
+    search.offer("propose-1", "fixed/harness.js", &boxed("20"));
+    assert_eq!(
+        statuses(&search.with_offers(&["--scorer", "ap"]).json()),
+        json!({"start": "start", "finds": "promoted", "fixed": "rejected"})
+    );
+}
