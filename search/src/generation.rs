@@ -89,17 +89,8 @@ impl Evolution<'_, '_> {
     /// Brings a candidate's figures up to date with its runs.
     pub fn update(&mut self, index: usize) -> Result<()> {
         let candidate = &mut self.outcome.candidates[index];
-        let asked = |candidate: &Candidate| {
-            [candidate.selection, candidate.feedback]
-                .into_iter()
-                .flatten()
-                .map(|measure| measure.items)
-                .sum::<usize>()
-        };
-        self.outcome.evaluations -= asked(candidate);
         candidate.selection = self.trials.measure(&candidate.name, self.selection.name)?;
         candidate.feedback = self.trials.measure(&candidate.name, self.feedback.name)?;
-        self.outcome.evaluations += asked(candidate);
         let spent = self
             .trials
             .engine_seconds

@@ -124,7 +124,19 @@ impl Outcome {
             .find(|candidate| candidate.name == name)
     }
 
-    pub(crate) fn mark_pareto(&mut self) {
+    /// Fills in the fields that follow from the others.
+    pub(crate) fn sum_up(&mut self) {
+        let measures = self
+            .candidates
+            .iter()
+            .flat_map(|it| [it.selection, it.feedback]);
+        let searched: usize = measures.flatten().map(|measure| measure.items).sum();
+        let finalists = 1 + usize::from(self.leaders.first() != Some(&self.champion));
+        self.evaluations = searched + finalists * self.sealed.as_ref().map_or(0, |sealed| sealed.n);
+        self.mark_pareto();
+    }
+
+    fn mark_pareto(&mut self) {
         let complete =
             |candidate: &Candidate| candidate.selection.filter(|measure| measure.complete);
         let all: Vec<_> = self.candidates.iter().filter_map(complete).collect();

@@ -121,13 +121,8 @@ pub fn search(
         &Source::of(trials.runner(&outcome.champion)?.harness()),
     )?;
     let result = sealed::test(&outcome, sealed, &mut trials)?;
-    outcome.evaluations += sealed.order.len()
-        * if outcome.champion == outcome.leaders[0] {
-            1
-        } else {
-            2
-        };
     outcome.sealed = Some(result);
+    outcome.sum_up();
     archive.write(RESULT, &outcome)?;
     Ok(outcome)
 }
@@ -196,7 +191,7 @@ fn evolve(evolution: &mut Evolution) -> Result<()> {
 }
 
 fn save(evolution: &mut Evolution) -> Result<()> {
-    evolution.outcome.mark_pareto();
+    evolution.outcome.sum_up();
     evolution.trials.archive.write(RESULT, evolution.outcome)
 }
 

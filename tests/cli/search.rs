@@ -184,6 +184,11 @@ fn a_real_gain_is_raced_for_and_confirmed_and_its_champion_runs_elsewhere() {
         json!([0.4, 0.8, 120, true])
     );
     assert_eq!(result["pareto"], json!(["best"]));
+    // On the selection split, on the feedback split (two parents and three smoke runs), and sealed.
+    assert_eq!(
+        result["evaluations"],
+        4 * 120 + 50 + 2 * 60 + 3 * 4 + 2 * 120
+    );
 
     let groups = ["feedback", "selection", "sealed"].map(|name| {
         let numbers = search.split(name).into_iter().map(|id| {
