@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 pub(crate) use manifest::absolute;
 pub use manifest::{Manifest, Model, Origin};
@@ -150,8 +151,9 @@ fn source_path(folder: &Path, name: &str) -> Result<PathBuf> {
 /// The results in one JSONL file by key, with the offset of each one's line. The last line wins.
 struct Log<R> {
     path: PathBuf,
-    /// Kept open, as a resuming run may replace the file and so move its lines.
-    file: Option<File>,
+    /// Kept open, as a resuming run may replace the file and so move its lines. Locked, as reading
+    /// a line moves its cursor.
+    file: Option<Mutex<File>>,
     results: HashMap<String, (u64, R)>,
     /// More than there are results, if some were superseded.
     lines: usize,
@@ -160,7 +162,7 @@ struct Log<R> {
 
 impl<R: DeserializeOwned> Log<R> {
     fn read(path: PathBuf, key: impl Fn(&R) -> &String) -> Result<Self> {
-        let file = File::open(&path).ok();
+        let file = File::open(&path).ok().map(Mutex::new);
         let lines::Lines { values, end } = lines::read(&path)?;
         let lines = values.len();
         let results = values
@@ -181,10 +183,11 @@ impl<R: DeserializeOwned> Log<R> {
     }
 
     fn line(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        let place = self.file.as_ref().zip(self.results.get(key));
-        place
-            .map(|(file, (offset, _))| lines::line_at(file, *offset))
-            .transpose()
+        let Some((file, (offset, _))) = self.file.as_ref().zip(self.results.get(key)) else {
+            return Ok(None);
+        };
+        let file = file.lock().unwrap_or_else(PoisonError::into_inner);
+        lines::line_at(&file, *offset).map(Some)
     }
 
     fn whole(&self, key: &str) -> Result<Option<Value>> {

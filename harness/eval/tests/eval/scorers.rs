@@ -241,3 +241,19 @@ fn options_within_a_question_are_read_and_an_example_is_not() {
     assert_eq!((summary.correct, summary.parse_failures), (2, 0));
     assert_close(summary.chance, 1.0 / 3.0);
 }
+
+#[test]
+fn threads_that_share_a_run_each_get_the_trace_they_ask_for() {
+    let row = |n: usize| json!({"answer": n, "reply": n.to_string()});
+    let benchmark = Benchmark::new("CountQA.tsv", (0..4).map(row).collect());
+    let run = &benchmark.run("run", None, BoxScores::Tools);
+    std::thread::scope(|scope| {
+        for id in ["0", "1", "2", "3"] {
+            scope.spawn(move || {
+                for _ in 0..2000 {
+                    assert_eq!(run.item_trace(id).unwrap().unwrap()["reply"], id);
+                }
+            });
+        }
+    });
+}
