@@ -1,5 +1,7 @@
 //! Linear layers, with the bias, activation and residual folded into the product.
 
+use std::ops::Range;
+
 use candle_core::{DType, Result, Tensor, bail};
 
 use crate::cpu::matmul::PackedMatrix;
@@ -16,6 +18,19 @@ pub struct StoredMatrix<'a> {
 }
 
 impl StoredMatrix<'_> {
+    /// Some of the outputs, such as the queries of a fused projection.
+    ///
+    /// # Panics
+    /// If they lie past the matrix's end.
+    pub fn rows(self, outputs: Range<usize>) -> Self {
+        let row_bytes = self.inputs * self.dtype.size_in_bytes();
+        Self {
+            outputs: outputs.len(),
+            bytes: &self.bytes[outputs.start * row_bytes..outputs.end * row_bytes],
+            ..self
+        }
+    }
+
     pub(crate) fn to_tensor(self, device: &candle_core::Device) -> Result<Tensor> {
         Tensor::from_raw_buffer(self.bytes, self.dtype, &[self.outputs, self.inputs], device)
     }

@@ -9,8 +9,8 @@ use vlrig_kernels::{Activation, AttentionPlan, Heads, Kernels, Linear, Sequence}
 
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Angles;
 use crate::layers::{Norm, activation_by_name, add_positions};
+use crate::rope::Angles;
 
 #[derive(Deserialize)]
 pub struct EncoderConfig {

@@ -199,7 +199,10 @@ pub fn reads_text(checkpoint: &Checkpoint) -> Result<bool> {
     let model_type = checkpoint
         .json::<Architecture>(CONFIG)?
         .model_type(checkpoint)?;
-    Ok(!["sam", "depth_anything", "da3"].contains(&model_type.as_str()))
+    let is_wordless = |(name, opener): &(&str, Opener)| {
+        *name == model_type && matches!(opener, Opener::Depth(_) | Opener::Segmenter(_))
+    };
+    Ok(!FAMILIES.iter().any(is_wordless))
 }
 
 #[derive(Deserialize)]

@@ -26,6 +26,7 @@ mod picture;
 mod progress;
 mod prompt;
 mod qwen;
+mod rope;
 mod sam;
 mod sam3;
 mod sheet;

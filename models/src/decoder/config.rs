@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use serde::Deserialize;
 use vlrig_kernels::{Activation, Heads};
 
-use super::{AttentionSpec, DecoderSpec, LayerSpec, MixerSpec, Rope};
+use super::{AttentionSpec, DecoderSpec, LayerSpec, MixerSpec};
 use crate::layers::activation_by_name;
+use crate::rope::Rope;
 
 #[derive(Deserialize)]
 pub struct TextConfig {

@@ -10,7 +10,6 @@ mod graphs;
 mod kv;
 mod layer;
 mod per_layer;
-mod rope;
 mod spec;
 mod step;
 
@@ -23,7 +22,6 @@ pub use graphs::Graphs;
 pub use kv::{KvPool, PAGE_TOKENS};
 use layer::Layer;
 use per_layer::PerLayerInputs;
-pub use rope::{Angles, Rope, RopeConfig, RopeParameters};
 pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
 pub use step::{Chunk, Scene, VisualRun};
 use step::{Sight, Step};

@@ -2,7 +2,7 @@
 
 use vlrig_kernels::{Activation, Heads};
 
-use super::Rope;
+use crate::rope::Rope;
 
 #[derive(Clone)]
 pub struct DecoderSpec {

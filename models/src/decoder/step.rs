@@ -5,9 +5,9 @@ use std::ops::Range;
 use candle_core::Tensor;
 use vlrig_kernels::{AttentionPlan, Kernels, Sequence, Slots};
 
-use super::rope::{Angles, Position};
 use super::{AttentionSpec, RecurrentState, kv};
 use crate::Result;
+use crate::rope::{Angles, Position};
 
 /// The next tokens of one sequence: part of a prompt, or the token just chosen.
 pub struct Chunk<'a> {

@@ -8,11 +8,11 @@ use super::config::{BackboneConfig, Layout};
 use super::{PATCH, TORCH_EPS};
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Angles;
 use crate::encoder::stacked;
 use crate::layers::{Norm, add_positions};
 use crate::patches::{Patches, Size};
 use crate::perception::resample::{Interpolation, resample};
+use crate::rope::Angles;
 
 const ROPE_BASE: f32 = 100.0;
 

@@ -1,15 +1,15 @@
 //! One block of DINOv2, with Depth Anything 3's norms and rotary positions for queries and keys.
 
 use candle_core::Tensor;
-use vlrig_kernels::{Activation, AttentionPlan, Kernels, Linear, StoredMatrix};
+use vlrig_kernels::{Activation, AttentionPlan, Kernels, Linear};
 
 use super::TORCH_EPS;
 use super::config::{BackboneConfig, Layout};
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Angles;
 use crate::layers::Norm;
 use crate::maps::derived_linear;
+use crate::rope::Angles;
 
 pub struct Block {
     kernels: Kernels,
@@ -38,17 +38,12 @@ fn exchange_quarters(vector: &Tensor, head_dim: usize) -> Result<Tensor> {
 fn load_fused_qkv(weights: &Weights, width: usize, head_dim: usize) -> Result<Linear> {
     let stored = weights.stored("weight", &[3 * width, width])?;
     let whole = stored.matrix(3 * width, width);
-    let row_bytes = width * whole.dtype.size_in_bytes();
-    let rows = |first: usize, outputs: usize| StoredMatrix {
-        outputs,
-        bytes: &whole.bytes[first * row_bytes..][..outputs * row_bytes],
-        ..whole
-    };
     let quarter = head_dim / 4;
     let parts: Vec<_> = (0..2 * width)
         .step_by(head_dim)
-        .flat_map(|head| QUARTERS.map(|index| rows(head + index * quarter, quarter)))
-        .chain([rows(2 * width, width)])
+        .flat_map(|head| QUARTERS.map(|index| head + index * quarter))
+        .map(|first| whole.rows(first..first + quarter))
+        .chain([whole.rows(2 * width..3 * width)])
         .collect();
     let bias = weights.tensor("bias", &[3 * width])?;
     let bias = [

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::decoder::{
-    AttentionSpec, DecoderSpec, LayerType, MixerSpec, PerLayerSpec, Rope, RopeParameters,
-    TextConfig, is_full,
+    AttentionSpec, DecoderSpec, LayerType, MixerSpec, PerLayerSpec, TextConfig, is_full,
 };
+use crate::rope::{Rope, RopeParameters};
 use crate::{Error, Result};
 
 const SLIDING: usize = 0;

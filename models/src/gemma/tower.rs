@@ -9,11 +9,11 @@ use vlrig_kernels::{Activation, AttentionPlan, Heads, Kernels, Linear, block_ord
 
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::{Angles, Rope, RopeParameters};
 use crate::encoder::stacked;
 use crate::family::ImageTower;
 use crate::layers::{Norm, activation_by_name};
 use crate::patches::Patches;
+use crate::rope::{Angles, Rope, RopeParameters};
 
 #[derive(Deserialize)]
 pub struct VisionConfig {

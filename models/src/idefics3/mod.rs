@@ -12,11 +12,12 @@ use vlrig_kernels::Linear;
 use vlrig_media::RgbImage;
 
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::decoder::{Decoder, DecoderSpec, MixerSpec, Rope, RopeConfig, TextConfig};
+use crate::decoder::{Decoder, DecoderSpec, MixerSpec, TextConfig};
 use crate::encoder::{EncoderConfig, VisionConfig, VisionTransformer};
 use crate::family::{ImageTower, Layout, Markers, Treatment, View, VlmFamily};
 use crate::patches::{Patches, Pixels};
 use crate::prompt::Tokenizer;
+use crate::rope::{Rope, RopeConfig};
 use crate::{Image, Result};
 
 const IMAGE: &str = "<image>";

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::decoder::{AttentionSpec, DecoderSpec, MixerSpec, Rope, RopeConfig, TextConfig};
-use crate::qwen::VisionRope;
+use crate::decoder::{AttentionSpec, DecoderSpec, MixerSpec, TextConfig};
+use crate::rope::{Rope, RopeConfig, VisionRope};
 use crate::{Result, encoder};
 
 #[derive(Deserialize)]

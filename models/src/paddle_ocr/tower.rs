@@ -6,12 +6,12 @@ use vlrig_kernels::{Activation, Linear, block_order};
 use super::config::VisionConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Rope;
 use crate::encoder::{Encoder, stacked};
 use crate::family::ImageTower;
 use crate::layers::Norm;
 use crate::maps::{Corners, Map};
 use crate::patches::{Patches, Size};
+use crate::rope::Rope;
 
 pub struct Tower {
     merge: usize,

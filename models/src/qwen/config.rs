@@ -8,11 +8,11 @@ use vlrig_kernels::Activation;
 
 use crate::Result;
 use crate::decoder::{
-    AttentionSpec, DecoderSpec, DeltaSpec, LayerType, MixerSpec, Rope, RopeConfig, TextConfig,
-    is_full,
+    AttentionSpec, DecoderSpec, DeltaSpec, LayerType, MixerSpec, TextConfig, is_full,
 };
 use crate::encoder::EncoderConfig;
 use crate::layers::activation_by_name;
+use crate::rope::{Rope, RopeConfig, VisionRope};
 
 #[derive(Deserialize)]
 pub struct Config<Text> {
@@ -151,11 +151,6 @@ pub struct VisionConfig {
     pub num_position_embeddings: NonZeroUsize,
     pub deepstack_visual_indexes: Vec<usize>,
     pub rope_parameters: VisionRope,
-}
-
-#[derive(Deserialize)]
-pub struct VisionRope {
-    pub rope_theta: f32,
 }
 
 impl VisionConfig {

@@ -4,7 +4,6 @@ mod config;
 mod sizing;
 mod tower;
 
-pub use config::VisionRope;
 use config::{Config, Qwen3Text, Qwen35Text, VisionConfig};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -6,11 +6,11 @@ use vlrig_kernels::{Activation, Heads, Kernels, Linear, block_order};
 use super::config::VisionConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::Rope;
 use crate::encoder::{EncoderLayer, Mlp, stacked};
 use crate::family::ImageTower;
 use crate::layers::Norm;
 use crate::patches::{Patches, Size};
+use crate::rope::Rope;
 
 /// Joins each block of patches into one visual token.
 struct Merger {

@@ -1,7 +1,7 @@
 //! The image encoder: a vision transformer with windowed and global layers, and a small neck.
 
 use candle_core::Tensor;
-use vlrig_kernels::{GridBias, Kernels, Linear, StoredMatrix};
+use vlrig_kernels::{GridBias, Kernels, Linear};
 
 use super::config::VisionConfig;
 use super::windows::Windows;
@@ -29,13 +29,7 @@ impl Attention {
     fn load(weights: &Weights, config: &VisionConfig, window: usize) -> Result<Self> {
         let (kernels, width) = (weights.kernels, config.hidden_size);
         let qkv = weights.stored("qkv.weight", &[3 * width, width])?;
-        let (q, kv) = qkv.bytes.split_at(qkv.bytes.len() / 3);
-        let part = |outputs, bytes| StoredMatrix {
-            dtype: qkv.dtype,
-            outputs,
-            inputs: width,
-            bytes,
-        };
+        let qkv = qkv.matrix(3 * width, width);
         let bias = weights.tensor_f32("qkv.bias", &[3 * width])?;
         let q_bias = bias.narrow(0, 0, width)?.to_dtype(kernels.dtype())?;
         let v_bias = bias.narrow(0, 2 * width, width)?.unsqueeze(1)?;
@@ -47,8 +41,8 @@ impl Attention {
         let offsets = [2 * window - 1, width / config.num_attention_heads];
         Ok(Self {
             kernels: kernels.clone(),
-            q: kernels.linear(&[part(width, q)], Some(&q_bias))?,
-            kv: kernels.linear(&[part(2 * width, kv)], None)?,
+            q: kernels.linear(&[qkv.rows(0..width)], Some(&q_bias))?,
+            kv: kernels.linear(&[qkv.rows(width..3 * width)], None)?,
             rel_pos_h: weights.tensor("rel_pos_h", &offsets)?,
             rel_pos_w: weights.tensor("rel_pos_w", &offsets)?,
             proj: kernels.linear(

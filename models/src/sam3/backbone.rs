@@ -9,10 +9,10 @@ use vlrig_kernels::{AttentionPlan, Kernels, Linear, StoredMatrix};
 use super::config::BackboneConfig;
 use crate::Result;
 use crate::checkpoint::Weights;
-use crate::decoder::{Angles, Rope};
 use crate::encoder::{EncoderConfig, EncoderLayer, Mlp, stacked};
 use crate::layers::{Norm, ZERO_ROW};
 use crate::maps::Map;
+use crate::rope::{Angles, Rope};
 use crate::windows::{Cell, WindowOrder, covering};
 
 pub struct Backbone {
@@ -160,11 +160,8 @@ fn load_qkv(attention: &Weights, width: usize, head_dim: usize) -> Result<Linear
         let (layer, kernels) = (attention.at(name), attention.kernels);
         let stored = layer.stored("weight", &[width, width])?;
         let order = (0..width).map(|output| if turned { source(output) } else { output });
-        let row_bytes = width * stored.dtype.size_in_bytes();
-        let rows: Vec<_> = order
-            .clone()
-            .map(|row| &stored.bytes[row * row_bytes..][..row_bytes])
-            .collect();
+        let matrix = stored.matrix(width, width);
+        let rows = Vec::from_iter(order.clone().map(|row| matrix.rows(row..row + 1).bytes));
         parts.push((stored.dtype, rows.concat()));
         let order = Tensor::from_iter(order.map(|row| row as u32), kernels.device())?;
         biases.push(layer.tensor("bias", &[width])?.index_select(&order, 0)?);

@@ -8,9 +8,9 @@ use vlrig_kernels::Activation;
 
 use crate::Result;
 use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::decoder::RopeConfig;
 use crate::encoder::{EncoderConfig, TextConfig};
 use crate::layers::activation_by_name;
+use crate::rope::RopeConfig;
 
 /// Outside its two towers, SAM 3 leaves its norms at torch's default whatever the config says.
 pub const NORM_EPS: f32 = 1e-5;

@@ -29,11 +29,7 @@ impl SiglipImageTower {
         let matrix = head.stored("attention.in_proj_weight", &[3 * width, width])?;
         let bias = head.tensor("attention.in_proj_bias", &[3 * width])?;
         let projection = |first: usize, outputs: usize| {
-            let (mut rows, row_bytes) = (
-                matrix.matrix(outputs, width),
-                width * matrix.dtype.size_in_bytes(),
-            );
-            rows.bytes = &rows.bytes[first * row_bytes..][..outputs * row_bytes];
+            let rows = matrix.matrix(3 * width, width).rows(first..first + outputs);
             weights
                 .kernels
                 .linear(&[rows], Some(&bias.narrow(0, first, outputs)?))

@@ -54,6 +54,12 @@ impl RopeParameters {
     }
 }
 
+/// A vision tower's `rope_parameters`.
+#[derive(Deserialize)]
+pub struct VisionRope {
+    pub rope_theta: f32,
+}
+
 /// For each pair of dimensions, its frequency and the axis of the position that turns it.
 #[derive(Clone)]
 pub struct Rope(Vec<(f32, usize)>);
@@ -169,7 +175,7 @@ impl Rope {
         self
     }
 
-    pub(super) fn is_spatial(&self) -> bool {
+    pub fn is_spatial(&self) -> bool {
         self.0.iter().any(|&(_, axis)| axis > 0)
     }
 
