@@ -34,6 +34,13 @@ impl Error {
         Self::File(format!("{}: {cause}", path.display()))
     }
 
+    /// `role` is what the model serves as, such as "embedder".
+    pub(crate) fn not_numbers(role: &str) -> Self {
+        Self::Device(format!(
+            "the {role} gave values that are not numbers; check its weights, or try --device cpu"
+        ))
+    }
+
     pub(crate) fn damaged(path: &Path, cause: impl Display) -> Self {
         Self::Checkpoint(format!(
             "{}: {cause}; download or copy the file again",

@@ -285,10 +285,7 @@ fn unit_rows(x: &Tensor) -> Result<Vectors> {
         .to_vec2()?;
     // Once cached, a bad vector would outlive its cause.
     if rows.iter().flatten().any(|value| !value.is_finite()) {
-        return Err(Error::Device(
-            "the embedder gave values that are not numbers; check its weights, or try --device cpu"
-                .into(),
-        ));
+        return Err(Error::not_numbers("embedder"));
     }
     Ok(rows)
 }

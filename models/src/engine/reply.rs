@@ -36,7 +36,8 @@ impl Reply {
 
     fn push(&mut self, token: u32, logprob: Option<f32>) -> Result<()> {
         let logprob = logprob.filter(|logprob| logprob.is_finite());
-        self.logprobs.push(logprob.ok_or_else(|| Error::Device("the model gave values that are not numbers; check its weights, or try --device cpu".into()))?);
+        self.logprobs
+            .push(logprob.ok_or_else(|| Error::not_numbers("model"))?);
         self.token_ids.push(token);
         Ok(())
     }

@@ -110,9 +110,7 @@ impl Detector for Owlv2 {
             .flatten()
             .all(|value| value.is_finite())
         {
-            return Err(Error::Device(
-                "the grounder gave values that are not numbers; check its weights, or try --device cpu".into(),
-            ));
+            return Err(Error::not_numbers("grounder"));
         }
 
         // The padding lies right of the picture or below it, so the two share their origin.

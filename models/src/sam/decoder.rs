@@ -13,7 +13,7 @@ use crate::layers::{Norm, add_positions};
 use crate::maps::{Map, Upconv};
 use crate::patches::Size;
 use crate::perception::Plane;
-use crate::{Cue, Result};
+use crate::{Cue, Error, Result};
 
 pub struct Decoder {
     kernels: Kernels,
@@ -107,7 +107,12 @@ impl Decoder {
             let token = tokens.narrow(0, rows[index].start + 1 + choice, 1)?;
             let classifier = self.hypernetworks[choice].forward(&token)?;
             let logits = self.logits(&features[index], &classifier, patches)?;
-            Ok((logits, scores[index][choice]))
+            let score = scores[index][choice];
+            // These would pass for an empty mask, which would then be cached.
+            if !(score.is_finite() && logits.values.iter().all(|logit| logit.is_finite())) {
+                return Err(Error::not_numbers("segmenter"));
+            }
+            Ok((logits, score))
         };
         (0..cues.len()).map(outline).collect()
     }

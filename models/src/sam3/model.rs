@@ -144,9 +144,7 @@ impl Model {
             .chain(&corners)
             .all(|value| value.is_finite())
         {
-            return Err(Error::Device(
-                "the grounder gave values that are not numbers; check its weights, or try --device cpu".into(),
-            ));
+            return Err(Error::not_numbers("grounder"));
         }
 
         let probability = |logit: f32, most: f32| sigmoid(logit.clamp(-most, most));

@@ -136,9 +136,7 @@ impl Tokens {
         let token = draw.choose(&logprobs);
         match logprobs[token as usize] - allowed {
             logprob if logprob.is_finite() => Ok((token, logprob)),
-            _ => Err(Error::Device(
-                "the speech model gave values that are not numbers; check its weights, or try --device cpu".into(),
-            )),
+            _ => Err(Error::not_numbers("speech model")),
         }
     }
 

@@ -158,6 +158,34 @@ fn a_mask_has_the_size_of_any_picture() {
     }
 }
 
+fn copy_of_tiny_sam() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(fixture("tiny/sam")).unwrap().flatten() {
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn values_that_are_not_numbers_do_not_pass_for_an_empty_mask() {
+    for head in ["iou_prediction_head", "output_hypernetworks_mlps.0"] {
+        let folder = copy_of_tiny_sam();
+        let path = folder.path().join("model.safetensors");
+        let mut bytes = fs::read(&path).unwrap();
+        let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+        let bias = tensors.info(&format!("mask_decoder.{head}.proj_out.bias"));
+        let (start, end) = bias.unwrap().data_offsets;
+        // All ones are a NaN in any floating-point format.
+        bytes[size_of::<u64>() + header..][start..end].fill(0xff);
+        fs::write(path, bytes).unwrap();
+        let engine = Engine::new(settings(folder.path().to_str().unwrap())).unwrap();
+        let cue = PixelBox::from([1.0, 1.0, 20.0, 20.0]).into();
+        let result = engine.segment(&image(&engine, "pictures/wide.png", 0), &[cue]);
+        let message = result.err().expect(head).to_string();
+        assert!(message.contains("not numbers"), "{head}: {message}");
+    }
+}
+
 #[test]
 fn a_config_that_does_not_fit_its_weights_is_refused() {
     let cases = [
@@ -177,10 +205,7 @@ fn a_config_that_does_not_fit_its_weights_is_refused() {
         ),
     ];
     for (field, value, expected) in cases {
-        let folder = tempfile::tempdir().unwrap();
-        for file in fs::read_dir(fixture("tiny/sam")).unwrap().flatten() {
-            fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-        }
+        let folder = copy_of_tiny_sam();
         let path = folder.path().join("config.json");
         let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         *config.pointer_mut(field).unwrap() = value;
