@@ -162,8 +162,7 @@ impl Engine {
             tokens,
             dictation: None,
         };
-        let stored = cache_key.and_then(|key| self.shared.disk.get(Kind::Replies, key));
-        if let Some(replies) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if let Some(replies) = cache_key.and_then(|key| self.shared.recall(Kind::Replies, key)) {
             return Ok(ticket(Box::new(move || {
                 Ok((
                     replies,

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::seat::Opened;
 use super::{Engine, Role};
+use crate::cache::Kind;
 use crate::perception::selection::{MOST_OBJECTS, is_cut, suppress, tiles, tiles_for};
 use crate::perception::{Cut, Detector, Found, Segmenter};
 use crate::{
@@ -70,7 +71,7 @@ impl Engine {
         let queries = checked(queries)?;
         let detector = self.shared.port(Role::Grounder, family::open_detector)?;
         let outlines = options.masks && !detector.port.gives_masks();
-        let segmenter = (outlines && self.model_for(Role::Segmenter).is_some())
+        let segmenter = (outlines && self.why_unavailable(Role::Segmenter).is_none())
             .then(|| self.segmenter())
             .transpose()?;
         let search = Search {
@@ -80,7 +81,10 @@ impl Engine {
             options,
         };
 
-        let recall = |query: &String| self.shared.recall(search.key(image, query));
+        let recall = |query: &String| {
+            self.shared
+                .recall(Kind::Perception, search.key(image, query))
+        };
         let known: Vec<Option<Answer>> = queries.iter().map(recall).collect();
         let missing = queries
             .iter()
@@ -89,7 +93,8 @@ impl Engine {
         let missing = Vec::from_iter(missing.map(|(query, _)| query.clone()));
         let fresh = search.answer(image, &missing)?;
         for (query, answer) in missing.iter().zip(&fresh) {
-            self.shared.remember(search.key(image, query), answer);
+            self.shared
+                .remember(Kind::Perception, search.key(image, query), answer);
         }
         let mut fresh = fresh.into_iter();
         let result = |known: Option<Answer>| {
@@ -112,7 +117,7 @@ impl Engine {
         let (cues, segmenter) = (cues.collect::<Result<Vec<_>>>()?, self.segmenter()?);
         let key = segmenter.identity.and(image.digest().0);
         let key = key.and(json!(["segment", cues]).to_string());
-        if let Some(known) = self.shared.recall::<Answer>(key) {
+        if let Some(known) = self.shared.recall::<Answer>(Kind::Perception, key) {
             return Ok(known.about(image, true));
         }
         let seat = self.shared.seat(&segmenter);
@@ -127,7 +132,7 @@ impl Engine {
             tiles: 1,
             ..Answer::default()
         };
-        self.shared.remember(key, &answer);
+        self.shared.remember(Kind::Perception, key, &answer);
         Ok(answer.about(image, false))
     }
 

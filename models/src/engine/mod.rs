@@ -44,6 +44,8 @@ pub use pulse::Pulse;
 pub use request::{Finish, Generation, Part, Request, Sampling, Scores, Usage};
 pub use revision::Role;
 pub(crate) use seat::Seat;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub use settings::{DeviceChoice, Settings};
 pub use speech::{Segment, SpeechOptions, Transcript, Word};
 pub use ticket::{Delta, Ticket};
@@ -51,7 +53,7 @@ use timings::Stopwatch;
 pub use timings::Timings;
 use worker::Worker;
 
-use crate::cache::DiskCache;
+use crate::cache::{DiskCache, Kind};
 use crate::checkpoint::{Access, Checkpoint};
 use crate::{Digest, Error, Event, Result, Source, Unit};
 
@@ -231,6 +233,19 @@ impl Shared {
             "version {RESULTS_VERSION}, {precision}, reference kernels {}",
             self.settings.reference_kernels
         )))
+    }
+
+    /// A result that the disk cache holds as JSON.
+    fn recall<T: DeserializeOwned>(&self, kind: Kind, key: Digest) -> Option<T> {
+        serde_json::from_slice(&self.disk.get(kind, key)?).ok()
+    }
+
+    fn remember(&self, kind: Kind, key: Digest, result: &impl Serialize) {
+        if self.disk.is_on()
+            && let Ok(bytes) = serde_json::to_vec(result)
+        {
+            self.disk.put(kind, key, &bytes);
+        }
     }
 
     /// Begins a task over `total` images, and gives a function that counts those done.

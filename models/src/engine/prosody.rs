@@ -17,8 +17,7 @@ impl Engine {
             "prosody {}, decoder {DECODER_VERSION}",
             Prosody::VERSION
         ));
-        let stored = shared.disk.get(Kind::Speech, key);
-        if let Some(known) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if let Some(known) = shared.recall(Kind::Speech, key) {
             return Ok(known);
         }
         let measure = || -> Result<Prosody> {
@@ -28,9 +27,7 @@ impl Engine {
         let prosody = shared
             .stopwatch
             .time(|stage| &mut stage.prepare_sound, measure)?;
-        if let Ok(bytes) = serde_json::to_vec(&prosody) {
-            shared.disk.put(Kind::Speech, key, &bytes);
-        }
+        shared.remember(Kind::Speech, key, &prosody);
         Ok(prosody)
     }
 }

@@ -5,15 +5,12 @@ use std::any::Any;
 use std::sync::{Arc, PoisonError};
 
 use candle_core::Tensor;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use vlrig_kernels::Kernels;
 use vlrig_media::RgbImage;
 
 use super::residents::Stateless;
 use super::worker::Resident;
 use super::{Role, Shared};
-use crate::cache::Kind;
 use crate::checkpoint::{Checkpoint, Weights};
 use crate::{Digest, Image, Result};
 
@@ -60,19 +57,6 @@ impl Shared {
         Seat {
             shared: self,
             checkpoint: &opened.checkpoint,
-        }
-    }
-
-    /// A perception result from the disk cache.
-    pub(super) fn recall<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
-        serde_json::from_slice(&self.disk.get(Kind::Perception, key)?).ok()
-    }
-
-    pub(super) fn remember(&self, key: Digest, result: &impl Serialize) {
-        if self.disk.is_on()
-            && let Ok(bytes) = serde_json::to_vec(result)
-        {
-            self.disk.put(Kind::Perception, key, &bytes);
         }
     }
 }

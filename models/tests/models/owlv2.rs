@@ -6,7 +6,7 @@ use std::fs;
 
 use serde::Deserialize;
 use vlrig_media::RgbImage;
-use vlrig_models::{Engine, GroundOptions, Image, Object, PixelBox, Settings, Tiles};
+use vlrig_models::{Engine, GroundOptions, Image, Object, PixelBox, Role, Settings, Tiles};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model};
@@ -193,4 +193,21 @@ fn a_damaged_or_missing_vocabulary_is_named() {
     }
     fs::remove_file(merges).unwrap();
     assert!(complaint().contains("merges.txt is missing"));
+}
+
+#[test]
+fn boxes_come_without_masks_only_if_the_missing_segmenter_is_a_default() {
+    let ground = |optional: &[Role]| {
+        let mut settings = tiny("owlv2");
+        (settings.segmenter, settings.offline) = (Some("nobody/no-segmenter".into()), true);
+        settings.optional_models.extend(optional);
+        let (engine, mut options) = (Engine::new(settings).unwrap(), GroundOptions::default());
+        (options.threshold, options.tiles) = (Some(0.0), Tiles::Grid(1));
+        let image = image(&engine, "pictures/wide.png", 0);
+        engine.ground(&image, &["cup".into()], &options)
+    };
+    let objects = ground(&[Role::Segmenter]).unwrap().remove(0).objects;
+    assert!(!objects.is_empty() && objects.iter().all(|object| object.mask.is_none()));
+    let message = ground(&[]).err().unwrap().to_string();
+    assert!(message.contains("no-segmenter"), "{message}");
 }

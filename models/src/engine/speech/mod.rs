@@ -118,8 +118,7 @@ impl Engine {
         let key = model.identity.and(source.digest().0).and(format!(
             "transcript, decoder {DECODER_VERSION}, language {language:?}"
         ));
-        let stored = shared.disk.get(Kind::Speech, key);
-        if let Some(known) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if let Some(known) = shared.recall(Kind::Speech, key) {
             return Ok(Transcript {
                 cached: true,
                 ..known
@@ -133,9 +132,7 @@ impl Engine {
             Bookmark::new(&shared.disk, key),
         );
         let transcript = windows::transcribe(shared, &model, &samples, language, &mut bookmark)?;
-        if let Ok(bytes) = serde_json::to_vec(&transcript) {
-            shared.disk.put(Kind::Speech, key, &bytes);
-        }
+        shared.remember(Kind::Speech, key, &transcript);
         bookmark.remove();
         Ok(transcript)
     }
