@@ -63,7 +63,13 @@ impl Image {
 
     /// The same view with other pixels, of any size, such as an overlay.
     pub(crate) fn redrawn(&self, pixels: RgbImage) -> Self {
-        Self::held(pixels, Some(self.clone()))
+        // An earlier drawing of this size adds nothing to the mapping. Kept, a chain of them would
+        // hold all their pixels, and overflow the stack of whatever follows it.
+        let under = match &self.content {
+            Content::Held(held) if pixels.dimensions() == self.size => held.under.as_ref(),
+            _ => None,
+        };
+        Self::held(pixels, Some(under.unwrap_or(self).clone()))
     }
 
     fn held(pixels: RgbImage, under: Option<Self>) -> Self {
@@ -88,7 +94,7 @@ impl Image {
         if size == self.size {
             return Ok(self.clone());
         }
-        if std::iter::successors(Some(self), |image| image.parent()).count() > DEEPEST_CROP {
+        if self.lineage().count() > DEEPEST_CROP {
             return Err(Error::Request(format!(
                 "crops are nested more than {DEEPEST_CROP} deep; crop the original instead"
             )));
@@ -135,6 +141,11 @@ impl Image {
             Content::Held(held) => held.under.as_ref(),
             _ => None,
         }
+    }
+
+    /// This image, and in turn each that it was cut from or drawn over.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |image| image.parent())
     }
 
     /// Width and height.
@@ -264,5 +275,37 @@ impl<'a> PixelReader<'a> {
             }
             _ => Err(Error::Request("this file has no picture".into())),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blank() -> Image {
+        Image::from_pixels(RgbImage::new(12, 8))
+    }
+
+    fn corner(image: &Image) -> Image {
+        image.crop([2.0, 1.0, 8.0, 5.0].into()).unwrap()
+    }
+
+    #[test]
+    fn overlays_of_overlays_keep_their_place_and_form_no_chain() {
+        let (whole, part) = (blank(), corner(&blank()).shrunk_to(3));
+        let drawn = (0..100).fold(part.clone(), |image, _| image.overlay(&[]).unwrap());
+        assert_eq!(drawn.lineage().count(), 3);
+        assert_eq!(drawn.mapping_to(&whole), part.mapping_to(&whole));
+    }
+
+    #[test]
+    fn a_sheet_holds_no_view_of_a_sheet() {
+        let sheet_of = |image: Image| Image::sheet(&[image], 1, 12, Vec::new());
+        let sheet = sheet_of(blank()).unwrap();
+        for view in [corner(&sheet), sheet.overlay(&[]).unwrap(), sheet] {
+            let message = sheet_of(view).err().unwrap().to_string();
+            assert!(message.contains("another sheet"), "{message}");
+        }
+        assert!(sheet_of(corner(&blank())).is_ok());
     }
 }

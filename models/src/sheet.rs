@@ -19,7 +19,7 @@ const BACKGROUND: Rgb<u8> = Rgb([16, 16, 16]);
 const YELLOW: [u8; 3] = [255, 255, 0];
 
 pub(crate) struct Sheet {
-    /// Row by row; never empty, and none is itself a sheet.
+    /// Row by row; never empty, and none is a sheet or a view of one.
     pub thumbnails: Vec<Image>,
     /// One for each thumbnail, or none at all.
     labels: Vec<String>,
@@ -100,8 +100,13 @@ fn check(images: &[Image], labels: &[String]) -> std::result::Result<(), String>
             "a sheet holds from 1 to {MOST_CELLS} frames, not {count}"
         ));
     }
-    if images.iter().any(|image| image.thumbnails().is_some()) {
-        return Err("a sheet cannot hold another sheet; give it frames or pictures".into());
+    // Nested through crops, sheets would multiply the work of drawing at each level.
+    let mut origins = images.iter().flat_map(Image::lineage);
+    if origins.any(|image| image.thumbnails().is_some()) {
+        return Err(
+            "a sheet cannot hold another sheet, or a view of one; give it frames or pictures"
+                .into(),
+        );
     }
     if !labels.is_empty() && labels.len() != count {
         return Err(format!(
