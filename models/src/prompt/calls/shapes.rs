@@ -6,6 +6,8 @@ use serde_json::{Map, Value, json};
 
 const DEEPEST_REFERENCE: usize = 16;
 const MOST_SHAPES: usize = 4096;
+/// Branches that end in no value add no shape, and references can multiply them without bound.
+const MOST_VISITS: usize = (DEEPEST_REFERENCE + 1) * MOST_SHAPES;
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 const ANNOTATIONS: [&str; 5] = ["title", "description", "default", "examples", "$comment"];
 const UNSUPPORTED: [&str; 14] = [
@@ -44,7 +46,7 @@ pub struct Property {
 /// `root` is what `$ref` points into.
 pub fn shapes(schema: &Value, root: &Value) -> Result<Vec<Shape>, String> {
     let mut found = Vec::new();
-    collect(schema, root, 0, &mut found)?;
+    collect(schema, root, 0, &mut 0, &mut found)?;
     Ok(found)
 }
 
@@ -52,9 +54,11 @@ fn collect(
     schema: &Value,
     root: &Value,
     depth: usize,
+    visits: &mut usize,
     found: &mut Vec<Shape>,
 ) -> Result<(), String> {
-    if depth > DEEPEST_REFERENCE || found.len() > MOST_SHAPES {
+    *visits += 1;
+    if depth > DEEPEST_REFERENCE || *visits > MOST_VISITS || found.len() > MOST_SHAPES {
         return Err("its references or alternatives go on too long".into());
     }
     let mut fields = match schema {
@@ -65,8 +69,9 @@ fn collect(
     };
     if let Some(branches) = take_branches(&mut fields, root)? {
         let mut wanted = branches.iter().filter(|branch| **branch != false);
-        return wanted
-            .try_for_each(|branch| collect(&merged(&fields, branch)?, root, depth + 1, found));
+        return wanted.try_for_each(|branch| {
+            collect(&merged(&fields, branch)?, root, depth + 1, visits, found)
+        });
     }
     let is_set = |key: &str| fields.get(key).is_some_and(|value| value != false);
     if let Some(key) = UNSUPPORTED.into_iter().find(|key| is_set(key)) {

@@ -448,3 +448,18 @@ fn a_schema_that_cannot_be_enforced_is_refused_by_its_tools_name() {
         }
     }
 }
+
+#[test]
+fn references_that_multiply_and_lead_to_no_value_are_refused() {
+    let level = |level: usize| json!({"$ref": format!("#/$defs/{level}")});
+    let mut parameters = json!({"properties": {"a": level(7)}, "$defs": {"0": {"enum": []}}});
+    for below in 0..7 {
+        parameters["$defs"][(below + 1).to_string()] = json!({"anyOf": vec![level(below); 40]});
+    }
+    let tools = json!([{"name": "odd", "parameters": parameters}]);
+    for syntax in [Syntax::Xml, Syntax::Gemma] {
+        let format = CallFormat::new(syntax, |_| None, &[]);
+        let error = format.grammar(&offering(&tools, ToolChoice::Auto), false);
+        assert!(error.unwrap_err().to_string().contains("go on too long"));
+    }
+}
