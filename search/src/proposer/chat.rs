@@ -109,10 +109,7 @@ impl Chat {
             ..Exchange::default()
         };
         let needed = (size + tokens_in(HOW_TO_DELIVER) + self.reply_tokens) as u64;
-        if let Some(budget) = self
-            .budget
-            .filter(|&budget| spent.saturating_add(needed) > budget)
-        {
+        if let Some(budget) = self.budget.filter(|&budget| spent + needed > budget) {
             let why = format!(
                 "the proposer's budget of {budget} tokens is spent: {spent} are used, and a request may take {needed}"
             );

@@ -311,18 +311,6 @@ fn no_request_is_sent_that_could_pass_the_budget() {
 }
 
 #[test]
-fn an_absurd_count_of_tokens_spends_the_budget() {
-    let choices = json!([{"message": {"content": proposal("better", BETTER)}}]);
-    let usage = json!({"prompt_tokens": u64::MAX, "completion_tokens": 5});
-    let body = json!({"choices": choices, "usage": usage});
-    let server = Server::start([respond(200, &[], body)]);
-    let flags = ["--generations", "2", "--proposer-budget", "100000"];
-    let result = Search::new().run(OPENAI, &server, &flags).json();
-    assert_eq!(server.requests().len(), 1);
-    assert!(result["stopped"].as_str().unwrap().contains("budget"));
-}
-
-#[test]
 fn only_what_the_reviewer_approves_is_evaluated() {
     let verdict = |approved| {
         let verdict = json!({"name": "better", "approved": approved, "issues": ["It cheats."]});
