@@ -34,7 +34,7 @@ use std::path::Path;
 pub use error::{Error, Result};
 pub use image::RgbImage;
 pub use libav::VideoWriter;
-pub use picture::{Picture, encode_jpeg};
+pub use picture::{Picture, encode_jpeg, over_white};
 pub use prosody::{Prosody, ProsodyNorms};
 pub use sound::Sound;
 pub use video::{FrameReader, Video};

@@ -154,7 +154,8 @@ pub(crate) fn orient(pixels: RgbImage, orientation: Orientation) -> RgbImage {
     image.into_rgb8()
 }
 
-pub(crate) fn over_white(pixels: &RgbaImage) -> RgbImage {
+/// The picture as it shows on a white background.
+pub fn over_white(pixels: &RgbaImage) -> RgbImage {
     let mut opaque = RgbImage::new(pixels.width(), pixels.height());
     for (shown, stored) in opaque.pixels_mut().zip(pixels.pixels()) {
         let [red, green, blue, alpha] = stored.0.map(u32::from);

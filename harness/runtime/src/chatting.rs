@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use vlrig_models::{Part, Request, Sampling, Tool, ToolCall, ToolChoice, Turn};
 
 use crate::host::{Denial, Host, Started};
-use crate::hosted::images_of;
-use crate::model::{Answered, Model};
+use crate::model::{Answered, Model, images_of};
 use crate::prompting::{Shown, Work, describe};
 use crate::protocol::PromptPart;
 

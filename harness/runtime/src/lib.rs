@@ -30,6 +30,7 @@ mod hearing;
 mod host;
 #[doc(hidden)]
 pub mod hosted;
+mod http;
 mod item;
 mod label_spelling;
 mod labels;
@@ -46,6 +47,7 @@ mod runner;
 mod sandbox;
 mod steps;
 mod supervisor;
+mod turns;
 mod watch;
 mod web;
 mod worker;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vlrig_models::{
-    Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall,
+    Engine, Error, Finish, Generation, Image, Part, Request, Result, Source, Ticket, ToolCall,
 };
 
 use crate::hosted::{Awaited, Backbone};
@@ -114,6 +114,14 @@ impl Model {
             }
             _ => self.engine.sample_frames(source, most),
         }
+    }
+}
+
+pub(crate) fn images_of(part: &Part) -> &[Image] {
+    match part {
+        Part::Image(image) => std::slice::from_ref(image),
+        Part::Video(frames) => frames,
+        _ => &[],
     }
 }
 

@@ -7,8 +7,7 @@ use vlrig_models::{Finish, Image, Part, Request, Sampling, Scores, Ticket, Usage
 
 use crate::chatting::chat_result;
 use crate::host::{CANCELLED, Denial, Host, Started};
-use crate::hosted::images_of;
-use crate::model::{Answered, Asked, Model};
+use crate::model::{Answered, Asked, Model, images_of};
 use crate::outcome::Call;
 use crate::protocol::PromptPart;
 use crate::watch::Progress;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -12,8 +12,10 @@ use vlrig_models::{
 };
 
 use super::conversation::{self, estimate_prompt, estimate_reply};
-use super::{Client, Completion, Ending, Failure, POLL, Remedies, Secrets, Shape, openai};
+use super::{Client, Completion, Ending, Failure, Remedies, Shape, openai};
+use crate::http::{POLL, Secrets};
 use crate::model::Answered;
+use crate::turns::Turns;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// More would mostly meet rate limits, and each holds its pictures in memory.
@@ -27,8 +29,7 @@ pub struct Backbone {
     client: Client,
     /// What the server last accepted, so that it rejects each field once and not in every request.
     shape: Mutex<Shape>,
-    under_way: Mutex<usize>,
-    vacancy: Condvar,
+    turns: Turns,
 }
 
 /// A request under way. Dropping it hangs up.
@@ -47,8 +48,7 @@ impl Backbone {
             let backbone = Self {
                 shape: Mutex::new(Shape::first(&client.endpoint, false)),
                 client,
-                under_way: Mutex::new(0),
-                vacancy: Condvar::new(),
+                turns: Turns::new(MOST_AT_ONCE),
             };
             opened.insert(name.into(), Arc::new(backbone));
         }
@@ -67,7 +67,7 @@ impl Backbone {
         let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
         let wanted = Arc::downgrade(&interest);
         let ask = move || {
-            let _turn = backbone.wait_for_turn();
+            let _turn = backbone.turns.take();
             let is_wanted = || wanted.strong_count() > 0;
             if is_wanted() {
                 let _ = sender.send(backbone.ask(&request, &observer, &is_wanted));
@@ -79,13 +79,6 @@ impl Backbone {
             result,
             _interest: interest,
         })
-    }
-
-    fn wait_for_turn(&self) -> Turn<'_> {
-        let waited =
-            (self.vacancy).wait_while(lock(&self.under_way), |count| *count >= MOST_AT_ONCE);
-        *waited.unwrap_or_else(PoisonError::into_inner) += 1;
-        Turn(self)
     }
 
     fn ask(
@@ -213,15 +206,6 @@ impl Awaited {
                 }
             }
         }
-    }
-}
-
-struct Turn<'a>(&'a Backbone);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        *lock(&self.0.under_way) -= 1;
-        self.0.vacancy.notify_one();
     }
 }
 

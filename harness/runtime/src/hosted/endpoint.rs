@@ -7,7 +7,7 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
 use super::anthropic;
-use super::secrets::Secrets;
+use crate::http::{self, Secrets, percent_decoded};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Protocol {
@@ -140,7 +140,7 @@ impl Endpoint {
     }
 
     pub fn is_loopback(&self) -> bool {
-        super::is_loopback(&self.url)
+        http::is_loopback(&self.url)
     }
 }
 
@@ -167,14 +167,6 @@ fn add_credentials(url: &Url, secrets: &mut Secrets) {
         secrets.add(value);
         secrets.add(&percent_decoded(value));
     }
-}
-
-pub(crate) fn percent_decoded(text: &str) -> String {
-    // `Url` decodes only queries, where these two characters have meanings of their own.
-    let text = text.replace('+', "%2B").replace('&', "%26");
-    let url = Url::parse(&format!("x:?={text}")).ok();
-    url.and_then(|url| Some(url.query_pairs().next()?.1.into_owned()))
-        .unwrap_or(text)
 }
 
 #[cfg(test)]

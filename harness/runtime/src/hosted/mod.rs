@@ -12,9 +12,7 @@ mod conversation;
 mod endpoint;
 mod openai;
 mod rejection;
-mod secrets;
 mod shape;
-mod transport;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,19 +20,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use backbone::{Awaited, Backbone};
-pub(crate) use backoff::asked_wait;
-pub(crate) use conversation::images_of;
-pub(crate) use endpoint::percent_decoded;
+use crate::http::{Fault, LARGEST_BODY, POLL, Response, Transport, asked_wait};
 use endpoint::{Endpoint, Protocol};
 use rejection::{Cause, Rejection};
-pub(crate) use secrets::Secrets;
 use shape::Shape;
-pub(crate) use transport::{Fault, Response, Transport, is_loopback, root_cause};
+
+pub(crate) use backbone::{Awaited, Backbone};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
-/// How often a wait asks whether it is still wanted.
-const POLL: Duration = Duration::from_millis(200);
 
 pub struct Message {
     pub system: String,
@@ -118,7 +111,7 @@ impl Client {
         let endpoint = Endpoint::new(name, |variable| {
             std::env::var_os(variable).map(|value| value.to_string_lossy().into_owned())
         })?;
-        let transport = Transport::new(&endpoint, timeout)?;
+        let transport = Transport::new(endpoint.url.clone(), endpoint.headers.clone(), timeout)?;
         Ok(Self {
             endpoint,
             transport,
@@ -232,7 +225,7 @@ impl Client {
                 Next::Stop(self.failure(&problem, false))
             }
             Fault::TooLarge => {
-                let problem = format!("sent more than {} MiB", transport::LARGEST_BODY >> 20);
+                let problem = format!("sent more than {} MiB", LARGEST_BODY >> 20);
                 Next::Stop(self.failure(&problem, false))
             }
         }
@@ -273,7 +266,7 @@ impl Client {
         };
         let retry = told_to_retry.unwrap_or(cause == Cause::Busy);
         Err(if retry && cause != Cause::Quota {
-            Next::Retry(backoff::asked_wait(&response.headers), failure)
+            Next::Retry(asked_wait(&response.headers), failure)
         } else {
             Next::Stop(failure)
         })

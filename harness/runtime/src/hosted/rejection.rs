@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::endpoint::Protocol;
-use super::transport::Response;
 use super::{Remedies, Shape};
+use crate::http::Response;
 
 // Statuses do not tell these causes apart, so they are found by codes and phrases in the body.
 /// OpenAI sends these with 429, as it does a rate limit; Anthropic with 400 or 429.

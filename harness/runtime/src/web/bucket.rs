@@ -12,11 +12,11 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::signer::{Method, Signer};
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use url::Url;
 
 use super::{WebSettings, variable};
-use crate::hosted::{Secrets, is_loopback};
+use crate::http::{self, Secrets, is_loopback};
 
 /// Outlasts Lens's tries. It matters only if the process dies before it deletes the picture.
 const SIGNED_FOR: Duration = Duration::from_secs(15 * 60);
@@ -150,8 +150,7 @@ impl Bucket {
             store,
             prefix: place.prefix,
             secrets,
-            runtime: (runtime::Builder::new_current_thread().enable_all().build())
-                .map_err(|error| format!("cannot set up HTTP: {error}"))?,
+            runtime: http::runtime()?,
         })
     }
 

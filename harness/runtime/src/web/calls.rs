@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use vlrig_models::Engine;
 
 use super::Web;
+use super::abandoned::Abandoned;
 use super::found::{Found, one_line};
 use super::routes::Route;
-use super::turns::Abandoned;
 use crate::host::{CANCELLED, Denial, Host, Started};
 use crate::outcome::Phase;
 use crate::protocol::HandleId;

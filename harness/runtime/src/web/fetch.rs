@@ -4,17 +4,16 @@
 //! connected to, and a name that changes its answer gains nothing. Redirects are followed here, one
 //! checked hop at a time. No proxy is used, since it would resolve names out of our sight.
 
-use std::error::Error;
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
-use reqwest::{Client, Response, redirect};
-use tokio::runtime::{self, Runtime};
+use reqwest::{Client, Response};
+use tokio::runtime::Runtime;
 use url::Url;
 
 use super::address::{self, Allowance, NotPublic};
-use crate::hosted::root_cause;
+use crate::http::{self, root_cause};
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -57,25 +56,19 @@ impl Resolve for PublicOnly {
 impl Fetcher {
     pub fn new(allowance: Allowance) -> Result<Self, String> {
         let client = || {
-            Client::builder()
-                .user_agent(concat!("vlrig/", env!("CARGO_PKG_VERSION")))
+            http::client()
                 .no_proxy()
-                .redirect(redirect::Policy::none())
-                .pool_max_idle_per_host(0)
                 // Whatever features another crate turns on, no body grows after it is measured.
                 .no_gzip()
                 .no_deflate()
                 .no_brotli()
                 .no_zstd()
         };
-        let failed = |error: &dyn Error| format!("cannot set up HTTP: {}", root_cause(error));
-        let guarded = client().dns_resolver(PublicOnly);
         Ok(Self {
-            guarded: guarded.build().map_err(|error| failed(&error))?,
-            unguarded: client().build().map_err(|error| failed(&error))?,
+            guarded: http::build(client().dns_resolver(PublicOnly))?,
+            unguarded: http::build(client())?,
             allowance,
-            runtime: (runtime::Builder::new_current_thread().enable_all().build())
-                .map_err(|error| failed(&error))?,
+            runtime: http::runtime()?,
         })
     }
 

@@ -4,6 +4,7 @@
 //! [`Denial::Refused`] is something that the model can mend with another query or URL; anything
 //! wrong with a service, a key or the corpus fails the question.
 
+mod abandoned;
 mod address;
 mod bucket;
 mod calls;
@@ -20,7 +21,6 @@ mod routes;
 mod serper;
 mod settings;
 mod status;
-mod turns;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -31,6 +31,8 @@ use vlrig_media::encode_jpeg;
 use vlrig_models::{Engine, Image};
 
 use crate::host::Denial;
+use crate::turns::Turns;
+use abandoned::Abandoned;
 use bucket::Bucket;
 use corpus::{Corpus, Folder};
 use document::{Document, Format};
@@ -38,7 +40,6 @@ use fetch::{Fetcher, Wanted};
 use found::{Found, Hit, Page};
 use routes::{Route, Routes};
 use serper::Serper;
-use turns::{Abandoned, Turns};
 
 pub use address::Allowance;
 pub use calls::{Browsing, WebCall, WebRequest};

@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageReader};
+use vlrig_media::over_white;
 use vlrig_models::Image;
 
 use super::address;
@@ -65,11 +66,5 @@ fn decode(bytes: &[u8]) -> Result<Image, String> {
         picture = picture.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
     }
     picture.apply_orientation(orientation);
-    let picture = picture.into_rgba8();
-    let over_white = |x, y| {
-        let [red, green, blue, alpha] = picture.get_pixel(x, y).0.map(u32::from);
-        Rgb([red, green, blue].map(|value| (255 - ((255 - value) * alpha + 127) / 255) as u8))
-    };
-    let pixels = RgbImage::from_fn(picture.width(), picture.height(), over_white);
-    Ok(Image::from_pixels(pixels))
+    Ok(Image::from_pixels(over_white(&picture.into_rgba8())))
 }

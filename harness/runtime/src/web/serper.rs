@@ -9,12 +9,12 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::abandoned::Abandoned;
 use super::found::{Hit, MOST_HITS, Page};
 use super::listings::{self, LENS};
-use super::turns::Abandoned;
 use super::{WebSettings, credential};
 use crate::host::Denial;
-use crate::hosted::{Fault, Response, Secrets, Transport, asked_wait};
+use crate::http::{Fault, Response, Secrets, Transport, asked_wait};
 
 pub const KEY: &str = "SERPER_API_KEY";
 
@@ -72,7 +72,7 @@ impl Serper {
         let open = |url: &str| {
             let url = Url::parse(url).map_err(|error| error.to_string())?;
             let timeout = Duration::from_secs_f64(settings.page_timeout);
-            Ok::<_, String>((Transport::to(url.clone(), headers.clone(), timeout)?, url))
+            Ok::<_, String>((Transport::new(url.clone(), headers.clone(), timeout)?, url))
         };
         let (searcher, search_url) = open(&settings.serper_url)?;
         let (scraper, scrape_url) = open(&settings.scrape_url)?;

@@ -11,7 +11,7 @@ use url::{Url, form_urlencoded};
 use walkdir::{DirEntry, WalkDir};
 
 use super::shelf::Shelf;
-use crate::hosted::percent_decoded;
+use crate::http::percent_decoded;
 use crate::web::document::Format;
 
 pub const SCHEME: &str = "corpus";

@@ -13,7 +13,7 @@ const SHORTEST_IN_ERROR: usize = 3;
 const LONGEST_QUOTE: usize = 400;
 
 #[derive(Default)]
-pub(crate) struct Secrets(Vec<String>);
+pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {

@@ -1,30 +1,27 @@
 //! One HTTP exchange, bounded in time and size, behind a blocking call.
 
-use std::error::Error;
-use std::net::IpAddr;
 use std::time::Duration;
 
+use reqwest::Url;
 use reqwest::header::HeaderMap;
-use reqwest::{Url, redirect};
 use serde_json::Value;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::POLL;
-use super::endpoint::Endpoint;
+use super::{POLL, build, client, is_loopback, root_cause, runtime};
 
 /// Many times the longest reply that a model writes.
-pub(super) const LARGEST_BODY: usize = 8 << 20;
+pub const LARGEST_BODY: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Transport {
+pub struct Transport {
     http: reqwest::Client,
     runtime: Runtime,
     url: Url,
     timeout: Duration,
 }
 
-pub(crate) struct Response {
+pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     /// A body that is not JSON is held as a string.
@@ -38,7 +35,7 @@ impl Response {
     }
 }
 
-pub(crate) enum Fault {
+pub enum Fault {
     Unreachable(String),
     Broken(String),
     TimedOut(Duration),
@@ -46,39 +43,24 @@ pub(crate) enum Fault {
 }
 
 impl Transport {
-    pub(super) fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self, String> {
-        Self::to(endpoint.url.clone(), endpoint.headers.clone(), timeout)
-    }
-
-    pub fn to(url: Url, headers: HeaderMap, timeout: Duration) -> Result<Self, String> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("vlrig/", env!("CARGO_PKG_VERSION")))
+    pub fn new(url: Url, headers: HeaderMap, timeout: Duration) -> Result<Self, String> {
+        let mut builder = client()
             .default_headers(headers)
-            // A redirect would take the prompt, and perhaps the key, where the user did not send it.
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            // Minutes pass between requests, with no runtime awake to see a kept connection close.
-            .pool_max_idle_per_host(0);
+            .connect_timeout(CONNECT_TIMEOUT);
         if is_loopback(&url) {
             // A cluster's `http_proxy` would look for the server on the proxy's own machine.
             builder = builder.no_proxy();
         }
-        let failed = |error: &dyn Error| format!("cannot set up HTTP: {}", root_cause(error));
         Ok(Self {
-            http: builder.build().map_err(|error| failed(&error))?,
-            runtime: (runtime::Builder::new_current_thread().enable_all().build())
-                .map_err(|error| failed(&error))?,
+            http: build(builder)?,
+            runtime: runtime()?,
             url,
             timeout,
         })
     }
 
     /// Hangs up once the reply is no longer wanted, which tells the server to stop writing it.
-    pub(super) fn post(
-        &self,
-        body: &Value,
-        is_wanted: &dyn Fn() -> bool,
-    ) -> Result<Response, Fault> {
+    pub fn post(&self, body: &Value, is_wanted: &dyn Fn() -> bool) -> Result<Response, Fault> {
         self.runtime.block_on(async {
             let mut exchange = Box::pin(timeout(self.timeout, self.exchange(&self.url, body)));
             while is_wanted() {
@@ -130,17 +112,6 @@ impl From<reqwest::Error> for Fault {
     }
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-}
-
-/// The outer errors say only that a request failed.
-pub(crate) fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Read;
@@ -157,7 +128,7 @@ mod tests {
             Duration::from_secs(60),
         );
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let transport = Transport::to(url.parse().unwrap(), HeaderMap::new(), patience).unwrap();
+        let transport = Transport::new(url.parse().unwrap(), HeaderMap::new(), patience).unwrap();
         let wanted = AtomicBool::new(true);
         thread::scope(|scope| {
             let asking = scope.spawn(|| transport.post(&Value::Null, &|| wanted.load(SeqCst)));
