@@ -46,6 +46,18 @@ export class Memory {
   }
 
   /**
+   * A search result's picture, which keeps its name if it is found again. A page may show several,
+   * so its origin alone does not tell.
+   * @param {Image} image
+   * @param {string} origin
+   * @param {readonly Stored[]} others The pictures of the same search, which it cannot be.
+   */
+  addFound(image, origin, others) {
+    const alike = this.pictures.filter((known) => known.origin === origin && known.image.width === image.width && known.image.height === image.height);
+    return alike.find((known) => !others.includes(known)) ?? this.addPicture(image, origin);
+  }
+
+  /**
    * With only one picture there is no doubt which is meant, whatever the model calls it.
    * @param {string} id
    */

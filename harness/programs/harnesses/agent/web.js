@@ -1,7 +1,7 @@
 // The tools that look things up: text_search, image_search and visit.
 
 /** @import { Hit, Image, Page, Part } from "vlrig" */
-/** @import { Memory } from "./memory.js" */
+/** @import { Memory, Stored } from "./memory.js" */
 /** @import { AgentTool, Observation } from "./toolbox.js" */
 import { imageSearch, limits, RequestError, summarise, textSearch, visit, webServices } from "vlrig";
 import { bm25 } from "vlrig/lexical";
@@ -79,14 +79,17 @@ async function digest(hits, sought, examples, memory) {
 
   const usable = Array.isArray(fields?.best) && typeof fields.summary === "string" && fields.summary.trim() !== "";
   const best = usable ? [...new Set(/** @type {number[]} */ (fields.best))].flatMap((rank) => hits[rank - 1] ?? []) : hits;
+  /** @type {Stored[]} */
+  const pictures = [];
   const kept = best.slice(0, KEPT_HITS).map((hit) => {
     const origin = `found with ${JSON.stringify(hit.title.slice(0, 80))}${hit.url && ` at ${memory.addAddress(hit.url)}`}`;
-    const picture = hit.image && (memory.pictures.find((known) => known.origin === origin) ?? memory.addPicture(hit.image, origin));
+    const picture = hit.image && memory.addFound(hit.image, origin, pictures);
+    if (picture) pictures.push(picture);
     const names = [hit.url && `Page: ${memory.addAddress(hit.url)}`, picture && `Picture: ${picture.id}`];
-    return { text: [entry(hit), ...names].filter(Boolean).join("\n"), picture };
+    return [entry(hit), ...names].filter(Boolean).join("\n");
   });
   const closing = usable ? `Summary: ${fields.summary}` : "No summary could be made, so these are the first results.";
-  return { text: [...kept.map(({ text }) => text), closing].join("\n\n"), pictures: kept.flatMap(({ picture }) => picture ?? []) };
+  return { text: [...kept, closing].join("\n\n"), pictures };
 }
 
 /** @param {Hit} hit */
