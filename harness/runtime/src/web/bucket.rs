@@ -70,6 +70,20 @@ fn credential(name: &str) -> Result<String, String> {
     })
 }
 
+fn backoff(settings: &WebSettings) -> BackoffConfig {
+    let (usual, first) = (
+        BackoffConfig::default(),
+        Duration::from_secs_f64(settings.retry_wait.max(0.001)),
+    );
+    BackoffConfig {
+        init_backoff: first,
+        // object_store draws each wait from between the first and twice the last, and panics if
+        // this cap has left nothing between them.
+        max_backoff: usual.max_backoff.max(first * 2),
+        ..usual
+    }
+}
+
 trait Store: ObjectStore + Signer {}
 impl<T: ObjectStore + Signer> Store for T {}
 
@@ -97,10 +111,7 @@ impl Bucket {
                 (options.with_proxy_url(url.as_str())).with_proxy_excludes("*,0.0.0.0/0,::/0");
         }
         let retry = RetryConfig {
-            backoff: BackoffConfig {
-                init_backoff: Duration::from_secs_f64(settings.retry_wait.max(0.001)),
-                ..BackoffConfig::default()
-            },
+            backoff: backoff(settings),
             max_retries: usize::from(settings.tries) - 1,
             retry_timeout: timeout * settings.tries.into(),
         };
@@ -180,6 +191,28 @@ impl Bucket {
                 "cannot delete {path} from the bucket: {}; delete it, and allow the credentials to",
                 quote(error)
             )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_allowed_retry_wait_leaves_a_range_to_draw_later_waits_from() {
+        for retry_wait in [0.0, 1.0, 30.0, 3600.0] {
+            let settings = WebSettings {
+                retry_wait,
+                ..WebSettings::default()
+            };
+            assert_eq!(settings.check(), Ok(()));
+            let config = backoff(&settings);
+            let shortest = config.init_backoff.min(config.max_backoff);
+            assert!(
+                shortest.mul_f64(config.base) > config.init_backoff,
+                "{retry_wait}"
+            );
         }
     }
 }
