@@ -66,9 +66,10 @@ impl Pieces {
             let message = "the body stopped arriving; send the request again";
             Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message)
         })?;
-        let piece = piece
-            .transpose()
-            .map_err(|error| Failure::invalid("body", error))?;
+        let piece = piece.transpose().map_err(|error| {
+            let message = format!("the body broke off: {error}; send the request again");
+            Failure::new(StatusCode::BAD_REQUEST, Failure::BROKEN_BODY, message)
+        })?;
         self.read += piece.as_ref().map_or(0, Bytes::len) as u64;
         self.check(self.read)?;
         Ok(piece)

@@ -23,6 +23,7 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub const BROKEN_BODY: &str = "broken_body";
     pub const ENGINE_FAILED: &str = "engine_failed";
 
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {

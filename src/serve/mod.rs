@@ -97,6 +97,7 @@ impl Server {
 }
 
 pub fn run(arguments: Arguments, config: Config, terminal: &Terminal) -> Result<()> {
+    crate::allocator::share_arenas();
     let access = access::Access::new(arguments.host, arguments.key_file.as_deref())?;
     let media_root = arguments.media_root.as_deref().map(folder).transpose()?;
     let wanted = SocketAddr::new(arguments.host, arguments.port);

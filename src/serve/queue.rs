@@ -1,6 +1,7 @@
 //! Admits requests, runs them in their turn on threads of their own, and drops abandoned ones.
 //!
-//! A request is abandoned when its [`Results`] is dropped, as it is when the client disconnects.
+//! When a client disconnects, its handler is dropped: in [`Queue::receive`] if the request was still
+//! arriving, and else with its [`Results`].
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -31,6 +32,17 @@ pub struct Queue {
 
 /// A request's share of the server, which it keeps until its work has really ended.
 pub struct Place(Vec<OwnedSemaphorePermit>);
+
+/// Counts a request as abandoned when dropped, unless it has been emptied.
+struct Departure<'a>(Option<&'a AtomicU64>);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        if let Some(abandoned) = self.0 {
+            abandoned.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
 
 /// Where running work sends what it has, and learns that nobody wants more.
 pub struct Outlet<T>(mpsc::UnboundedSender<Result<T>>);
@@ -120,6 +132,16 @@ impl Queue {
         Ok(Place(vec![place]))
     }
 
+    /// Waits for a request that has entered to be read, and counts it if its client leaves first.
+    pub async fn receive<T>(&self, arriving: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut departure = Departure(Some(&self.abandoned));
+        let result = arriving.await;
+        if result.as_ref().err().map(Failure::code) != Some(Failure::BROKEN_BODY) {
+            departure.0 = None;
+        }
+        result
+    }
+
     /// Admits a request with a JSON body, and has `read` check it, so that a faulty one need not
     /// wait for its turn to be told.
     pub async fn admit<T: Send + 'static>(
@@ -136,16 +158,19 @@ impl Queue {
                 Failure::busy("the queue is full of large requests; try again shortly")
             })
         };
-        let mut share = reserve(0)?;
-        while let Some(piece) = pieces.next().await? {
-            share.merge(reserve(piece.len())?);
-            bytes.extend_from_slice(&piece);
-        }
-        place.0.push(share);
-        apart(move || {
-            let fields = body::parse(&bytes)?;
-            drop(bytes);
-            Ok((place, read(fields)?))
+        self.receive(async {
+            let mut share = reserve(0)?;
+            while let Some(piece) = pieces.next().await? {
+                share.merge(reserve(piece.len())?);
+                bytes.extend_from_slice(&piece);
+            }
+            place.0.push(share);
+            apart(move || {
+                let fields = body::parse(&bytes)?;
+                drop(bytes);
+                Ok((place, read(fields)?))
+            })
+            .await
         })
         .await
     }
@@ -179,6 +204,7 @@ impl Queue {
                 // First, so that a client which has its answer finds its place free again.
                 drop(place);
                 _ = outlet.0.send(result.unwrap_or_else(|_| Err(crashed())));
+                crate::allocator::return_freed_memory();
             });
         });
         Results { receiver, stopping }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use axum::extract::{Request, State};
 use axum::response::Response;
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use vlrig_media::Media;
 
 use super::body::{Pieces, json_response};
@@ -43,13 +44,9 @@ impl Uploads {
 
 pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result<Response> {
     let remedy = "put the file under --media-root";
-    let mut pieces = Pieces::of(request, limits::UPLOAD_BYTES, remedy)?;
+    let pieces = Pieces::of(request, limits::UPLOAD_BYTES, remedy)?;
     let place = server.queue.enter()?;
-    let (mut file, mut bytes) = (server.spool.blank().map_err(disk_failure)?, 0);
-    while let Some(piece) = pieces.next().await? {
-        bytes += piece.len() as u64;
-        file = apart(move || file.write_all(&piece).map(|()| file).map_err(disk_failure)).await?;
-    }
+    let (file, bytes) = server.queue.receive(save(&server, pieces)).await?;
     // Opening decodes a whole picture, so it takes its turn like any other work.
     let shared = server.clone();
     let mut results = server.queue.run(place, move |_| {
@@ -59,6 +56,15 @@ pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result
         Ok(description)
     });
     Ok(json_response(&results.next().await?))
+}
+
+async fn save(server: &Server, mut pieces: Pieces) -> Result<(NamedTempFile, u64)> {
+    let (mut file, mut bytes) = (server.spool.blank().map_err(disk_failure)?, 0);
+    while let Some(piece) = pieces.next().await? {
+        bytes += piece.len() as u64;
+        file = apart(move || file.write_all(&piece).map(|()| file).map_err(disk_failure)).await?;
+    }
+    Ok((file, bytes))
 }
 
 fn describe(opened: &Opened) -> Value {

@@ -110,17 +110,19 @@ fn a_full_queue_answers_429_and_frees_the_places_of_those_who_leave() {
     drop(waiting);
     served.health_when("/requests", counts(0, 1));
 
-    let unfinished = served.begin(&format!("POST {CHAT}"), &["Content-Length: 100"], b"{");
-    served.health_when("/requests/waiting", 1);
-    drop(unfinished);
-    served.health_when("/requests/waiting", 0);
+    for (path, earlier) in [(CHAT, 1), ("/uploads", 2)] {
+        let unfinished = served.begin(&format!("POST {path}"), &["Content-Length: 100"], b"{");
+        served.health_when("/requests", counts(1, earlier));
+        drop(unfinished);
+        served.health_when("/requests", counts(0, earlier + 1));
+    }
 
     // A faulty request does not wait to be told, and a sound one is served in its turn.
     served
         .chat(&json!({}))
         .fails_with(400, "invalid_value", "model");
     let next = served.begin_chat(&brief());
-    served.health_when("/requests/waiting", 1);
+    served.health_when("/requests", counts(1, 3));
     drop(running);
     next.finish().ok();
 }
@@ -179,8 +181,17 @@ fn health_follows_a_model_that_is_damaged_and_then_mended() {
 #[test]
 fn a_signal_stops_endless_work_and_leaves_no_child_and_no_file() {
     // A terminal sends Ctrl-C to the whole group, and a service manager may signal the server alone.
-    for (signal, group) in [("INT", "-"), ("INT", ""), ("TERM", "")] {
+    for (signal, group) in [("INT", "-"), ("INT", ""), ("TERM", ""), ("HUP", "")] {
         let (mut command, scratch) = narrow(&["--parallel", "2"]);
+        #[allow(unsafe_code)]
+        // SAFETY: between fork and exec this makes one system call, which allocates nothing.
+        unsafe {
+            // The tests may run under `nohup`.
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let mut served = Served::spawn(command.process_group(0), scratch);
         let id = served.process.id();
         served.post("/uploads", bytes_of("pictures/tall.png")).ok();

@@ -67,3 +67,18 @@ fn nesting_values_text_and_media_have_limits() {
         .fails_with(400, "invalid_value", "must be a JSON object");
     served.post(CHAT, format!("\u{feff}{request:#}\r\n")).ok();
 }
+
+#[test]
+fn a_body_that_stops_or_breaks_is_answered_and_loses_its_place() {
+    let served = Served::start(&[]);
+    let target = format!("POST {CHAT}");
+    let stalled = served.begin(&target, &["Content-Length: 100"], b"{");
+    served
+        .begin(&target, &["Transfer-Encoding: chunked"], b"no size\r\n")
+        .finish()
+        .fails_with(400, "broken_body", "broke off");
+    stalled
+        .finish()
+        .fails_with(408, "request_timeout", "stopped arriving");
+    served.health_when("/requests/waiting", 0);
+}
