@@ -1,0 +1,128 @@
+//! Settings in three layers: flags beat the config file, which beats the presets.
+
+mod conversion;
+mod file;
+mod layer;
+mod presets;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+use vlrig_models::{Engine, Observer, Role, Settings};
+use vlrig_runtime::{Harness, Limits, Runner};
+
+use crate::UsageError;
+use crate::eval::ScoringTable;
+use layer::Layer;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Flags {
+    /// A TOML file of settings, which flags override
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layer: Layer,
+    /// Set one of the harness's parameters
+    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    params: Vec<(String, String)>,
+}
+
+/// Validated settings, as the crates take them.
+pub struct Config {
+    pub engine: Settings,
+    /// Whether a flag or the config file names the speech model, so that it is known to be wanted.
+    pub names_speech_model: bool,
+    pub limits: Limits,
+    pub harness: String,
+    /// The table `[eval]` of the config file, then that of the preset.
+    pub scoring: Vec<ScoringTable>,
+    /// The keys of `vlrig_search::Settings` that a file or a preset gives.
+    pub search: BTreeMap<String, Value>,
+    pub params: BTreeMap<String, Value>,
+    /// A preset serves many harnesses, so these apply only to one that declares them.
+    preset_params: BTreeMap<String, Value>,
+}
+
+impl Config {
+    /// Opens the device and loads the harness.
+    pub fn runner(&self, observer: Observer) -> Result<Runner> {
+        let mut settings = self.engine.clone();
+        settings.observer = observer;
+        self.runner_on(&Engine::new(settings)?, &self.harness, &self.params)
+    }
+
+    /// Loads any harness, with the preset's params beneath those `given`.
+    pub fn runner_on(
+        &self,
+        engine: &Engine,
+        harness: &str,
+        given: &BTreeMap<String, Value>,
+    ) -> Result<Runner> {
+        self.limits.web.check_corpus().map_err(UsageError)?;
+        let harness = Harness::load(harness)?;
+        let start =
+            |params| Runner::new(engine.clone(), harness.clone(), params, self.limits.clone());
+        let runner = start(given)?;
+        let mut params = self.preset_params.clone();
+        params.retain(|name, _| runner.params().contains_key(name));
+        params.extend(given.clone());
+        Ok(if params == *given {
+            runner
+        } else {
+            start(&params)?
+        })
+    }
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().into(), value.into()))
+}
+
+impl Flags {
+    pub fn resolve(mut self) -> Result<Config> {
+        self.layer.params.extend(
+            self.params
+                .into_iter()
+                .map(|(name, value)| (name, value.into())),
+        );
+        self.layer.check().map_err(UsageError)?;
+        let file = self
+            .config
+            .as_deref()
+            .map(file::read)
+            .transpose()
+            .map_err(UsageError)?;
+        let chosen = self.layer.over(file.unwrap_or_default())?;
+        let device = chosen
+            .device
+            .as_deref()
+            .unwrap_or("auto")
+            .parse()
+            .map_err(UsageError)?;
+        let named = presets::named(chosen.preset.as_deref())?;
+        let optional = Role::PERCEPTION.into_iter().filter(|role| {
+            [&chosen, &named]
+                .iter()
+                .all(|layer| json!(layer)[role.key()].is_null())
+        });
+        let optional = optional.collect();
+        let scoring = chosen.eval.iter().chain(&named.eval).cloned().collect();
+        let mut preset = named.over(presets::of_device(device)?)?;
+        let preset_params = std::mem::take(&mut preset.params);
+        let mut config = Config {
+            preset_params,
+            scoring,
+            names_speech_model: chosen.speech_model.is_some(),
+            ..conversion::config_of(chosen.over(preset)?, device)?
+        };
+        config.engine.optional_models = optional;
+        Ok(config)
+    }
+}
