@@ -68,6 +68,20 @@ fn pixels() {
     }
 }
 
+#[test]
+fn a_thin_pictures_length() {
+    let scratch = Scratch::new();
+    let frames = |width, height| {
+        let picture = image::GrayImage::new(width, height);
+        picture.save(scratch.path("thin.png")).unwrap();
+        capped(&scratch, "frames thin.png --out seen --json")
+    };
+    assert_eq!(frames(1, 131_072).json()["height"], 131_072);
+    for (width, height) in [(1, 131_073), (131_073, 1)] {
+        frames(width, height).fails_with(1, &["thin.png", "limit of 131072 pixels on a side"]);
+    }
+}
+
 /// Two frames, the second after so many hours, and a second of sound.
 fn two_frames(scratch: &Scratch, hours: u32) -> String {
     let name = format!("{hours}h.mkv");

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS, MAX_VIDEO_HOURS};
+use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS, MAX_SIDE, MAX_VIDEO_HOURS};
 
 /// The result of reading a media file.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -44,6 +44,8 @@ pub(crate) enum Fault {
     Changed,
     #[error("{0}x{1} exceeds the limit of {MAX_PIXELS} pixels; scale it down")]
     TooManyPixels(u32, u32),
+    #[error("{0}x{1} exceeds the limit of {MAX_SIDE} pixels on a side; scale it down or split it")]
+    SideTooLong(u32, u32),
     #[error("exceeds the limit of {MAX_FRAMES} frames; split it")]
     TooManyFrames,
     #[error(
