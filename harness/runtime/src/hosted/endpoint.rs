@@ -161,7 +161,10 @@ fn add_credentials(url: &Url, secrets: &mut Secrets) {
         secrets.add(&BASE64_STANDARD.encode(basic));
     }
     let query = url.query().unwrap_or_default().split('&');
-    let values = query.filter_map(|pair| Some(pair.split_once('=')?.1));
+    // A version is often a date, which a reply may hold for reasons of its own.
+    let values = (query.filter_map(|pair| pair.split_once('=')))
+        .filter(|(name, _)| !name.to_ascii_lowercase().ends_with("version"))
+        .map(|(_, value)| value);
     // A user with no password is a token.
     for value in values.chain([if password.is_empty() { user } else { password }]) {
         secrets.add(value);
@@ -192,6 +195,16 @@ mod tests {
         for base in ["", "https://api.anthropic.com/v1/", official] {
             assert_eq!(url("anthropic:m", base), official);
         }
+    }
+
+    #[test]
+    fn a_urls_version_is_no_secret() {
+        let url = "http://localhost:1/v1?api-version=2024-10-21&code=abcdefgh";
+        let secrets = endpoint("openai:m", url, "").unwrap().secrets;
+        assert_eq!(
+            secrets.redact_reply("abcdefgh on 2024-10-21"),
+            "[redacted] on 2024-10-21"
+        );
     }
 
     #[test]
