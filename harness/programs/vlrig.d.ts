@@ -138,7 +138,8 @@ declare module "vlrig" {
   /**
    * A contact sheet: thumbnails of from 1 to 256 frames or pictures, row by row. It counts as one
    * image towards K. Every cell is as large as the largest thumbnail, and a sheet has at most
-   * 4096 x 4096 pixels. Twelve labelled 640 x 360 frames give 672 x 321 by default.
+   * 4096 x 4096 pixels. Twelve labelled 640 x 360 frames give 672 x 321 by default. It cannot hold
+   * another sheet, or a crop of one.
    */
   export function grid(frames: readonly (Frame | Picture)[], options?: GridOptions): Sheet;
 

@@ -11,7 +11,7 @@ use crate::host::{Denial, Host};
 use crate::limits::Limits;
 use crate::modules::Modules;
 use crate::outcome::Trace;
-use crate::protocol::Job;
+use crate::protocol::{Job, random_state};
 use crate::supervisor::supervise;
 use crate::worker::Worker;
 
@@ -48,7 +48,7 @@ impl Host<'_> {
             "entry": "./code.js",
             "limits": {},
             "settings": {},
-            "seed": crate::runner::random_state(limits.seed, source.as_bytes()),
+            "seed": random_state(limits.seed, source.as_bytes()),
             "task": { "kind": "code", "bindings": { "json": bindings, "first_handle": 0 } },
         });
 

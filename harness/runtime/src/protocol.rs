@@ -28,6 +28,16 @@ pub struct Job {
     pub input: Value,
 }
 
+/// The `seed` of a job's input, from which the script's `Math.random` starts.
+pub fn random_state(seed: u64, salt: &[u8]) -> [u32; 4] {
+    let hash = blake3::Hasher::new()
+        .update(&seed.to_le_bytes())
+        .update(salt)
+        .finalize();
+    let (words, _) = hash.as_bytes().as_chunks();
+    std::array::from_fn(|i| u32::from_le_bytes(words[i]))
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {

@@ -20,7 +20,7 @@ use crate::limits::Limits;
 use crate::oracle;
 use crate::outcome::{Outcome, Phase, Reply, Trace};
 use crate::params;
-use crate::protocol::Job;
+use crate::protocol::{Job, random_state};
 use crate::supervisor::supervise;
 use crate::watch::Watch;
 use crate::worker::Worker;
@@ -292,15 +292,6 @@ fn editable_files(harness: &Harness, declared: Option<Vec<String>>) -> Result<Ve
         ))),
         None => Ok(declared),
     }
-}
-
-pub(crate) fn random_state(seed: u64, salt: &[u8]) -> [u32; 4] {
-    let hash = blake3::Hasher::new()
-        .update(&seed.to_le_bytes())
-        .update(salt)
-        .finalize();
-    let (words, _) = hash.as_bytes().as_chunks();
-    std::array::from_fn(|i| u32::from_le_bytes(words[i]))
 }
 
 /// The data under these locks is whole between statements, so another thread's panic spoils nothing.
