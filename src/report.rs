@@ -29,6 +29,9 @@ pub struct Arguments {
     /// The most frames to show, wrong answers first; 0 reads no media
     #[arg(long, value_name = "N", default_value_t = ReportOptions::DEFAULT_THUMBNAILS)]
     thumbnails: usize,
+    /// The most items to list, wrong answers first; the scores cover them all
+    #[arg(long, value_name = "N", default_value_t = ReportOptions::DEFAULT_ITEMS)]
+    items: usize,
 }
 
 pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result<()> {
@@ -56,6 +59,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     let runs = open_runs(&arguments.runs)?;
     let mut options = ReportOptions::default();
     (options.media, options.thumbnails) = (arguments.media, arguments.thumbnails);
+    options.items = arguments.items;
     options.resampling.seed = config.limits.seed;
 
     let reading = terminal.counter("Reading media");
@@ -77,6 +81,12 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         terminal.note(&format!(
             "{} frames have no thumbnail; raise --thumbnails to see them",
             report.thumbnails_left_out
+        ));
+    }
+    if report.items_left_out > 0 {
+        terminal.note(&format!(
+            "{} items are scored but not listed; raise --items to see them",
+            report.items_left_out
         ));
     }
     let mut object = json!(report);

@@ -318,6 +318,26 @@ fn hostile_text_stays_text() {
 }
 
 #[test]
+fn a_long_list_keeps_wrong_answers_first_and_the_score_of_all() {
+    let scratch = Scratch::new();
+    let replies = [("a", "y"), ("b", "y"), ("c", "n"), ("d", "y"), ("e", "n")];
+    let question = |(id, _)| json!({ "id": id, "question": "Well?", "answer": "y" });
+    scratch.write("set.jsonl", lines(replies.map(question)));
+    let replies = replies.map(|(id, text)| reply(id, text));
+    score(&scratch, "set.jsonl", replies, "run");
+    for (most, listed) in [("1", &["c"][..]), ("3", &["a", "c", "e"])] {
+        let (arguments, left_out) = (["run", "--items", most], 5 - listed.len());
+        assert_eq!(report(&scratch, &arguments)["items_left_out"], left_out);
+        let mut page = open(&scratch, &arguments, "");
+        assert!(page.texts("main").concat().contains("60.0%"));
+        let said = format!("{left_out} more are scored but not listed");
+        assert!(page.texts("header")[0].contains(&said));
+        page.go("view=items");
+        assert_eq!(page.texts(LISTED), listed);
+    }
+}
+
+#[test]
 fn fifty_thousand_items_come_a_page_at_a_time() {
     let scratch = Scratch::new();
     let ids = || (0..50_000).map(|number| format!("q{number}"));

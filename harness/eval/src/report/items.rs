@@ -33,13 +33,16 @@ struct Row<'a> {
     asked: Vec<Option<(&'a Question, Option<&'a ItemResult>)>>,
 }
 
-/// Returns how many items there are.
+/// Returns how many items it lists, and how many it leaves out to keep within `most`.
 pub fn write<'a>(
     runs: &'a [Run],
+    most: usize,
     document: &mut Document,
     budget: &mut Budget<'a>,
-) -> Result<usize> {
-    let rows = join(runs);
+) -> Result<(usize, usize)> {
+    let mut rows = join(runs);
+    let left_out = rows.len().saturating_sub(most);
+    keep_wrong_first(&mut rows, most);
     for (number, rows) in rows.chunks(BLOCK_SIZE).enumerate() {
         document.block(
             &format!("items-{number}"),
@@ -51,7 +54,19 @@ pub fn write<'a>(
             .collect::<Result<Vec<_>>>()?;
         document.block(&format!("traces-{number}"), &traces)?;
     }
-    Ok(rows.len())
+    Ok((rows.len(), left_out))
+}
+
+/// Keeps `most` rows, in their order. Right answers get only the room that the others leave.
+fn keep_wrong_first(rows: &mut Vec<Row>, most: usize) {
+    let wrong = rows.iter().filter(|row| !row.is_right()).count();
+    let mut room_for_right = most.saturating_sub(wrong);
+    rows.retain(|row| {
+        let has_room = room_for_right > 0;
+        room_for_right -= usize::from(has_room && row.is_right());
+        has_room || !row.is_right()
+    });
+    rows.truncate(most);
 }
 
 /// Different datasets may give one id to different questions, which stay apart.
@@ -82,6 +97,12 @@ fn join(runs: &[Run]) -> Vec<Row<'_>> {
 }
 
 impl<'a> Row<'a> {
+    /// Whether no run got it wrong.
+    fn is_right(&self) -> bool {
+        let mut results = self.asked.iter().flatten();
+        results.all(|(_, result)| result.is_none_or(|result| result.score == Some(1.0)))
+    }
+
     fn listed(&self) -> Value {
         let Question {
             id,
@@ -163,12 +184,7 @@ impl<'a> Row<'a> {
             });
             traces.push(Some(trace));
         }
-        let is_right = self
-            .asked
-            .iter()
-            .flatten()
-            .all(|(_, result)| result.is_none_or(|result| result.score == Some(1.0)));
-        budget.request(is_right, &widened(&self.question.evidence), shown);
+        budget.request(self.is_right(), &widened(&self.question.evidence), shown);
         Ok(traces)
     }
 }

@@ -27,6 +27,8 @@ pub struct ReportOptions {
     pub media: Option<PathBuf>,
     /// The most frames and pictures to embed.
     pub thumbnails: usize,
+    /// The most items to list. The scores cover them all.
+    pub items: usize,
     /// For the comparisons with the first run.
     pub resampling: Resampling,
 }
@@ -34,6 +36,8 @@ pub struct ReportOptions {
 impl ReportOptions {
     /// At up to about 10 KB each, these keep a report within some tens of megabytes.
     pub const DEFAULT_THUMBNAILS: usize = 4000;
+    /// The page parses the whole list as it opens, and each item takes at least 500 bytes.
+    pub const DEFAULT_ITEMS: usize = 100_000;
 }
 
 impl Default for ReportOptions {
@@ -41,6 +45,7 @@ impl Default for ReportOptions {
         Self {
             media: None,
             thumbnails: Self::DEFAULT_THUMBNAILS,
+            items: Self::DEFAULT_ITEMS,
             resampling: Resampling::default(),
         }
     }
@@ -52,6 +57,8 @@ impl Default for ReportOptions {
 pub struct Report {
     /// A question that several runs ask counts once.
     pub items: usize,
+    /// Those that [`ReportOptions::items`] had no room for.
+    pub items_left_out: usize,
     pub thumbnails: usize,
     /// Those that [`ReportOptions::thumbnails`] had no room for.
     pub thumbnails_left_out: usize,
@@ -77,7 +84,7 @@ pub fn report(
     let mut document = Document::begin(target::draft(out, runs)?, out)?;
 
     let mut budget = Budget::default();
-    let items = items::write(runs, &mut document, &mut budget)?;
+    let (items, items_left_out) = items::write(runs, options.items, &mut document, &mut budget)?;
     let (mut chosen, left_out) =
         budget.spend(options.thumbnails, |digest| files.contains_key(digest));
     let jobs = files
@@ -90,6 +97,7 @@ pub fn report(
         "vlrig": env!("CARGO_PKG_VERSION"),
         "runs": described,
         "items": items,
+        "items_left_out": items_left_out,
         "block_size": items::BLOCK_SIZE,
         "thumbnails": { "count": thumbnails, "limit": options.thumbnails, "left_out": left_out, "warnings": warnings },
     });
@@ -97,6 +105,7 @@ pub fn report(
     warnings.extend(uncompared);
     Ok(Report {
         items,
+        items_left_out,
         thumbnails,
         thumbnails_left_out: left_out,
         bytes: document.finish()?,

@@ -1,8 +1,8 @@
 // The page's header, and the switch between its views.
 
-import { items, runs } from "./data.js";
+import { items, overview, runs } from "./data.js";
 import { faint, html, refill } from "./dom.js";
-import { dotted, plural } from "./format.js";
+import { decimal, dotted, plural } from "./format.js";
 import { itemsView } from "./list.js";
 import { currentRoute, fragment } from "./route.js";
 import { scoresView } from "./scores.js";
@@ -17,13 +17,14 @@ const TABS = [
   { name: "settings", build: settingsView },
 ];
 
+const leftOut = overview.items_left_out;
 const datasets = [...new Set(runs.map((run) => run.dataset.path.split("/").at(-1)))].join(", ");
 const links = TABS.map(({ name }) => html("a", { href: fragment({ view: name }) }, name));
 const header = html(
   "header",
   {},
   html("h1", {}, datasets),
-  faint(dotted(plural(runs.length, "run"), plural(items.length, "item"))),
+  faint(dotted(plural(runs.length, "run"), plural(items.length, "item"), leftOut > 0 && `${decimal(leftOut)} more are scored but not listed`)),
   html("nav", {}, links),
 );
 

@@ -8,6 +8,7 @@ export interface Overview {
   vlrig: string;
   runs: Run[];
   items: number;
+  items_left_out: number;
   block_size: number;
   thumbnails: { count: number; limit: number; left_out: number; warnings: string[] };
 }
