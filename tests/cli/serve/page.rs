@@ -23,6 +23,8 @@ export async function answer({ question, options, media: [medium] }) {
 const MARKUP: &str = r#"<img src=x onerror=alert(1)><b>&amp; "bold"</b>"#;
 
 fn open(served: &Served) -> Browser {
+    // Until then `/health` answers 503, which the browser would log.
+    served.health_when("/status", "ok");
     let mut page = Browser::visit(&format!("{}/", served.url), "");
     until(
         &mut page,
