@@ -34,6 +34,7 @@ CONFIG = "visual_cache_mib = 1\nkv_cache_mib = 8\n"
 # From the second quarter of the requests to the last.
 MOST_GROWTH = 0.05
 LONGEST_STOP = 2.0
+PARALLEL = 8
 # Batching changes the order of sums, and so the last bits.
 MOST_DRIFT = 1e-4
 SCHEMA = {
@@ -176,7 +177,7 @@ def serving(vlrig: Path, model: Path) -> Iterator[Server]:
         temporary.mkdir()
         command = [vlrig, "serve", "--json", "--port", "0", "--device", "cpu", "--no-cache"]
         command += ["--model", model, "--embedder", FIXTURES / "tiny/siglip", "--config", config]
-        command += ["--pool", "8", "--max-tokens", "16"]
+        command += ["--pool", "8", "--max-tokens", "16", "--parallel", str(PARALLEL)]
         environment = os.environ | {"TMPDIR": str(temporary), "VLRIG_API_KEY": ""}
         with subprocess.Popen(
             list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment
@@ -193,7 +194,13 @@ def report(holds: bool, finding: str) -> bool:
     return holds
 
 
-def load(server: Server, clients: int, count: int) -> tuple[dict[int, Answer], list[float]]:
+@dataclass
+class Memory:
+    server: float
+    sandboxes: list[float]
+
+
+def load(server: Server, clients: int, count: int) -> tuple[dict[int, Answer], list[Memory]]:
     """The answers of those who stayed, and the memory in use after each request."""
     answers, memory = {}, []
 
@@ -202,22 +209,36 @@ def load(server: Server, clients: int, count: int) -> tuple[dict[int, Answer], l
             server.hang_up(number)
         else:
             answers[number] = server.ask(number)
-        memory.append(sum(map(private_mib, [server.process.pid, *server.sandboxes()])))
+        sandboxes = [mib for mib in map(private_mib, server.sandboxes()) if mib]
+        memory.append(Memory(private_mib(server.process.pid), sandboxes))
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(visit, range(count)))
     return answers, memory
 
 
-def check_memory(memory: list[float]) -> bool:
-    size = len(memory) // 4
-    quarters = [statistics.median(memory[size * n : size * (n + 1)]) for n in range(4)]
+def check_flat(whose: str, mib: list[float]) -> bool:
+    size = len(mib) // 4
+    if not size:
+        return report(False, f"{whose} was seldom seen; send more requests")
+    quarters = [statistics.median(mib[size * n : size * (n + 1)]) for n in range(4)]
     growth = quarters[3] / quarters[1] - 1
     return report(
         growth <= MOST_GROWTH,
-        f"Median memory by quarter: {', '.join(f'{mib:.1f}' for mib in quarters)} MiB "
-        f"({growth:+.1%} from the second to the last); at most {max(memory):.1f} MiB",
+        f"{whose}, median by quarter: {', '.join(f'{it:.1f}' for it in quarters)} MiB "
+        f"({growth:+.1%} from the second to the last)",
     )
+
+
+def check_memory(memory: list[Memory]) -> list[bool]:
+    """Sandboxes come and go with the requests, so a sum would hide a leak or feign one."""
+    most = max(len(it.sandboxes) for it in memory)
+    peak = max(it.server + sum(it.sandboxes) for it in memory)
+    return [
+        check_flat("The server", [it.server for it in memory]),
+        check_flat("The largest sandbox", [max(it.sandboxes) for it in memory if it.sandboxes]),
+        report(most <= PARALLEL, f"At most {most} sandboxes, and {peak:.1f} MiB with the server"),
+    ]
 
 
 def check_leftovers(server: Server) -> bool:
@@ -285,7 +306,7 @@ def main() -> None:
         seconds = time.monotonic() - began
         print(f"{args.requests} requests from {args.clients} clients in {seconds:.0f} s")
         checks = [
-            check_memory(memory),
+            *check_memory(memory),
             check_leftovers(server),
             check_stop(server, args.clients, args.requests),
         ]

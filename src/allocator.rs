@@ -30,7 +30,7 @@ pub fn share_arenas() {
 }
 
 /// Gives the kernel what is free, so that one large request does not set a server's size for good.
-/// It does so at most once a second, as the next tensors pay for those pages again.
+/// It does so at most ten times a second, as the next tensors pay for those pages again.
 pub fn return_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
@@ -39,7 +39,7 @@ pub fn return_freed_memory() {
 
         static LAST: Mutex<Option<Instant>> = Mutex::new(None);
         if let Ok(mut last) = LAST.try_lock()
-            && last.is_none_or(|last| last.elapsed().as_secs() >= 1)
+            && last.is_none_or(|last| last.elapsed().as_millis() >= 100)
         {
             // SAFETY: this touches only free memory, under the allocator's own locks.
             unsafe { libc::malloc_trim(0) };
