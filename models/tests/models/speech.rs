@@ -246,6 +246,19 @@ fn a_cached_transcript_equals_a_fresh_one_and_reads_no_sound() {
     }
 }
 
+#[test]
+fn the_timings_are_whole_as_soon_as_a_transcript_is_given() {
+    let engine = Engine::new(settings("tiny/whisper")).unwrap();
+    for _ in 0..8 {
+        transcribe(&engine, &recording("short.opus"), Some("en"));
+        let at_once = engine.timings().transcribe;
+        // The engine's thread answers this only between steps.
+        engine.loaded_models().unwrap();
+        assert!(at_once > 0.0);
+        assert_eq!(at_once, engine.timings().transcribe);
+    }
+}
+
 fn signal(seconds: usize, value: impl FnMut(f64) -> f64) -> Vec<f32> {
     let times = (0..seconds * SECOND).map(|at| at as f64 / SECOND as f64);
     times.map(value).map(|value| value as f32).collect()

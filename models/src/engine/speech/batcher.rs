@@ -15,12 +15,14 @@ use crate::engine::{DeviceInfo, Settings};
 use crate::whisper::{AudioEncoder, Decoder, Pool, Turn, Whisper};
 use crate::{Error, Result};
 
+type Outcome = Result<Option<Heard>>;
+
 pub struct Window {
     pub reading: Reading,
     /// How much of it is sound, and not padding.
     pub ticks: usize,
     /// Gets `None` if the window holds no speech.
-    pub result: Sender<Result<Option<Heard>>>,
+    pub result: Sender<Outcome>,
 }
 
 pub struct SpeechBatcher {
@@ -45,7 +47,11 @@ impl Loaded for SpeechBatcher {
     }
 
     fn step(&mut self, stopwatch: &Stopwatch) {
-        stopwatch.time(|stage| &mut stage.transcribe, || self.advance());
+        let ended = stopwatch.time(|stage| &mut stage.transcribe, || self.advance());
+        // Only now, so that a caller who has its result finds this step in the timings.
+        for (caller, heard) in ended {
+            let _ = caller.send(heard);
+        }
     }
 }
 
@@ -69,12 +75,21 @@ impl SpeechBatcher {
     }
 
     /// Encodes at most one window and decodes one token of each, so that other work waits little.
-    fn advance(&mut self) {
+    /// Gives the windows that have ended.
+    fn advance(&mut self) -> Vec<(Sender<Outcome>, Outcome)> {
         if let Err(error) = self.admit().and_then(|()| self.decode()) {
-            for window in self.running.iter_mut().filter_map(Option::take) {
-                let _ = window.result.send(Err(Error::Device(error.to_string())));
+            return (self.running.iter_mut().filter_map(Option::take))
+                .map(|window| (window.result, Err(Error::Device(error.to_string()))))
+                .collect();
+        }
+        let mut ended = Vec::new();
+        for (slot, window) in self.running.iter_mut().enumerate() {
+            if let Some(window) = window.take_if(|window| window.reading.is_finished()) {
+                let align = |rows: &_| self.decoder.affinity(rows, &self.pool, slot, window.ticks);
+                ended.push((window.result, window.reading.finish(align)));
             }
         }
+        ended
     }
 
     fn admit(&mut self) -> Result<()> {
@@ -115,12 +130,6 @@ impl SpeechBatcher {
                 .into_par_iter()
                 .zip(self.decoder.logits(&rows)?)
                 .try_for_each(|(reading, logits)| reading.choose(logits))?;
-        }
-        for (slot, window) in self.running.iter_mut().enumerate() {
-            if let Some(window) = window.take_if(|window| window.reading.is_finished()) {
-                let align = |rows: &_| self.decoder.affinity(rows, &self.pool, slot, window.ticks);
-                let _ = window.result.send(window.reading.finish(align));
-            }
         }
         Ok(())
     }
