@@ -18,23 +18,43 @@ const PAGE: [(&str, &str, &str); 8] = [
     (
         "/",
         "text/html; charset=utf-8",
-        include_str!("page/index.html"),
+        include_str!("../../harness/server/src/page/index.html"),
     ),
     (
         "/page/page.css",
         "text/css; charset=utf-8",
-        include_str!("page/page.css"),
+        include_str!("../../harness/server/src/page/page.css"),
     ),
-    ("/page/api.js", SCRIPT, include_str!("page/api.js")),
-    ("/page/dom.js", SCRIPT, include_str!("page/dom.js")),
-    ("/page/main.js", SCRIPT, include_str!("page/main.js")),
-    ("/page/media.js", SCRIPT, include_str!("page/media.js")),
+    (
+        "/page/api.js",
+        SCRIPT,
+        include_str!("../../harness/server/src/page/api.js"),
+    ),
+    (
+        "/page/dom.js",
+        SCRIPT,
+        include_str!("../../harness/server/src/page/dom.js"),
+    ),
+    (
+        "/page/main.js",
+        SCRIPT,
+        include_str!("../../harness/server/src/page/main.js"),
+    ),
+    (
+        "/page/media.js",
+        SCRIPT,
+        include_str!("../../harness/server/src/page/media.js"),
+    ),
     (
         "/page/timeline.js",
         SCRIPT,
-        include_str!("page/timeline.js"),
+        include_str!("../../harness/server/src/page/timeline.js"),
     ),
-    ("/page/trace.js", SCRIPT, include_str!("page/trace.js")),
+    (
+        "/page/trace.js",
+        SCRIPT,
+        include_str!("../../harness/server/src/page/trace.js"),
+    ),
 ];
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
