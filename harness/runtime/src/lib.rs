@@ -30,9 +30,6 @@ mod handles;
 mod harness;
 mod hearing;
 mod host;
-#[doc(hidden)]
-pub mod hosted;
-mod http;
 mod item;
 mod label_spelling;
 mod labels;
@@ -50,7 +47,6 @@ mod runner;
 mod sandbox;
 mod steps;
 mod supervisor;
-mod turns;
 mod watch;
 mod web;
 mod worker;
@@ -69,7 +65,10 @@ pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
 pub use steps::Step;
 pub use watch::{Progress, Watch};
-pub use web::{Allowance, WebCall, WebSettings, check_web};
+pub use web::WebCall;
+
+pub use vlrig_providers as hosted; // TEMP
+pub use vlrig_web::{WebSettings, check_web}; // TEMP
 
 /// The documented TypeScript declarations of the module `"vlrig"`.
 pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

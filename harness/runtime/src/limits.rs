@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use vlrig_media::ProsodyNorms;
-
-use crate::web::WebSettings;
+use vlrig_web::WebSettings;
 
 /// What a harness may use. Calls, time and memory are counted anew for each `ingest` and `answer`.
 #[derive(Clone, Debug)]

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use vlrig_models::{
     Engine, Error, Finish, Generation, Image, Part, Request, Result, Source, Ticket, ToolCall,
 };
-
-use crate::hosted::{Awaited, Backbone};
+use vlrig_providers::{HostedModel, PendingReply, Reply};
 
 /// Services do not tell a model's context, and those with tools and vision have at least this.
 const HOSTED_CONTEXT: usize = 128_000;
@@ -16,7 +15,7 @@ const HOSTED_CONTEXT: usize = 128_000;
 #[derive(Clone)]
 pub struct Model {
     engine: Engine,
-    hosted: Option<Arc<Backbone>>,
+    hosted: Option<Arc<HostedModel>>,
 }
 
 /// A reply, as [`Generation`] describes it.
@@ -38,7 +37,7 @@ pub struct Answered {
 /// A request under way. Dropping it cancels the work.
 pub(crate) enum Asked {
     Local(Ticket<Generation>),
-    Hosted(Awaited),
+    Hosted(PendingReply),
 }
 
 /// The size of a prompt, and the room for it.
@@ -68,7 +67,7 @@ impl Model {
                 "{name} can only be a search's --proposer; name a hosted model here as openai:MODEL"
             )));
         }
-        let hosted = Self::is_hosted(name).then(|| Backbone::named(name, engine.settings()));
+        let hosted = Self::is_hosted(name).then(|| HostedModel::named(name, engine.settings()));
         Ok(Self {
             engine,
             hosted: hosted.transpose()?,
@@ -91,7 +90,7 @@ impl Model {
         request.check()?;
         Ok(match self.hosted {
             Some(_) => Measure {
-                tokens: Backbone::estimate_tokens(request),
+                tokens: HostedModel::estimate_tokens(request),
                 context: HOSTED_CONTEXT,
                 exact: false,
                 native: true,
@@ -132,7 +131,22 @@ impl Asked {
     pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Answered>> {
         match self {
             Self::Local(ticket) => Ok(ticket.wait_or_cancel(cancelled)?.map(Answered::from)),
-            Self::Hosted(awaited) => awaited.wait_or_cancel(cancelled),
+            Self::Hosted(reply) => Ok(reply.wait_or_cancel(cancelled)?.map(Answered::from)),
+        }
+    }
+}
+
+impl From<Reply> for Answered {
+    fn from(reply: Reply) -> Self {
+        Self {
+            text: reply.text,
+            calls: reply.calls,
+            malformed: reply.malformed,
+            prompt_tokens: reply.prompt_tokens,
+            reply_tokens: reply.reply_tokens,
+            cached: false,
+            finish: reply.finish,
+            local: None,
         }
     }
 }

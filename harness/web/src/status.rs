@@ -1,21 +1,11 @@
 //! What the web settings come to, for `doctor` and for a run's manifest.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::{Value, json};
 use vlrig_models::Engine;
 
 use super::corpus::Folder;
 use super::routes::Route;
 use super::{Web, WebSettings};
-use crate::Runner;
-
-/// An import or a call of one of the functions, as opposed to the same word in a sentence.
-static USES_WEB: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\b(textSearch|imageSearch|webServices)\b|\bvisit\(|import\s*\{[^}]*\bvisit\b")
-        .expect("the pattern is valid")
-});
 
 /// One line on which back end serves each web function, and why any is off. It is an error if one
 /// that the settings ask for cannot work. This indexes the corpus, but opens no connection.
@@ -44,45 +34,33 @@ pub fn check_web(settings: &WebSettings, engine: &Engine) -> Result<String, Stri
     Ok(Vec::from_iter(groups.into_iter().map(line)).join("; "))
 }
 
-impl Runner {
-    /// What the results of the web functions depend on, for the record of a run; null if nothing is
-    /// configured. A key that merely lies in the environment counts only for a harness that names
-    /// those functions. This reads the corpus, unless its digest is cached, and from then on this
-    /// process does not follow changes to it.
-    pub fn web_identity(&self) -> Value {
-        let (settings, harness) = (&self.limits().web, self.harness());
-        let Ok(web) = Web::shared(settings, self.engine()) else {
-            return Value::Null;
-        };
+impl Web {
+    /// What results depend on, for the record of a run; null if nothing is configured. A key that
+    /// merely lies in the environment counts only if `is_used`. This reads the corpus, unless its
+    /// digest is cached, and from then on this process does not follow changes to it.
+    pub fn identity(&self, is_used: impl FnOnce() -> bool) -> Value {
+        let settings = &self.settings;
         let is_configured = settings.corpus.is_some()
             || settings.serper == Some(true)
             || settings.fetch
             || !settings.summariser.is_empty();
-        let uses_key = || {
-            let library = harness.library().into_iter().map(|(_, source)| source);
-            let mut sources = harness
-                .files()
-                .map(|(_, source)| source)
-                .chain(library.map(|s| s as &str));
-            web.routes.text_search == Route::Serper && sources.any(|text| USES_WEB.is_match(text))
-        };
-        if !is_configured && !uses_key() {
+        if !(is_configured || self.routes.text_search == Route::Serper && is_used()) {
             return Value::Null;
         }
         let mut identity = json!({
             "summariser": Some(&settings.summariser).filter(|name| !name.is_empty()),
             "page_characters": settings.page_characters,
         });
-        if let Some(address) = crate::hosted::address(&settings.summariser) {
+        if let Some(address) = vlrig_providers::address(&settings.summariser) {
             identity["summariser_address"] = address.into();
         }
         let keys = ["text_search", "image_search", "visit"];
-        for (key, (_, route)) in keys.into_iter().zip(web.routes.all()) {
+        for (key, (_, route)) in keys.into_iter().zip(self.routes.all()) {
             identity[key] = route.name().into();
         }
         // One that cannot be read fails the questions that use it, with the reason.
         let digest = |folder: &Folder| folder.pin().unwrap_or_else(|_| "unreadable".into());
-        identity["corpus"] = json!(web.corpus.as_ref().map(digest));
+        identity["corpus"] = json!(self.corpus.as_ref().map(digest));
         identity
     }
 }

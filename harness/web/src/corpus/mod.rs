@@ -3,13 +3,13 @@
 //! It is listed, indexed and embedded on first need, and again when it has changed. Pages are then served
 //! from the index, so no URL that a model writes ever becomes a path.
 
+mod cache;
 mod catalogue;
 mod current;
 mod files;
-mod likeness;
+mod image_index;
 mod pack;
-mod shelf;
-mod words;
+mod text_index;
 
 use std::io;
 use std::path::Path;
@@ -22,12 +22,12 @@ use vlrig_models::{Embeddings, Engine, Event, Image};
 use super::Lazy;
 use super::found::{Hit, Page, one_line};
 use super::pictures::LONGEST_SIDE;
-use crate::host::Denial;
+use crate::error::Error;
+use cache::IndexCache;
 use catalogue::Catalogue;
 use files::Files;
-use likeness::Likeness;
-use shelf::Shelf;
-use words::{Indexer, SNIPPET_LENGTH, Words};
+use image_index::ImageIndex;
+use text_index::{Indexer, SNIPPET_LENGTH, TextIndex};
 
 pub use current::Folder;
 pub use files::{SCHEME, check_folder, name_in, url_of};
@@ -40,18 +40,18 @@ const MOST_WARNINGS: usize = 5;
 /// The folder's content at one time.
 pub struct Corpus {
     files: Files,
-    shelf: Arc<Shelf>,
-    index: Lazy<(Catalogue, Words)>,
-    likeness: Lazy<Likeness>,
+    cache: Arc<IndexCache>,
+    index: Lazy<(Catalogue, TextIndex)>,
+    image_index: Lazy<ImageIndex>,
 }
 
 impl Corpus {
-    fn new(files: Files, shelf: Arc<Shelf>) -> Self {
+    fn new(files: Files, cache: Arc<IndexCache>) -> Self {
         Self {
             files,
-            shelf,
+            cache,
             index: Lazy::default(),
-            likeness: Lazy::default(),
+            image_index: Lazy::default(),
         }
     }
 
@@ -66,16 +66,16 @@ impl Corpus {
         ))
     }
 
-    fn index(&self, engine: &Engine) -> Result<&(Catalogue, Words), Denial> {
-        self.try_index(engine).map_err(Denial::Unusable)
+    fn index(&self, engine: &Engine) -> Result<&(Catalogue, TextIndex), Error> {
+        self.try_index(engine).map_err(Error::Unusable)
     }
 
-    fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, Words), String> {
+    fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, TextIndex), String> {
         self.index.get(|| {
             let files = &self.files;
             let key = format!("index {} {}", files.digest, tantivy::version_string());
-            let _alone = self.shelf.lock(&key);
-            let directory: Box<dyn Directory> = match self.shelf.get(&key) {
+            let _alone = self.cache.lock(&key);
+            let directory: Box<dyn Directory> = match self.cache.get(&key) {
                 Some(pack) => Box::new(pack),
                 None => self.build(files, &key)?,
             };
@@ -84,7 +84,7 @@ impl Corpus {
                 .map_err(broken)?;
             let catalogue: Catalogue = serde_json::from_slice(&bytes).map_err(broken)?;
             warn(engine, &catalogue.warnings);
-            Ok((catalogue, Words::open(directory).map_err(broken)?))
+            Ok((catalogue, TextIndex::open(directory).map_err(broken)?))
         })
     }
 
@@ -101,15 +101,15 @@ impl Corpus {
             let file = memory.open_read(&name).map_err(io::Error::other)?;
             Ok((name, file.read_bytes()?))
         });
-        self.shelf.put(key, contents);
+        self.cache.put(key, contents);
         // From disk if it went there, which gives the memory back.
-        Ok(match self.shelf.get(key) {
+        Ok(match self.cache.get(key) {
             Some(pack) => Box::new(pack),
             None => Box::new(memory),
         })
     }
 
-    pub fn search_pages(&self, query: &str, engine: &Engine) -> Result<Vec<Hit>, Denial> {
+    pub fn search_pages(&self, query: &str, engine: &Engine) -> Result<Vec<Hit>, Error> {
         let (catalogue, words) = self.index(engine)?;
         let found = words.search(query).map_err(failed)?;
         let hit = |(page, snippet): (usize, _)| page_hit(&catalogue.pages[page], snippet);
@@ -121,14 +121,14 @@ impl Corpus {
         &self,
         embed: impl FnOnce() -> vlrig_models::Result<Embeddings>,
         engine: &Engine,
-    ) -> Result<Vec<Hit>, Denial> {
+    ) -> Result<Vec<Hit>, Error> {
         let (catalogue, words) = self.index(engine)?;
         if catalogue.pictures.is_empty() {
             return Ok(Vec::new());
         }
         let files = &self.files;
-        let likeness =
-            (self.likeness).get(|| Likeness::open(files, catalogue, &self.shelf, engine))?;
+        let image_index =
+            (self.image_index).get(|| ImageIndex::open(files, catalogue, &self.cache, engine))?;
         let hit = |(number, cosine): (usize, f32)| {
             let picture = &catalogue.pictures[number];
             let mut hit = match picture.page {
@@ -142,16 +142,16 @@ impl Corpus {
                 },
             };
             (hit.facts).insert("similarity".into(), format!("{cosine:.2}").into());
-            let image = likeness::open(files, &picture.name, engine).map_err(Denial::Failed)?;
+            let image = image_index::open(files, &picture.name, engine).map_err(Error::Failed)?;
             hit.image = Some(Image::from_pixels(image.shrunk_to(LONGEST_SIDE).pixels()?));
             Ok(hit)
         };
-        let nearest = likeness.nearest(&embed()?, engine)?;
+        let nearest = image_index.nearest(&embed()?, engine)?;
         nearest.into_iter().map(hit).collect()
     }
 
     /// The page with this corpus URL, or that was saved from this web address.
-    pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Denial> {
+    pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Error> {
         let (catalogue, words) = self.index(engine)?;
         let number = if url.scheme() == SCHEME {
             catalogue.position(&name_in(url))
@@ -183,8 +183,8 @@ fn broken(error: impl std::fmt::Display) -> String {
     format!("the corpus's index failed: {error}; try `vlrig cache clear corpus`")
 }
 
-fn failed(error: tantivy::TantivyError) -> Denial {
-    Denial::Failed(broken(error))
+fn failed(error: tantivy::TantivyError) -> Error {
+    Error::Failed(broken(error))
 }
 
 fn warn(engine: &Engine, warnings: &[String]) {

@@ -2,14 +2,14 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
-pub struct Turns {
+pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
-pub struct Turn<'a>(&'a Turns);
+pub struct Permit<'a>(&'a Semaphore);
 
-impl Turns {
+impl Semaphore {
     pub fn new(count: usize) -> Self {
         Self {
             free: Mutex::new(count),
@@ -17,15 +17,15 @@ impl Turns {
         }
     }
 
-    pub fn take(&self) -> Turn<'_> {
+    pub fn acquire(&self) -> Permit<'_> {
         let free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         let free = self.freed.wait_while(free, |free| *free == 0);
         *free.unwrap_or_else(PoisonError::into_inner) -= 1;
-        Turn(self)
+        Permit(self)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *self.0.free.lock().unwrap_or_else(PoisonError::into_inner) += 1;
         self.0.freed.notify_one();

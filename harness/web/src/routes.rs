@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::bucket::Place;
 use super::{WebSettings, corpus, listings, serper};
-use crate::host::Denial;
+use crate::error::Error;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
@@ -29,10 +29,10 @@ impl Route {
     }
 
     /// A script may go on without what is off, but not without what the user counts on.
-    pub fn usable(&self) -> Result<&Self, Denial> {
+    pub fn usable(&self) -> Result<&Self, Error> {
         match self {
-            Self::Off(reason) => Err(Denial::Refused(reason.clone())),
-            Self::Broken(reason) => Err(Denial::Unusable(reason.clone())),
+            Self::Off(reason) => Err(Error::Refused(reason.clone())),
+            Self::Broken(reason) => Err(Error::Unusable(reason.clone())),
             _ => Ok(self),
         }
     }

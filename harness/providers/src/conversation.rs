@@ -7,7 +7,6 @@ use vlrig_media::encode_jpeg;
 use vlrig_models::{Error, Image, Part, Request, Result, Sampling, ToolCall, ToolChoice, Turn};
 
 use super::{Shape, estimate_tokens, openai};
-use crate::model::images_of;
 
 /// OpenAI shrinks larger pictures to this itself.
 const LONGEST_SIDE: u32 = 2048;
@@ -162,6 +161,14 @@ fn content(parts: &[Part]) -> Result<Value> {
     }
     blocks.extend(text_block(text));
     Ok(blocks.into())
+}
+
+fn images_of(part: &Part) -> &[Image] {
+    match part {
+        Part::Image(image) => std::slice::from_ref(image),
+        Part::Video(frames) => frames,
+        _ => &[],
+    }
 }
 
 fn jpeg(image: &Image) -> Result<Vec<u8>> {

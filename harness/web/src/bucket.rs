@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use url::Url;
 
 use super::{WebSettings, variable};
-use crate::http::{self, Secrets, is_loopback};
+use vlrig_providers::http::{self, Secrets, is_loopback};
 
 /// Outlasts Lens's tries. It matters only if the process dies before it deletes the picture.
 const SIGNED_FOR: Duration = Duration::from_secs(15 * 60);

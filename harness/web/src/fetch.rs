@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use url::Url;
 
 use super::address::{self, Allowance, NotPublic};
-use crate::http::{self, root_cause};
+use vlrig_providers::http::{self, root_cause};
 
 const MOST_REDIRECTS: usize = 5;
 

@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 const KIND: &str = "corpus";
 const VALUE: &str = "value";
 
-pub struct Shelf {
+pub struct IndexCache {
     /// `None` keeps nothing.
     root: Option<PathBuf>,
     budget: u64,
@@ -27,7 +27,7 @@ pub struct Shelf {
     warning: Once,
 }
 
-impl Shelf {
+impl IndexCache {
     pub fn new(engine: &Engine) -> Self {
         let settings = engine.settings();
         Self {

@@ -68,7 +68,7 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(url: impl Into<String>, title: &str, text: String) -> Self {
+    pub(crate) fn new(url: impl Into<String>, title: &str, text: String) -> Self {
         Self {
             url: url.into(),
             title: one_line(title, 300),
@@ -78,7 +78,7 @@ impl Page {
     }
 
     /// Refuses what a site sent in place of its content.
-    pub fn with_content(self) -> Result<Self, String> {
+    pub(crate) fn with_content(self) -> Result<Self, String> {
         if self.text.chars().nth(LONGEST_CHALLENGE - 1).is_none() {
             let words = one_line(&format!("{} {}", self.title, self.text), usize::MAX);
             let words = words.to_lowercase().replace('…', "...").replace('’', "'");
@@ -92,7 +92,12 @@ impl Page {
         Ok(self)
     }
 
-    pub fn cut_to(mut self, characters: usize) -> Self {
+    /// Whether the corpus served it, as it does a saved page whatever the back end.
+    pub fn is_from_corpus(&self) -> bool {
+        self.url.starts_with(crate::corpus::SCHEME)
+    }
+
+    pub(crate) fn cut_to(mut self, characters: usize) -> Self {
         if let Some((end, _)) = self.text.char_indices().nth(characters) {
             self.text.truncate(end);
             self.truncated = true;

@@ -10,9 +10,9 @@ use unicode_normalization::UnicodeNormalization;
 use url::{Url, form_urlencoded};
 use walkdir::{DirEntry, WalkDir};
 
-use super::shelf::Shelf;
-use crate::http::percent_decoded;
-use crate::web::document::Format;
+use super::cache::IndexCache;
+use crate::document::Format;
+use vlrig_providers::http::percent_decoded;
 
 pub const SCHEME: &str = "corpus";
 
@@ -61,7 +61,7 @@ impl Files {
     /// With the time that listing took. `known` is an earlier listing's stamp and digest.
     pub fn list(
         folder: &Path,
-        shelf: &Shelf,
+        cache: &IndexCache,
         known: Option<(blake3::Hash, &str)>,
     ) -> Result<(Self, Duration), String> {
         check_folder(folder)?;
@@ -110,14 +110,14 @@ impl Files {
         let key = format!("digest {} {stamp}", folder.display());
         let known = match known {
             Some((earlier, digest)) if earlier == stamp => Some(digest.to_owned()),
-            _ => (shelf.get_value(&key)).and_then(|bytes| String::from_utf8(bytes).ok()),
+            _ => (cache.get_value(&key)).and_then(|bytes| String::from_utf8(bytes).ok()),
         };
         let digest = match known {
             Some(digest) => digest,
             None => {
                 let digest = digest(&entries)?;
                 if settled {
-                    shelf.put_value(&key, digest.clone().into());
+                    cache.put_value(&key, digest.clone().into());
                 }
                 digest
             }

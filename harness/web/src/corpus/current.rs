@@ -7,15 +7,15 @@ use std::time::Instant;
 use vlrig_models::Engine;
 
 use super::Corpus;
+use super::cache::IndexCache;
 use super::files::Files;
-use super::shelf::Shelf;
 
 /// The folder is left alone for this many times as long as the last look at it took.
 const REST_FACTOR: u32 = 20;
 
 pub struct Folder {
     path: PathBuf,
-    shelf: Arc<Shelf>,
+    cache: Arc<IndexCache>,
     seen: Mutex<Option<Seen>>,
 }
 
@@ -31,7 +31,7 @@ impl Folder {
     pub fn new(path: PathBuf, engine: &Engine) -> Self {
         Self {
             path,
-            shelf: Arc::new(Shelf::new(engine)),
+            cache: Arc::new(IndexCache::new(engine)),
             seen: Mutex::default(),
         }
     }
@@ -56,11 +56,11 @@ impl Folder {
         }
         let known = seen.as_ref();
         let known = known.and_then(|seen| Some((seen.stamp?, &*seen.corpus.files.digest)));
-        let (files, took) = Files::list(&self.path, &self.shelf, known)?;
+        let (files, took) = Files::list(&self.path, &self.cache, known)?;
         let stamp = files.stamp;
         let corpus = match seen.take() {
             Some(seen) if seen.corpus.files.digest == files.digest => seen.corpus,
-            _ => Arc::new(Corpus::new(files, self.shelf.clone())),
+            _ => Arc::new(Corpus::new(files, self.cache.clone())),
         };
         *seen = Some(Seen {
             corpus: corpus.clone(),

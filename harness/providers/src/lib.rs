@@ -1,17 +1,19 @@
 //! Asks an outside model for one reply, over OpenAI's Chat Completions or Anthropic's Messages.
 //!
-//! Whatever a server sends is stripped of credentials before it leaves this module, so callers may
+//! Whatever a server sends is stripped of credentials before it leaves this crate, so callers may
 //! print and archive every `Completion` and `Failure`.
 //!
-//! What is public here serves the search's proposers. Others use [`crate::Model`].
+//! [`Client`] serves the search's proposers, and [`HostedModel`] stands in for a local model.
 
 mod anthropic;
-mod backbone;
 mod backoff;
 mod conversation;
 mod endpoint;
+pub mod http;
+mod model;
 mod openai;
 mod rejection;
+mod semaphore;
 mod shape;
 
 use std::thread;
@@ -25,7 +27,8 @@ use endpoint::{Endpoint, Protocol};
 use rejection::{Cause, Rejection};
 use shape::Shape;
 
-pub(crate) use backbone::{Awaited, Backbone};
+pub use model::{HostedModel, PendingReply, Reply};
+pub use semaphore::{Permit, Semaphore};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
 

@@ -14,8 +14,7 @@ use vlrig_models::{
 use super::conversation::{self, estimate_prompt, estimate_reply};
 use super::{Client, Completion, Ending, Failure, Remedies, Shape, openai};
 use crate::http::{POLL, Secrets};
-use crate::model::Answered;
-use crate::turns::Turns;
+use crate::semaphore::Semaphore;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// More would mostly meet rate limits, and each holds its pictures in memory.
@@ -25,30 +24,43 @@ const REMEDIES: Remedies = Remedies {
     too_long: "lower --frames or --max-tokens, or shorten the text",
 };
 
-pub struct Backbone {
+pub struct HostedModel {
     client: Client,
     /// What the server last accepted, so that it rejects each field once and not in every request.
     shape: Mutex<Shape>,
-    turns: Turns,
+    turns: Semaphore,
+}
+
+/// A hosted model's reply, in the engine's terms.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub text: String,
+    /// They can name any tool, and need not follow its schema.
+    pub calls: Vec<ToolCall>,
+    /// What to tell the model about a call that could not be used.
+    pub malformed: Option<String>,
+    pub prompt_tokens: usize,
+    pub reply_tokens: usize,
+    pub finish: Finish,
 }
 
 /// A request under way. Dropping it hangs up.
-pub struct Awaited {
-    result: Receiver<Result<Answered>>,
+pub struct PendingReply {
+    result: Receiver<Result<Reply>>,
     _interest: Arc<()>,
 }
 
-impl Backbone {
+impl HostedModel {
     /// One for each name in the process, since they share the server's limits. Opens no connection.
     pub fn named(name: &str, settings: &Settings) -> Result<Arc<Self>> {
-        static OPENED: Mutex<BTreeMap<String, Arc<Backbone>>> = Mutex::new(BTreeMap::new());
+        static OPENED: Mutex<BTreeMap<String, Arc<HostedModel>>> = Mutex::new(BTreeMap::new());
         let mut opened = lock(&OPENED);
         if !opened.contains_key(name) {
             let client = Client::open(name, TIMEOUT, REMEDIES).map_err(Error::Checkpoint)?;
             let backbone = Self {
                 shape: Mutex::new(Shape::first(&client.endpoint, false)),
                 client,
-                turns: Turns::new(MOST_AT_ONCE),
+                turns: Semaphore::new(MOST_AT_ONCE),
             };
             opened.insert(name.into(), Arc::new(backbone));
         }
@@ -61,13 +73,13 @@ impl Backbone {
         estimate_prompt(request) as usize
     }
 
-    pub fn start(self: &Arc<Self>, request: &Request, observer: &Observer) -> Result<Awaited> {
+    pub fn start(self: &Arc<Self>, request: &Request, observer: &Observer) -> Result<PendingReply> {
         request.check()?;
         let (backbone, request, observer) = (self.clone(), request.clone(), observer.clone());
         let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
         let wanted = Arc::downgrade(&interest);
         let ask = move || {
-            let _turn = backbone.turns.take();
+            let _turn = backbone.turns.acquire();
             let is_wanted = || wanted.strong_count() > 0;
             if is_wanted() {
                 let _ = sender.send(backbone.ask(&request, &observer, &is_wanted));
@@ -75,7 +87,7 @@ impl Backbone {
         };
         (thread::Builder::new().name("hosted".into()).spawn(ask))
             .map_err(|error| Error::Service(format!("cannot start a thread: {error}")))?;
-        Ok(Awaited {
+        Ok(PendingReply {
             result,
             _interest: interest,
         })
@@ -86,7 +98,7 @@ impl Backbone {
         request: &Request,
         observer: &Observer,
         is_wanted: &dyn Fn() -> bool,
-    ) -> Result<Answered> {
+    ) -> Result<Reply> {
         let endpoint = &self.client.endpoint;
         let body = conversation::body(&endpoint.model, request, endpoint.is_official)?;
         let mut shape = *lock(&self.shape);
@@ -157,7 +169,7 @@ fn answered(
     completion: Completion,
     message: &Value,
     secrets: &Secrets,
-) -> Answered {
+) -> Reply {
     let cut = completion.ending == Ending::Truncated;
     let (mut calls, malformed) = allowed_calls(request, message, cut);
     // Only now, since arguments come as JSON within JSON, which has many ways to spell a key.
@@ -176,24 +188,22 @@ fn answered(
         .min();
     let text = completion.text[..stop.unwrap_or(completion.text.len())].trim();
     let counted = |count: u64, estimate: u64| (if count > 0 { count } else { estimate }) as usize;
-    Answered {
+    Reply {
         prompt_tokens: counted(completion.input_tokens, estimate_prompt(request)),
         reply_tokens: counted(completion.output_tokens, estimate_reply(text, &calls)),
         text: text.into(),
         calls,
         malformed,
-        cached: false,
         finish: if cut && stop.is_none() {
             Finish::Length
         } else {
             Finish::Stop
         },
-        local: None,
     }
 }
 
-impl Awaited {
-    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Answered>> {
+impl PendingReply {
+    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Reply>> {
         loop {
             match self.result.recv_timeout(POLL) {
                 Ok(result) => return result.map(Some),

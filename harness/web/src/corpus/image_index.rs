@@ -5,11 +5,11 @@
 
 use vlrig_models::{Embeddings, Engine, Image, Result, Role};
 
+use super::cache::IndexCache;
 use super::catalogue::Catalogue;
 use super::files::Files;
-use super::shelf::Shelf;
 use super::warn;
-use crate::web::found::MOST_HITS;
+use crate::found::MOST_HITS;
 
 /// Each holds its pixels until it is embedded.
 const PICTURES_AT_ONCE: usize = 64;
@@ -18,16 +18,16 @@ const PIXELS_AT_ONCE: u64 = 100_000_000;
 const LARGEST_ICON: u32 = 48;
 
 /// The numbers of the pictures that can be found, each with its unit vector.
-pub struct Likeness(Vec<(usize, Vec<f32>)>);
+pub struct ImageIndex(Vec<(usize, Vec<f32>)>);
 
-impl Likeness {
+impl ImageIndex {
     pub fn open(
         files: &Files,
         catalogue: &Catalogue,
-        shelf: &Shelf,
+        cache: &IndexCache,
         engine: &Engine,
     ) -> Result<Self> {
-        let key = match shelf.is_on() {
+        let key = match cache.is_on() {
             true => format!(
                 "vectors {} {} {} {}",
                 files.digest,
@@ -37,8 +37,8 @@ impl Likeness {
             ),
             false => String::new(),
         };
-        let _alone = shelf.lock(&key);
-        if let Some(known) = shelf.get_value(&key).and_then(|bytes| Self::read(&bytes)) {
+        let _alone = cache.lock(&key);
+        if let Some(known) = cache.get_value(&key).and_then(|bytes| Self::read(&bytes)) {
             return Ok(known);
         }
         let (mut rows, mut waiting, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
@@ -65,9 +65,9 @@ impl Likeness {
             }
         }
         warn(engine, &warnings);
-        let likeness = Self(rows);
-        shelf.put_value(&key, likeness.bytes());
-        Ok(likeness)
+        let image_index = Self(rows);
+        cache.put_value(&key, image_index.bytes());
+        Ok(image_index)
     }
 
     /// The nearest pictures' numbers and cosines: best first, and the earlier of equals first.

@@ -1,15 +1,16 @@
 //! Search and pages for harnesses: Serper, a local corpus, and guarded fetching.
 //!
 //! Nothing here opens a connection or reads a corpus until a script calls for it. A
-//! [`Denial::Refused`] is something that the model can mend with another query or URL; anything
+//! [`Error::Refused`] is something that the model can mend with another query or URL; anything
 //! wrong with a service, a key or the corpus fails the question.
 
 mod abandoned;
 mod address;
 mod bucket;
-mod calls;
+mod call;
 mod corpus;
 mod document;
+mod error;
 mod fetch;
 mod found;
 mod html;
@@ -29,20 +30,20 @@ use std::time::Duration;
 use url::Url;
 use vlrig_media::encode_jpeg;
 use vlrig_models::{Engine, Image};
+use vlrig_providers::Semaphore;
 
-use crate::host::Denial;
-use crate::turns::Turns;
 use abandoned::Abandoned;
 use bucket::Bucket;
 use corpus::{Corpus, Folder};
 use document::{Document, Format};
 use fetch::{Fetcher, Wanted};
-use found::{Found, Hit, Page};
 use routes::{Route, Routes};
 use serper::Serper;
 
 pub use address::Allowance;
-pub use calls::{Browsing, WebCall, WebRequest};
+pub use call::{PendingCall, Request};
+pub use error::Error;
+pub use found::{Found, Hit, Page, one_line};
 pub use settings::WebSettings;
 pub use status::check_web;
 
@@ -90,11 +91,11 @@ fn credential(name: &str) -> Result<Option<String>, String> {
 /// What a [`Web`] depends on in an engine: being offline, the cache folder and the embedder.
 type Surroundings = (bool, Option<PathBuf>, String);
 
-struct Web {
+pub struct Web {
     settings: WebSettings,
     surroundings: Surroundings,
     routes: Routes,
-    turns: Turns,
+    turns: Semaphore,
     corpus: Option<Folder>,
     serper: Lazy<Serper>,
     bucket: Lazy<Bucket>,
@@ -103,7 +104,7 @@ struct Web {
 
 impl Web {
     /// One serves all runners with these settings, such as a search's many candidates.
-    fn shared(settings: &WebSettings, engine: &Engine) -> Result<Arc<Self>, String> {
+    pub fn shared(settings: &WebSettings, engine: &Engine) -> Result<Arc<Self>, String> {
         static ALL: Mutex<Vec<Arc<Web>>> = Mutex::new(Vec::new());
         let own = engine.settings();
         let surroundings = (own.offline, own.cache_dir.clone(), own.embedder.clone());
@@ -118,7 +119,7 @@ impl Web {
             settings: settings.clone(),
             surroundings,
             routes: Routes::new(settings, own.offline),
-            turns: Turns::new(settings.concurrency),
+            turns: Semaphore::new(settings.concurrency),
             corpus: (settings.corpus.clone()).map(|folder| Folder::new(folder, engine)),
             serper: Lazy::default(),
             bucket: Lazy::default(),
@@ -128,30 +129,35 @@ impl Web {
         Ok(web)
     }
 
+    /// What `webServices` returns: which functions are available, and why any is not.
+    pub fn services(&self) -> serde_json::Value {
+        self.routes.for_script()
+    }
+
     /// The corpus, if `route` leads to it.
-    fn local(&self, route: &Route) -> Result<Option<Arc<Corpus>>, Denial> {
+    fn local(&self, route: &Route) -> Result<Option<Arc<Corpus>>, Error> {
         match route.usable()? {
             Route::Corpus => self.corpus(),
             _ => Ok(None),
         }
     }
 
-    fn corpus(&self) -> Result<Option<Arc<Corpus>>, Denial> {
+    fn corpus(&self) -> Result<Option<Arc<Corpus>>, Error> {
         let corpus = self.corpus.as_ref().map(Folder::current);
-        corpus.transpose().map_err(Denial::Unusable)
+        corpus.transpose().map_err(Error::Unusable)
     }
 
-    fn serper(&self) -> Result<&Serper, Denial> {
-        (self.serper.get(|| Serper::new(&self.settings))).map_err(Denial::Unusable)
+    fn serper(&self) -> Result<&Serper, Error> {
+        (self.serper.get(|| Serper::new(&self.settings))).map_err(Error::Unusable)
     }
 
     fn bucket(&self) -> Result<&Bucket, String> {
         self.bucket.get(|| Bucket::new(&self.settings))
     }
 
-    fn fetcher(&self) -> Result<&Fetcher, Denial> {
+    fn fetcher(&self) -> Result<&Fetcher, Error> {
         let make = || Fetcher::new(self.settings.allow_private.clone());
-        self.fetcher.get(make).map_err(Denial::Failed)
+        self.fetcher.get(make).map_err(Error::Failed)
     }
 
     fn text_search(
@@ -160,19 +166,19 @@ impl Web {
         kind: &str,
         engine: &Engine,
         abandoned: &Abandoned,
-    ) -> Result<Found, Denial> {
+    ) -> Result<Found, Error> {
         let (local, types) = (
             self.local(&self.routes.text_search)?,
             self.routes.search_types(),
         );
         if !types.contains(&kind) {
-            return Err(Denial::Refused(format!(
+            return Err(Error::Refused(format!(
                 "there is no search type \"{kind:.40}\"; there are {}",
                 types.join(", ")
             )));
         }
         if query.trim().is_empty() || query.chars().nth(LONGEST_QUERY).is_some() {
-            return Err(Denial::Refused(format!(
+            return Err(Error::Refused(format!(
                 "a query must have from 1 to {LONGEST_QUERY} characters"
             )));
         }
@@ -190,20 +196,20 @@ impl Web {
         image: Image,
         engine: &Engine,
         abandoned: &Abandoned,
-    ) -> Result<Found, Denial> {
+    ) -> Result<Found, Error> {
         if let Some(corpus) = self.local(&self.routes.image_search)? {
             let hits = corpus.search_pictures(|| engine.embed_images(&[image]), engine)?;
             return self.with_pictures(hits);
         }
-        let (serper, bucket) = (self.serper()?, self.bucket().map_err(Denial::Unusable)?);
+        let (serper, bucket) = (self.serper()?, self.bucket().map_err(Error::Unusable)?);
         // Encoded anew, so that neither the file's name nor its metadata leaves the machine.
         let jpeg = encode_jpeg(&image.shrunk_to(LONGEST_LENT_SIDE).pixels()?, LENT_QUALITY)
-            .map_err(|error| Denial::Failed(format!("cannot encode the picture: {error}")))?;
+            .map_err(|error| Error::Failed(format!("cannot encode the picture: {error}")))?;
         let hits = bucket.lend(jpeg, |url| serper.lens(url, abandoned));
-        self.with_pictures(hits.map_err(Denial::Unusable)??)
+        self.with_pictures(hits.map_err(Error::Unusable)??)
     }
 
-    fn with_pictures(&self, mut hits: Vec<Hit>) -> Result<Found, Denial> {
+    fn with_pictures(&self, mut hits: Vec<Hit>) -> Result<Found, Error> {
         let mut dropped = Vec::new();
         if hits.iter().any(|hit| !hit.picture_urls.is_empty()) {
             let timeout = Duration::from_secs_f64(self.settings.picture_timeout);
@@ -212,11 +218,11 @@ impl Web {
         Ok(Found::Hits { hits, dropped })
     }
 
-    fn visit(&self, url: &str, engine: &Engine, abandoned: &Abandoned) -> Result<Found, Denial> {
+    fn visit(&self, url: &str, engine: &Engine, abandoned: &Abandoned) -> Result<Found, Error> {
         let route = self.routes.visit.usable()?;
-        let url = address::parse(url).map_err(Denial::Refused)?;
+        let url = address::parse(url).map_err(Error::Refused)?;
         let refused =
-            |cause: String| Denial::Refused(format!("cannot visit {:.200}: {cause}", url.as_str()));
+            |cause: String| Error::Refused(format!("cannot visit {:.200}: {cause}", url.as_str()));
         let saved = self.corpus()?.map(|corpus| corpus.page(&url, engine));
         let page = match saved.transpose()?.flatten() {
             Some(page) => page,

@@ -17,7 +17,7 @@ use tantivy::{
 };
 use unicode_normalization::UnicodeNormalization;
 
-use crate::web::found::{MOST_HITS, one_line};
+use crate::found::{MOST_HITS, one_line};
 
 const TITLE: Field = Field::from_field_id(0);
 const TEXT: Field = Field::from_field_id(1);
@@ -74,9 +74,9 @@ impl Indexer {
     }
 }
 
-pub struct Words(Searcher);
+pub struct TextIndex(Searcher);
 
-impl Words {
+impl TextIndex {
     pub fn open(directory: Box<dyn Directory>) -> Result<Self> {
         let mut index = Index::open(directory)?;
         index.set_tokenizers(analysers()?);

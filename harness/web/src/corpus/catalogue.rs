@@ -8,10 +8,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::files::{Content, Entry, Files, linked, unreadable};
-use super::words::Indexer;
-use crate::web::address;
-use crate::web::document::{Document, Format};
-use crate::web::found::one_line;
+use super::text_index::Indexer;
+use crate::address;
+use crate::document::{Document, Format};
+use crate::found::one_line;
 
 const LARGEST_PAGE: u64 = 32 << 20;
 /// What browsers add to a page's name for the folder of its parts, by the user's language.

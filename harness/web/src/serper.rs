@@ -13,8 +13,8 @@ use super::abandoned::Abandoned;
 use super::found::{Hit, MOST_HITS, Page};
 use super::listings::{self, LENS};
 use super::{WebSettings, credential};
-use crate::host::Denial;
-use crate::http::{Fault, Response, Secrets, Transport, asked_wait};
+use crate::error::Error;
+use vlrig_providers::http::{Fault, Response, Secrets, Transport, asked_wait};
 
 pub const KEY: &str = "SERPER_API_KEY";
 
@@ -92,13 +92,13 @@ impl Serper {
         query: &str,
         kind: &str,
         abandoned: &Abandoned,
-    ) -> Result<Vec<Hit>, Denial> {
+    ) -> Result<Vec<Hit>, Error> {
         let body = json!({ "q": query, "num": MOST_HITS });
         let reply = self.ask(Asking::Search(kind), &body, abandoned)?;
         Ok(listings::hits(kind, &reply))
     }
 
-    pub fn lens(&self, picture: &Url, abandoned: &Abandoned) -> Result<Vec<Hit>, Denial> {
+    pub fn lens(&self, picture: &Url, abandoned: &Abandoned) -> Result<Vec<Hit>, Error> {
         let body = json!({ "url": picture.as_str() });
         for asked in 0..LENS_ASKS {
             if asked > 0 {
@@ -113,16 +113,16 @@ impl Serper {
     }
 
     /// The inner error says what is wrong with this page.
-    pub fn scrape(&self, url: &Url, abandoned: &Abandoned) -> Result<Result<Page, String>, Denial> {
+    pub fn scrape(&self, url: &Url, abandoned: &Abandoned) -> Result<Result<Page, String>, Error> {
         match self.ask(Asking::Scrape, &json!({ "url": url.as_str() }), abandoned) {
             Ok(reply) => Ok(Ok(listings::page(url, &reply))),
-            Err(Denial::Refused(cause)) => Ok(Err(cause)),
+            Err(Error::Refused(cause)) => Ok(Err(cause)),
             Err(denial) => Err(denial),
         }
     }
 
     /// Neither the reply nor an error holds a secret.
-    fn ask(&self, asking: Asking, body: &Value, abandoned: &Abandoned) -> Result<Value, Denial> {
+    fn ask(&self, asking: Asking, body: &Value, abandoned: &Abandoned) -> Result<Value, Error> {
         let secrets = self.secrets(asking);
         let (mut tries, mut wait) = (1, Duration::from_secs_f64(self.settings.retry_wait));
         loop {
@@ -149,9 +149,9 @@ impl Serper {
                 _ => format!("Serper {problem}"),
             };
             return Err(match setback.blame {
-                Blame::Request => Denial::Refused(message),
-                Blame::Service => Denial::Failed(message),
-                Blame::Setup => Denial::Unusable(message),
+                Blame::Request => Error::Refused(message),
+                Blame::Service => Error::Failed(message),
+                Blame::Setup => Error::Unusable(message),
             });
         }
     }
