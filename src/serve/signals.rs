@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 static ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
 
@@ -25,12 +24,6 @@ pub fn catch() {
 
 pub fn is_caught() -> bool {
     ASKED_TO_STOP.load(Ordering::Relaxed)
-}
-
-pub async fn caught() {
-    while !is_caught() {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
 }
 
 /// Ends the process without its exit handlers, which would tear down CUDA's driver and libav under

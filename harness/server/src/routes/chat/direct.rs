@@ -6,26 +6,26 @@ use vlrig_media::Media;
 use vlrig_models::{Delta, Engine, Error, Finish, Generation, Image, Part, Request, Turn};
 
 use super::messages::Message;
-use super::progress::Reporter;
-use super::request::Chat;
-use super::wire::{Answer, Choice, Tokens, Update};
-use crate::serve::Server;
-use crate::serve::content::Piece;
-use crate::serve::failure::{Failure, Result};
-use crate::serve::media::Shelf;
-use crate::serve::queue::{Outlet, abandoned};
+use super::progress::ProgressReporter;
+use super::request::ChatRequest;
+use super::response::{Answer, Choice, Update, Usage};
+use crate::content::ContentPart;
+use crate::media::RequestMedia;
+use crate::queue::{ResponseSender, abandoned};
+use crate::response::{ApiError, Result};
+use crate::state::AppState;
 
 pub fn answer(
-    server: &Server,
-    chat: &Chat,
-    shelf: &mut Shelf,
-    outlet: &Outlet<Update>,
+    state: &AppState,
+    chat: &ChatRequest,
+    files: &mut RequestMedia,
+    sender: &ResponseSender<Update>,
 ) -> Result<Answer> {
-    let (engine, mut request) = (&server.engine, chat.settings.clone());
+    let (engine, mut request) = (&state.engine, chat.settings.clone());
     let shown;
-    (request.history, shown) = turns(server, &chat.messages, shelf)?;
+    (request.history, shown) = turns(state, &chat.messages, files)?;
     request.check()?;
-    let reporter = Reporter::new(chat, outlet);
+    let reporter = ProgressReporter::new(chat, sender);
     reporter.showing(&shown);
 
     // All begin before any is waited for, so that they share their steps and their prompt.
@@ -36,19 +36,19 @@ pub fn answer(
         request.sampling.seed = request.sampling.seed.wrapping_add(1);
     }
     // Until then, a picture that cannot be decoded can still be refused with a status.
-    if !tickets[0].wait_for_images(&|| outlet.is_abandoned())? {
+    if !tickets[0].wait_for_images(&|| sender.is_abandoned())? {
         return Err(abandoned());
     }
-    outlet.send(Update::Began);
+    sender.send(Update::Began);
 
     let mut replies = Vec::new();
     for (choice, ticket) in tickets.into_iter().enumerate() {
-        let is_abandoned = || outlet.is_abandoned();
+        let is_abandoned = || sender.is_abandoned();
         let mut send = |delta: Delta| {
             let logprob = (chat.logprobs)
                 .then(|| logprob(engine, (delta.token_id, delta.logprob), &delta.top_logprobs));
             if logprob.is_some() || !delta.text.is_empty() {
-                outlet.send(Update::Text {
+                sender.send(Update::Text {
                     choice,
                     text: delta.text,
                     logprob,
@@ -63,7 +63,7 @@ pub fn answer(
     }
 
     let usage = &replies[0].usage;
-    let tokens = Tokens {
+    let tokens = Usage {
         prompt: usage.prompt_token_ids.len(),
         visual: usage.visual_tokens,
         cached: match usage.cached {
@@ -72,12 +72,12 @@ pub fn answer(
         },
         completion: replies.iter().map(|reply| reply.token_ids.len()).sum(),
     };
-    let mut warnings = shelf.warnings();
+    let mut warnings = files.warnings();
     warnings.extend(replies.iter().filter_map(|reply| reply.malformed.clone()));
     let wants_logprobs = chat.logprobs && chat.stream.is_none();
     let choice = |reply: Generation| Choice {
         logprobs: wants_logprobs.then(|| logprobs(engine, &reply)),
-        was_cut: reply.finish == Finish::Length,
+        truncated: reply.finish == Finish::Length,
         text: reply.text,
         calls: reply.calls,
     };
@@ -89,11 +89,11 @@ pub fn answer(
 }
 
 /// Clients shorten their conversation when they see OpenAI's code for one that is too long.
-fn refusal(engine: &Engine, request: &Request, error: Error) -> Failure {
+fn refusal(engine: &Engine, request: &Request, error: Error) -> ApiError {
     let overflows =
         || Ok::<_, Error>(engine.count_tokens(request)?.tokens >= engine.context_tokens()?);
     if error.is_request_fault() && overflows().unwrap_or(false) {
-        Failure::new(StatusCode::BAD_REQUEST, "context_length_exceeded", error).about("messages")
+        ApiError::new(StatusCode::BAD_REQUEST, "context_length_exceeded", error).about("messages")
     } else {
         error.into()
     }
@@ -101,23 +101,23 @@ fn refusal(engine: &Engine, request: &Request, error: Error) -> Failure {
 
 /// The conversation as the engine takes it, and every image in it.
 fn turns(
-    server: &Server,
+    state: &AppState,
     messages: &[Message],
-    shelf: &mut Shelf,
+    files: &mut RequestMedia,
 ) -> Result<(Vec<Turn>, Vec<Image>)> {
     let media = messages.iter().flat_map(|message| match message {
-        Message::User(pieces) | Message::Tool(_, pieces) => pieces.as_slice(),
+        Message::User(content) | Message::Tool(_, content) => content.as_slice(),
         _ => &[],
     });
     let mut sources = Vec::new();
-    for piece in media {
-        let Piece::Medium(reference) = piece else {
+    for part in media {
+        let ContentPart::Media(reference) = part else {
             continue;
         };
-        let source = shelf.open(reference)?;
+        let source = files.open(reference)?;
         if let Media::Sound(_) = source.media() {
             let problem = "the model takes no sound; use a harness that listens, such as emotion";
-            return Err(Failure::invalid(&reference.param, problem));
+            return Err(ApiError::invalid(&reference.param, problem));
         }
         sources.push(source);
     }
@@ -125,12 +125,12 @@ fn turns(
     // As in a harness, the videos share what the pictures leave of K; but each shows something.
     let is_video = |source: &&vlrig_models::Source| matches!(source.media(), Media::Video(_));
     let mut videos = sources.iter().filter(is_video).count();
-    let mut spare = (server.models.frames()).saturating_sub(sources.len() - videos);
+    let mut spare = state.max_frames.saturating_sub(sources.len() - videos);
     let (mut parts, mut shown) = (Vec::new(), Vec::new());
     for source in &sources {
         if is_video(&source) {
-            let most = spare.div_ceil(videos).max(1);
-            let frames = server.engine.sample_frames(source, most)?;
+            let max = spare.div_ceil(videos).max(1);
+            let frames = state.engine.sample_frames(source, max)?;
             (spare, videos) = (spare.saturating_sub(frames.len()), videos - 1);
             shown.extend_from_slice(&frames);
             parts.push(Part::Video(frames));
@@ -141,24 +141,24 @@ fn turns(
     }
 
     let mut media = parts.into_iter();
-    let mut parts = |pieces: &[Piece]| {
-        let part = |piece: &Piece| match piece {
-            Piece::Text(text) => Some(Part::Text(text.clone())),
-            Piece::Medium(_) => media.next(),
+    let mut parts = |content: &[ContentPart]| {
+        let part = |part: &ContentPart| match part {
+            ContentPart::Text(text) => Some(Part::Text(text.clone())),
+            ContentPart::Media(_) => media.next(),
         };
-        pieces.iter().filter_map(part).collect()
+        content.iter().filter_map(part).collect()
     };
     let turn = |message: &Message| match message {
         Message::System(text) => Turn::System(text.clone()),
-        Message::User(pieces) => Turn::User(parts(pieces)),
+        Message::User(content) => Turn::User(parts(content)),
         Message::Assistant(text, calls) => Turn::Assistant {
             text: text.clone(),
             calls: calls.clone(),
         },
-        Message::Tool(call, pieces) => Turn::Tool {
+        Message::Tool(call, content) => Turn::Tool {
             call_id: call.id.clone(),
             name: call.name.clone(),
-            parts: parts(pieces),
+            parts: parts(content),
         },
     };
     Ok((messages.iter().map(turn).collect(), shown))

@@ -2,58 +2,58 @@
 
 use serde_json::Value;
 
-use super::failure::{Failure, Result};
-use super::fields::Fields;
-use super::limits;
-use super::media::{Address, Reference};
+use crate::json::Fields;
+use crate::limits;
+use crate::media::{MediaRef, MediaUrl};
+use crate::response::{ApiError, Result};
 
-pub enum Piece {
+pub enum ContentPart {
     Text(String),
-    Medium(Reference),
+    Media(MediaRef),
 }
 
 /// Reads one request's content, and holds its sum to the limits.
 #[derive(Default)]
-pub struct Reader {
+pub struct ContentReader {
     text_bytes: usize,
-    media: usize,
+    media_files: usize,
 }
 
-impl Reader {
+impl ContentReader {
     /// Counts text that the model will be shown.
     pub fn count(&mut self, text: &str) -> Result<()> {
         self.text_bytes += text.len();
-        if self.text_bytes > limits::TEXT_BYTES {
-            return Err(Failure::too_large(format_args!(
+        if self.text_bytes > limits::MAX_TEXT_BYTES {
+            return Err(ApiError::too_large(format_args!(
                 "the request's text exceeds the limit of {} MiB; shorten it",
-                limits::TEXT_BYTES >> 20
+                limits::MAX_TEXT_BYTES >> 20
             )));
         }
         Ok(())
     }
 
-    pub fn text(&mut self, text: String) -> Result<Piece> {
-        self.count(&text).map(|()| Piece::Text(text))
+    pub fn text(&mut self, text: String) -> Result<ContentPart> {
+        self.count(&text).map(|()| ContentPart::Text(text))
     }
 
     /// A message's `content`: a text, or a list of parts.
-    pub fn content(&mut self, message: &mut Fields) -> Result<Vec<Piece>> {
+    pub fn content(&mut self, message: &mut Fields) -> Result<Vec<ContentPart>> {
         match message.peek("content") {
             Some(Value::String(_)) => Ok(vec![self.text(message.required("content")?)?]),
             Some(Value::Array(_)) | None => {
                 let parts = message.objects("content")?.into_iter();
                 parts.map(|part| self.part(part)).collect()
             }
-            Some(_) => Err(Failure::invalid(
+            Some(_) => Err(ApiError::invalid(
                 &message.name("content"),
                 "must be a text or a list of parts",
             )),
         }
     }
 
-    pub fn part(&mut self, mut part: Fields) -> Result<Piece> {
+    pub fn part(&mut self, mut part: Fields) -> Result<ContentPart> {
         let (kind, param) = (part.required::<String>("type")?, part.path().to_owned());
-        let piece = match kind.as_str() {
+        let content = match kind.as_str() {
             "text" | "refusal" => self.text(part.required(&kind)?)?,
             "image_url" | "video_url" | "audio_url" => {
                 let url = if part.peek(&kind).is_some_and(Value::is_string) {
@@ -73,10 +73,10 @@ impl Reader {
                 // A file's kind is told by its content.
                 inner.ignore(&["format"]);
                 inner.finish()?;
-                self.medium(Address::base64(&data), param)?
+                self.media(MediaUrl::base64(&data), param)?
             }
             _ => {
-                return Err(Failure::unsupported(
+                return Err(ApiError::unsupported(
                     &part.name("type"),
                     format_args!(
                         "{kind:?} is not supported; use text, image_url, video_url or input_audio"
@@ -85,22 +85,22 @@ impl Reader {
             }
         };
         part.ignore(&["cache_control", "prompt_cache_breakpoint"]);
-        part.finish().map(|()| piece)
+        part.finish().map(|()| content)
     }
 
-    pub fn url(&mut self, url: String, param: String) -> Result<Piece> {
-        self.medium(Address::parse(&url), param)
+    pub fn url(&mut self, url: String, param: String) -> Result<ContentPart> {
+        self.media(MediaUrl::parse(&url), param)
     }
 
-    fn medium(&mut self, address: Result<Address, String>, param: String) -> Result<Piece> {
-        self.media += 1;
-        if self.media > limits::MEDIA {
-            return Err(Failure::too_large(format_args!(
+    fn media(&mut self, url: Result<MediaUrl, String>, param: String) -> Result<ContentPart> {
+        self.media_files += 1;
+        if self.media_files > limits::MAX_MEDIA_FILES {
+            return Err(ApiError::too_large(format_args!(
                 "the request exceeds the limit of {} pictures, videos and sounds; send fewer",
-                limits::MEDIA
+                limits::MAX_MEDIA_FILES
             )));
         }
-        let address = address.map_err(|problem| Failure::invalid(&param, problem))?;
-        Ok(Piece::Medium(Reference { address, param }))
+        let url = url.map_err(|problem| ApiError::invalid(&param, problem))?;
+        Ok(ContentPart::Media(MediaRef { url, param }))
     }
 }

@@ -1,14 +1,14 @@
 //! `POST /v1/chat/completions`.
 
 mod direct;
-mod harnessed;
+mod harness;
 mod messages;
 mod options;
 mod progress;
 #[cfg(test)]
 mod properties;
 mod request;
-mod wire;
+mod response;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,25 +19,23 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-use super::Server;
-use super::body::json_response;
-use super::failure::Result;
-use super::media::Shelf;
-use super::models::Target;
-use super::queue::{Outlet, Results};
-pub use progress::relay;
-use request::Chat;
-use wire::{Envelope, Update};
+use crate::catalog::Target;
+use crate::media::RequestMedia;
+use crate::queue::{ResponseReceiver, ResponseSender};
+use crate::response::{Result, json_response};
+use crate::state::AppState;
+pub use progress::relay_progress;
+use request::ChatRequest;
+use response::{Envelope, Update};
 
-pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result<Response> {
-    let shared = server.clone();
+pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Result<Response> {
+    let shared = state.clone();
     let read = move |fields| {
-        let models = &shared.models;
-        Chat::read(fields, |name| models.chat(name), models.max_tokens())
+        ChatRequest::read(fields, |name| shared.catalog.chat(name), shared.max_tokens)
     };
-    let (place, chat) = server.queue.admit(request, read).await?;
-    let (envelope, shared) = (Envelope::new(&chat), server.clone());
-    let mut updates = (server.queue).run(place, move |outlet| answer(&shared, &chat, outlet));
+    let (permit, chat) = state.queue.admit(request, read).await?;
+    let (envelope, shared) = (Envelope::new(&chat), state.clone());
+    let mut updates = (state.queue).run(permit, move |sender| answer(&shared, &chat, sender));
 
     // Until the first update a failure can still have a status of its own.
     let mut update = updates.next().await?;
@@ -52,21 +50,21 @@ pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result
     }
 }
 
-fn answer(server: &Arc<Server>, chat: &Chat, outlet: &Outlet<Update>) -> Result<Update> {
-    let mut shelf = Shelf::new(server);
+fn answer(state: &AppState, chat: &ChatRequest, sender: &ResponseSender<Update>) -> Result<Update> {
+    let mut files = RequestMedia::new(&state.media);
     let answer = match &chat.target {
-        Target::Direct => direct::answer(server, chat, &mut shelf, outlet),
-        Target::Harness(name) => harnessed::answer(server, name, chat, &mut shelf, outlet),
+        Target::Direct => direct::answer(state, chat, &mut files, sender),
+        Target::Harness(name) => harness::answer(state, name, chat, &mut files, sender),
     };
-    let answer = answer.map_err(|failure| shelf.blame(failure));
-    if !outlet.is_abandoned() {
-        server.note(chat.target.name(), answer.as_ref().err());
+    let answer = answer.map_err(|error| files.blame(error));
+    if !sender.is_abandoned() {
+        state.record(chat.target.name(), answer.as_ref().err());
     }
     answer.map(Update::Done)
 }
 
 /// Ends with `[DONE]`, or with an error in its place.
-fn stream(envelope: Envelope, first: Update, updates: Results<Update>) -> Response {
+fn stream(envelope: Envelope, first: Update, updates: ResponseReceiver<Update>) -> Response {
     let rest = stream::unfold(Some(updates), async |updates| {
         let mut updates = updates?;
         let update = updates.next().await;
@@ -80,10 +78,8 @@ fn stream(envelope: Envelope, first: Update, updates: Results<Update>) -> Respon
         .flat_map(move |update| {
             let done =
                 matches!(update, Ok(Update::Done(_))).then(|| Event::default().data("[DONE]"));
-            let chunks = update.map_or_else(
-                |failure| vec![failure.body()],
-                |update| envelope.chunks(update),
-            );
+            let chunks =
+                update.map_or_else(|error| vec![error.body()], |update| envelope.chunks(update));
             stream::iter(Vec::from_iter(chunks.iter().map(event).chain(done)))
         });
     let events = stream::iter(opening).chain(events).map(Ok::<_, Infallible>);

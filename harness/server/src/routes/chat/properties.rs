@@ -1,4 +1,4 @@
-//! Properties of the request parser, from a body's bytes to a [`Chat`].
+//! Properties of the request parser, from a body's bytes to a [`ChatRequest`].
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::collection::{btree_map, vec};
@@ -8,28 +8,32 @@ use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
 use super::messages::Message;
-use super::request::Chat;
-use crate::serve::body;
-use crate::serve::content::Piece;
-use crate::serve::failure::Result;
-use crate::serve::media::Address;
-use crate::serve::models::Target;
+use super::request::ChatRequest;
+use crate::catalog::Target;
+use crate::content::ContentPart;
+use crate::json;
+use crate::media::MediaUrl;
+use crate::response::Result;
 
-const USUAL_TOKENS: usize = 77;
+const DEFAULT_MAX_TOKENS: usize = 77;
 const TEXT: &str = r#"[a-c "\\\[\]{},:\n\x00é猫🙂]{0,12}"#;
 /// What is under these keys is the client's own, and may be anything.
 const FREE: [&str; 2] = ["parameters", "schema"];
 
-fn read(bytes: &[u8]) -> Result<Chat> {
-    Chat::read(body::parse(bytes)?, |_| Ok(Target::Direct), USUAL_TOKENS)
+fn read(bytes: &[u8]) -> Result<ChatRequest> {
+    ChatRequest::read(
+        json::parse(bytes)?,
+        |_| Ok(Target::Direct),
+        DEFAULT_MAX_TOKENS,
+    )
 }
 
 /// The field that a refusal blames. Any refusal must be the client's fault, and in OpenAI's shape.
 fn blamed(bytes: &[u8]) -> Option<String> {
-    let failure = read(bytes).err()?;
-    let error = &failure.body()["error"];
+    let refusal = read(bytes).err()?;
+    let error = &refusal.body()["error"];
     assert_eq!(error["type"], "invalid_request_error", "{error}");
-    assert!((1..2000).contains(&failure.message.len()), "{error}");
+    assert!((1..2000).contains(&refusal.message.len()), "{error}");
     Some(error["param"].as_str().unwrap_or_default().into())
 }
 
@@ -95,16 +99,16 @@ fn request() -> impl Strategy<Value = (Value, Vec<Vec<u8>>)> {
 }
 
 fn content(message: &Message) -> Vec<Vec<u8>> {
-    let piece = |piece: &Piece| match piece {
-        Piece::Text(text) => text.clone().into_bytes(),
-        Piece::Medium(reference) => match &reference.address {
-            Address::Bytes(bytes) => bytes.clone(),
+    let part = |part: &ContentPart| match part {
+        ContentPart::Text(text) => text.clone().into_bytes(),
+        ContentPart::Media(reference) => match &reference.url {
+            MediaUrl::Bytes(bytes) => bytes.clone(),
             _ => panic!("a data URL was taken for a file's name"),
         },
     };
     match message {
         Message::System(text) => vec![text.clone().into_bytes()],
-        Message::User(pieces) | Message::Tool(_, pieces) => pieces.iter().map(piece).collect(),
+        Message::User(content) | Message::Tool(_, content) => content.iter().map(part).collect(),
         Message::Assistant(_, calls) => {
             (calls.iter().map(|call| call.arguments.to_string().into())).collect()
         }
@@ -148,15 +152,15 @@ fn places(value: &Value, pointer: &str, name: &str) -> Vec<(String, String)> {
 }
 
 proptest! {
-    #![proptest_config(crate::serve::seeded())]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn a_sound_request_arrives_as_it_was_sent((request, meant) in request(), pretty: bool) {
         let written = if pretty { format!("\u{feff}{request:#}\r\n") } else { request.to_string() };
         let chat = read(written.as_bytes()).unwrap();
         prop_assert_eq!(Vec::from_iter(chat.messages.iter().flat_map(content)), meant);
-        let (most, sampling) = (request["max_tokens"].as_u64(), &chat.settings.sampling);
-        prop_assert_eq!(chat.settings.max_tokens, most.map_or(USUAL_TOKENS, |most| most as usize));
+        let (max, sampling) = (request["max_tokens"].as_u64(), &chat.settings.sampling);
+        prop_assert_eq!(chat.settings.max_tokens, max.map_or(DEFAULT_MAX_TOKENS, |max| max as usize));
         prop_assert_eq!(
             json!([sampling.temperature, sampling.seed.cast_signed(), chat.stream.unwrap().usage]),
             json!([request["temperature"], request["seed"], request["stream_options"]["include_usage"]])

@@ -7,54 +7,54 @@ use serde_json::{Value, json};
 use vlrig_models::{Digest, Event, Image};
 use vlrig_runtime::Progress;
 
-use super::request::Chat;
-use super::wire::Update;
-use crate::serve::queue::Outlet;
-use crate::serve::thumbnail;
+use super::request::ChatRequest;
+use super::response::Update;
+use crate::media::thumbnail;
+use crate::queue::ResponseSender;
 
 /// Bounds the decoding done for one answer, and what a client that stops reading leaves in memory.
-const MOST_THUMBNAILS: usize = 500;
+const MAX_THUMBNAILS: usize = 500;
 
 thread_local! {
     /// The engine has one observer for all requests, and calls it on the thread of the one concerned.
-    static FOLLOWER: RefCell<Option<Outlet<Update>>> = const { RefCell::new(None) };
+    static LISTENER: RefCell<Option<ResponseSender<Update>>> = const { RefCell::new(None) };
 }
 
 /// Passes on how far a long task of the engine's has come, such as embedding a video.
-pub fn relay(event: &Event) {
-    FOLLOWER.with_borrow(|follower| {
+pub fn relay_progress(event: &Event) {
+    LISTENER.with_borrow(|listener| {
         if let (
-            Some(outlet),
+            Some(sender),
             Event::Progress {
                 task, done, total, ..
             },
-        ) = (follower, event)
+        ) = (listener, event)
         {
             let event = json!({ "event": "working", "task": task, "done": done, "total": total });
-            outlet.send(Update::Progress(event));
+            sender.send(Update::Progress(event));
         }
     });
 }
 
-pub struct Reporter<'a> {
+pub struct ProgressReporter<'a> {
     /// `None` if the client did not ask.
-    outlet: Option<&'a Outlet<Update>>,
+    sender: Option<&'a ResponseSender<Update>>,
     /// An agent shows the model all of its pictures again in each turn.
     sent: RefCell<HashSet<Digest>>,
 }
 
-impl Drop for Reporter<'_> {
+impl Drop for ProgressReporter<'_> {
     fn drop(&mut self) {
-        FOLLOWER.set(None);
+        LISTENER.set(None);
     }
 }
 
-impl<'a> Reporter<'a> {
-    pub fn new(chat: &Chat, outlet: &'a Outlet<Update>) -> Self {
+impl<'a> ProgressReporter<'a> {
+    pub fn new(chat: &ChatRequest, sender: &'a ResponseSender<Update>) -> Self {
         let is_wanted = chat.stream.is_some_and(|stream| stream.progress);
-        FOLLOWER.set(is_wanted.then(|| outlet.clone()));
+        LISTENER.set(is_wanted.then(|| sender.clone()));
         Self {
-            outlet: is_wanted.then_some(outlet),
+            sender: is_wanted.then_some(sender),
             sent: RefCell::default(),
         }
     }
@@ -94,19 +94,19 @@ impl<'a> Reporter<'a> {
     }
 
     fn send(&self, images: &[Image], describe: impl FnOnce() -> Value) {
-        let Some(outlet) = self.outlet else {
+        let Some(sender) = self.sender else {
             return;
         };
-        let wanted = images.iter().take_while(|_| !outlet.is_abandoned());
+        let wanted = images.iter().take_while(|_| !sender.is_abandoned());
         let images = wanted.map(|image| {
             let mut sent = self.sent.borrow_mut();
-            match sent.len() < MOST_THUMBNAILS && sent.insert(image.digest()) {
+            match sent.len() < MAX_THUMBNAILS && sent.insert(image.digest()) {
                 true => thumbnail::describe(image),
                 false => thumbnail::outline(image),
             }
         });
         let mut event = describe();
         event["images"] = images.collect();
-        outlet.send(Update::Progress(event));
+        sender.send(Update::Progress(event));
     }
 }

@@ -1,10 +1,57 @@
 //! Reads a request's JSON one field at a time, so that every error names its field and no field
 //! goes unread.
 
+use std::fmt::Display;
+
+use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::failure::{Failure, Result};
+use crate::limits;
+use crate::response::{ApiError, Result};
+
+pub fn parse(body: &[u8]) -> Result<Fields> {
+    let invalid = |problem: &dyn Display| {
+        let message = format!("the body is not valid JSON in UTF-8: {problem}");
+        ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message)
+    };
+    let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(body);
+    if is_malformed {
+        return Err(invalid(&"it has bytes that are not UTF-8"));
+    }
+    check_limits(text.as_bytes())?;
+    let value = serde_json::from_str(&text).map_err(|error| invalid(&error))?;
+    Fields::of(value, String::new())
+}
+
+/// Checks the depth and the number of values before any is built. serde_json has no limit on
+/// values, so a body of `[0,0,…]` would otherwise parse into gigabytes.
+fn check_limits(json: &[u8]) -> Result<()> {
+    let (mut depth, mut values, mut in_string, mut at) = (0usize, 0, false, 0);
+    while at < json.len() {
+        match (json[at], in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => at += 1,
+            (b'[' | b'{', false) => (depth, values) = (depth + 1, values + 1),
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            (b',', false) => values += 1,
+            _ => {}
+        }
+        at += 1;
+        if depth > limits::MAX_JSON_DEPTH {
+            let max = limits::MAX_JSON_DEPTH;
+            let problem = format!("is nested deeper than the limit of {max} levels; flatten it");
+            return Err(ApiError::invalid("body", problem));
+        }
+        if values > limits::MAX_JSON_VALUES {
+            return Err(ApiError::too_large(format_args!(
+                "the body exceeds the limit of {} JSON values; split the request",
+                limits::MAX_JSON_VALUES
+            )));
+        }
+    }
+    Ok(())
+}
 
 /// An object's fields that are still to be read. One that is `null` counts as absent.
 pub struct Fields {
@@ -17,7 +64,7 @@ impl Fields {
     pub fn of(value: Value, path: String) -> Result<Self> {
         let Value::Object(mut unread) = value else {
             let name = if path.is_empty() { "body" } else { &path };
-            return Err(Failure::invalid(name, "must be a JSON object"));
+            return Err(ApiError::invalid(name, "must be a JSON object"));
         };
         unread.retain(|_, value| !value.is_null());
         Ok(Self { path, unread })
@@ -45,15 +92,15 @@ impl Fields {
 
     pub fn optional<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
         let read = self.take(key).map(serde_json::from_value).transpose();
-        read.map_err(|error| Failure::invalid(&self.name(key), error))
+        read.map_err(|error| ApiError::invalid(&self.name(key), error))
     }
 
     pub fn required<T: DeserializeOwned>(&mut self, key: &str) -> Result<T> {
         self.optional(key)?.ok_or_else(|| self.missing(key))
     }
 
-    pub fn missing(&self, key: &str) -> Failure {
-        Failure::invalid(&self.name(key), "is missing, and required")
+    pub fn missing(&self, key: &str) -> ApiError {
+        ApiError::invalid(&self.name(key), "is missing, and required")
     }
 
     pub fn object(&mut self, key: &str) -> Result<Option<Self>> {
@@ -75,7 +122,7 @@ impl Fields {
             Some(Value::Array(values)) => (values.into_iter().enumerate())
                 .map(|(index, value)| Self::of(value, format!("{name}[{index}]")))
                 .collect(),
-            Some(_) => Err(Failure::invalid(&name, "must be a list")),
+            Some(_) => Err(ApiError::invalid(&name, "must be a list")),
         }
     }
 
@@ -87,7 +134,7 @@ impl Fields {
     /// For a feature that is lacking, but that clients switch off by name.
     pub fn only(&mut self, key: &str, off: Value) -> Result<()> {
         match self.take(key) {
-            Some(value) if value != off => Err(Failure::unsupported(
+            Some(value) if value != off => Err(ApiError::unsupported(
                 &self.name(key),
                 format_args!("only {off} is supported; leave it out"),
             )),
@@ -98,10 +145,29 @@ impl Fields {
     /// Refuses what is left.
     pub fn finish(self) -> Result<()> {
         self.unread.keys().next().map_or(Ok(()), |key| {
-            Err(Failure::unsupported(
+            Err(ApiError::unsupported(
                 &self.name(key),
                 "is not supported; leave it out",
             ))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_brackets_outside_strings_count(text in r#"[\[\]{}",\\a]{0,200}"#, depth in 60..70usize) {
+            let nested = (0..depth).fold(json!(text), |inner, _| json!([text, inner]));
+            let checked = check_limits(nested.to_string().as_bytes());
+            prop_assert_eq!(checked.is_ok(), depth <= limits::MAX_JSON_DEPTH);
+        }
     }
 }

@@ -9,17 +9,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use vlrig_media::Media;
 
-use super::body::json_response;
-use super::content::{Piece, Reader};
-use super::failure::{Failure, Result};
-use super::fields::Fields;
-use super::media::Shelf;
-use super::models::{EMBEDDER, Models};
-use super::{Server, limits};
+use crate::catalog::{Catalog, EMBEDDER};
+use crate::content::{ContentPart, ContentReader};
+use crate::json::Fields;
+use crate::limits;
+use crate::media::RequestMedia;
+use crate::response::{ApiError, Result, json_response};
+use crate::state::AppState;
 
-struct Wanted {
+struct EmbeddingRequest {
     model: String,
-    inputs: Vec<Piece>,
+    inputs: Vec<ContentPart>,
     encoding: Encoding,
     dimensions: Option<usize>,
 }
@@ -32,24 +32,24 @@ enum Encoding {
     Base64,
 }
 
-pub async fn post(State(server): State<Arc<Server>>, request: Request) -> Result<Response> {
-    let shared = server.clone();
-    let read = move |fields| read(fields, &shared.models);
-    let (place, wanted) = server.queue.admit(request, read).await?;
-    let shared = server.clone();
-    let mut results = server.queue.run(place, move |outlet| {
-        let list = embed(&shared, wanted);
-        if !outlet.is_abandoned() {
-            shared.note(EMBEDDER, list.as_ref().err());
+pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Result<Response> {
+    let shared = state.clone();
+    let read = move |fields| read(fields, &shared.catalog);
+    let (permit, request) = state.queue.admit(request, read).await?;
+    let shared = state.clone();
+    let mut receiver = state.queue.run(permit, move |sender| {
+        let list = embed(&shared, request);
+        if !sender.is_abandoned() {
+            shared.record(EMBEDDER, list.as_ref().err());
         }
         Ok(json_response(&list?))
     });
-    results.next().await
+    receiver.next().await
 }
 
-fn read(mut fields: Fields, models: &Models) -> Result<Wanted> {
+fn read(mut fields: Fields, catalog: &Catalog) -> Result<EmbeddingRequest> {
     let model: String = fields.required("model")?;
-    models.check_embedder(&model)?;
+    catalog.check_embedder(&model)?;
     let inputs = match fields
         .take("input")
         .ok_or_else(|| fields.missing("input"))?
@@ -57,32 +57,32 @@ fn read(mut fields: Fields, models: &Models) -> Result<Wanted> {
         Value::Array(inputs) => inputs,
         one => vec![one],
     };
-    if !(1..=limits::EMBEDDING_INPUTS).contains(&inputs.len()) {
-        let (count, most) = (inputs.len(), limits::EMBEDDING_INPUTS);
-        let problem = format!("there are {count} inputs; give 1 to {most}");
-        return Err(Failure::invalid("input", problem));
+    if !(1..=limits::MAX_EMBEDDING_INPUTS).contains(&inputs.len()) {
+        let (count, max) = (inputs.len(), limits::MAX_EMBEDDING_INPUTS);
+        let problem = format!("there are {count} inputs; give 1 to {max}");
+        return Err(ApiError::invalid("input", problem));
     }
-    let mut reader = Reader::default();
-    let piece = |(index, input)| {
+    let mut reader = ContentReader::default();
+    let part = |(index, input)| {
         let param = format!("input[{index}]");
         match input {
-            Value::String(text) if text.is_empty() => Err(Failure::invalid(&param, "is empty")),
+            Value::String(text) if text.is_empty() => Err(ApiError::invalid(&param, "is empty")),
             // Clients' types allow only strings here.
             Value::String(url) if url.starts_with("data:image/") => reader.url(url, param),
             Value::String(text) => reader.text(text),
             Value::Object(_) => reader.part(Fields::of(input, param)?),
-            _ => Err(Failure::unsupported(
+            _ => Err(ApiError::unsupported(
                 &param,
                 "token ids are not supported; give a text, or an image_url part",
             )),
         }
     };
-    let wanted = Wanted {
+    let request = EmbeddingRequest {
         model,
         inputs: inputs
             .into_iter()
             .enumerate()
-            .map(piece)
+            .map(part)
             .collect::<Result<_>>()?,
         encoding: fields
             .optional("encoding_format")?
@@ -90,20 +90,20 @@ fn read(mut fields: Fields, models: &Models) -> Result<Wanted> {
         dimensions: fields.optional("dimensions")?,
     };
     fields.ignore(&["user"]);
-    fields.finish().map(|()| wanted)
+    fields.finish().map(|()| request)
 }
 
-fn embed(server: &Server, wanted: Wanted) -> Result<Value> {
-    let (engine, mut shelf) = (&server.engine, Shelf::new(server));
+fn embed(state: &AppState, request: EmbeddingRequest) -> Result<Value> {
+    let (engine, mut files) = (&state.engine, RequestMedia::new(&state.media));
     let (mut texts, mut pictures) = (Vec::new(), Vec::new());
-    for input in &wanted.inputs {
+    for input in &request.inputs {
         match input {
-            Piece::Text(text) => texts.push(text.clone()),
-            Piece::Medium(reference) => {
-                let source = shelf.open(reference)?;
+            ContentPart::Text(text) => texts.push(text.clone()),
+            ContentPart::Media(reference) => {
+                let source = files.open(reference)?;
                 if !matches!(source.media(), Media::Picture(_)) {
                     let problem = "is not a picture; for a video, embed what `vlrig frames` saves";
-                    return Err(Failure::invalid(&reference.param, problem));
+                    return Err(ApiError::invalid(&reference.param, problem));
                 }
                 pictures.extend(source.image(0));
             }
@@ -113,18 +113,21 @@ fn embed(server: &Server, wanted: Wanted) -> Result<Value> {
     let mut of_pictures = engine
         .vectors(&engine.embed_images(&pictures)?)?
         .into_iter();
-    let in_order = wanted.inputs.iter().filter_map(|input| match input {
-        Piece::Text(_) => of_texts.next(),
-        Piece::Medium(_) => of_pictures.next(),
+    let in_order = request.inputs.iter().filter_map(|input| match input {
+        ContentPart::Text(_) => of_texts.next(),
+        ContentPart::Media(_) => of_pictures.next(),
     });
 
     let mut data = Vec::new();
     for (index, vector) in in_order.enumerate() {
-        if wanted.dimensions.is_some_and(|count| count != vector.len()) {
+        if request
+            .dimensions
+            .is_some_and(|count| count != vector.len())
+        {
             let problem = format!("this embedder gives only {}; leave it out", vector.len());
-            return Err(Failure::unsupported("dimensions", problem));
+            return Err(ApiError::unsupported("dimensions", problem));
         }
-        let embedding = match wanted.encoding {
+        let embedding = match request.encoding {
             Encoding::Float => json!(vector),
             Encoding::Base64 => {
                 let bytes = vector.iter().flat_map(|value| value.to_le_bytes());
@@ -135,5 +138,5 @@ fn embed(server: &Server, wanted: Wanted) -> Result<Value> {
     }
     let tokens = engine.embedder_tokens(&texts)?;
     let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
-    Ok(json!({ "object": "list", "data": data, "model": wanted.model, "usage": usage }))
+    Ok(json!({ "object": "list", "data": data, "model": request.model, "usage": usage }))
 }

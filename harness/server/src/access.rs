@@ -7,8 +7,8 @@ use std::{env, fs};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 
-use super::failure::{Failure, Result};
-use crate::UsageError;
+use crate::error::Error;
+use crate::response::{ApiError, Result};
 
 const KEY_VARIABLE: &str = "VLRIG_API_KEY";
 
@@ -18,20 +18,20 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn new(address: IpAddr, key_file: Option<&Path>) -> Result<Self, UsageError> {
+    pub fn new(address: IpAddr, key_file: Option<&Path>) -> Result<Self, Error> {
         let key = match key_file {
-            Some(path) => Some(fs::read_to_string(path).map_err(|error| error.to_string())),
+            Some(path) => Some(fs::read(path).map_err(|error| error.to_string())),
             None => (env::var_os(KEY_VARIABLE).filter(|key| !key.is_empty()))
-                .map(|key| Ok(key.to_string_lossy().into_owned())),
+                .map(|key| Ok(key.into_encoded_bytes())),
         };
         let key = key.map(|key| hash(&key?)).transpose().map_err(|problem| {
             let place = key_file.unwrap_or(KEY_VARIABLE.as_ref()).display();
-            UsageError(format!(
+            Error::Usage(format!(
                 "{place}: {problem}; it must hold the key alone, such as `openssl rand -hex 32` prints"
             ))
         })?;
         if key.is_none() && !address.to_canonical().is_loopback() {
-            return Err(UsageError(format!(
+            return Err(Error::Usage(format!(
                 "other machines can reach {address}, so it needs a key; set {KEY_VARIABLE}, or give --key-file"
             )));
         }
@@ -53,7 +53,7 @@ impl Access {
         if given.is_some_and(|given| blake3::hash(given.as_bytes()) == key) {
             return Ok(());
         }
-        Err(Failure::new(
+        Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             "invalid_api_key",
             "the key is missing or wrong; send the server's as `Authorization: Bearer KEY`",
@@ -74,7 +74,7 @@ impl Access {
             }
             _ => return Ok(()),
         };
-        Err(Failure::new(
+        Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "foreign_request",
             format_args!(
@@ -84,8 +84,9 @@ impl Access {
     }
 }
 
-fn hash(text: &str) -> Result<blake3::Hash, String> {
-    let key = text.trim_start_matches('\u{feff}').trim();
+fn hash(bytes: &[u8]) -> Result<blake3::Hash, String> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let key = text.trim();
     if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err("the key is not one word in ASCII".into());
     }

@@ -3,19 +3,19 @@
 use serde_json::{Value, json};
 use vlrig_models::ToolCall;
 
-use crate::serve::content::{Piece, Reader};
-use crate::serve::failure::{Failure, Result};
-use crate::serve::fields::Fields;
+use crate::content::{ContentPart, ContentReader};
+use crate::json::Fields;
+use crate::response::{ApiError, Result};
 
 /// A turn whose media are still to be opened.
 pub enum Message {
     System(String),
-    User(Vec<Piece>),
+    User(Vec<ContentPart>),
     Assistant(String, Vec<ToolCall>),
-    Tool(ToolCall, Vec<Piece>),
+    Tool(ToolCall, Vec<ContentPart>),
 }
 
-pub fn read(request: &mut Fields, reader: &mut Reader) -> Result<Vec<Message>> {
+pub fn read(request: &mut Fields, reader: &mut ContentReader) -> Result<Vec<Message>> {
     let mut messages = Vec::new();
     let mut open_calls = Vec::new();
     for mut fields in request.objects("messages")? {
@@ -23,10 +23,10 @@ pub fn read(request: &mut Fields, reader: &mut Reader) -> Result<Vec<Message>> {
         if role == "user" && fields.peek("content").is_none() {
             return Err(fields.missing("content"));
         }
-        let pieces = reader.content(&mut fields)?;
+        let content = reader.content(&mut fields)?;
         messages.push(match role.as_str() {
-            "system" | "developer" => Message::System(only_text(pieces, &role)?),
-            "user" => Message::User(pieces),
+            "system" | "developer" => Message::System(only_text(content, &role)?),
+            "user" => Message::User(content),
             "assistant" => {
                 let calls = fields.objects("tool_calls")?.into_iter();
                 open_calls = calls
@@ -34,34 +34,34 @@ pub fn read(request: &mut Fields, reader: &mut Reader) -> Result<Vec<Message>> {
                     .collect::<Result<_>>()?;
                 // Clients send back the whole of a message that they received.
                 fields.ignore(&["annotations", "parsed", "reasoning_content", "refusal"]);
-                Message::Assistant(only_text(pieces, &role)?, open_calls.clone())
+                Message::Assistant(only_text(content, &role)?, open_calls.clone())
             }
-            "tool" => Message::Tool(answered_call(&mut fields, &open_calls)?, pieces),
+            "tool" => Message::Tool(answered_call(&mut fields, &open_calls)?, content),
             _ => {
                 let problem = format!(
                     "{role:?} is not supported; use system, developer, user, assistant or tool"
                 );
-                return Err(Failure::invalid(&fields.name("role"), problem));
+                return Err(ApiError::invalid(&fields.name("role"), problem));
             }
         });
         fields.ignore(&["name"]);
         fields.finish()?;
     }
     if messages.is_empty() {
-        return Err(Failure::invalid("messages", "give at least one message"));
+        return Err(ApiError::invalid("messages", "give at least one message"));
     }
     Ok(messages)
 }
 
-fn only_text(pieces: Vec<Piece>, role: &str) -> Result<String> {
-    let text = |piece| match piece {
-        Piece::Text(text) => Ok(text),
-        Piece::Medium(medium) => Err(Failure::invalid(
+fn only_text(content: Vec<ContentPart>, role: &str) -> Result<String> {
+    let text = |part| match part {
+        ContentPart::Text(text) => Ok(text),
+        ContentPart::Media(medium) => Err(ApiError::invalid(
             &medium.param,
             format_args!("the role {role} takes only text; move this to a user's message"),
         )),
     };
-    let texts = pieces.into_iter().map(text).collect::<Result<Vec<_>>>()?;
+    let texts = content.into_iter().map(text).collect::<Result<Vec<_>>>()?;
     Ok(texts.join("\n"))
 }
 
@@ -70,13 +70,13 @@ pub fn function(mut wrapper: Fields) -> Result<Fields> {
     let kind = wrapper.optional::<String>("type")?;
     if let Some(kind) = kind.filter(|kind| kind != "function") {
         let problem = format!("{kind:?} is not supported; use function");
-        return Err(Failure::unsupported(&wrapper.name("type"), problem));
+        return Err(ApiError::unsupported(&wrapper.name("type"), problem));
     }
     let function = wrapper.required_object("function")?;
     wrapper.finish().map(|()| function)
 }
 
-fn read_call(mut fields: Fields, reader: &mut Reader) -> Result<ToolCall> {
+fn read_call(mut fields: Fields, reader: &mut ContentReader) -> Result<ToolCall> {
     let id = fields.required("id")?;
     fields.ignore(&["index"]);
     let mut function = function(fields)?;
@@ -89,7 +89,7 @@ fn read_call(mut fields: Fields, reader: &mut Reader) -> Result<ToolCall> {
     };
     let arguments = arguments.ok_or_else(|| {
         let problem = "must be the text of a JSON object";
-        Failure::invalid(&function.name("arguments"), problem)
+        ApiError::invalid(&function.name("arguments"), problem)
     })?;
     function.ignore(&["parsed_arguments"]);
     function.finish()?;
@@ -106,7 +106,7 @@ fn answered_call(fields: &mut Fields, calls: &[ToolCall]) -> Result<ToolCall> {
     let call = calls.iter().find(|call| call.id == id).ok_or_else(|| {
         let problem =
             format!("{id:?} is no call of the assistant's last message; give the id of one");
-        Failure::invalid(&fields.name("tool_call_id"), problem)
+        ApiError::invalid(&fields.name("tool_call_id"), problem)
     })?;
     Ok(ToolCall {
         id,

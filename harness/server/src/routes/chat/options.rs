@@ -104,7 +104,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::serve::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_split_invents_nothing(text in r"((\(?[A-D][.):] )?(answer|é|\?|Question:| ){0,3}\r?\n){0,8}") {

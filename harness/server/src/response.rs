@@ -1,20 +1,19 @@
-//! Why a request has no answer, in the shape that OpenAI's clients read.
+//! JSON responses, and errors in the shape that OpenAI's clients read.
 
 use std::fmt::Display;
+use std::time::SystemTime;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::body::json_response;
-
 /// Messages quote the request, which may hold a whole video where a number belongs.
-const LONGEST_MESSAGE: usize = 1500;
+const MAX_MESSAGE_BYTES: usize = 1500;
 
-pub type Result<T, E = Failure> = std::result::Result<T, E>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct ApiError {
     status: StatusCode,
     code: &'static str,
     /// The field at fault, such as `messages[0].content`.
@@ -22,15 +21,15 @@ pub struct Failure {
     pub message: String,
 }
 
-impl Failure {
+impl ApiError {
     pub const BROKEN_BODY: &str = "broken_body";
     pub const ENGINE_FAILED: &str = "engine_failed";
 
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
         let mut message = message.to_string();
-        if message.len() > LONGEST_MESSAGE {
+        if message.len() > MAX_MESSAGE_BYTES {
             // The end holds the remedy.
-            let half = LONGEST_MESSAGE / 2;
+            let half = MAX_MESSAGE_BYTES / 2;
             let tail = message.ceil_char_boundary(message.len() - half);
             message.replace_range(message.floor_char_boundary(half)..tail, " … ");
         }
@@ -52,6 +51,10 @@ impl Failure {
 
     fn of_field(code: &'static str, param: &str, problem: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code, format!("{param}: {problem}")).about(param)
+    }
+
+    pub fn invalid_media(param: &str, message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_media", message).about(param)
     }
 
     pub fn too_large(message: impl Display) -> Self {
@@ -79,7 +82,7 @@ impl Failure {
     }
 
     pub fn about(mut self, param: &str) -> Self {
-        self.param = Some(param[..param.floor_char_boundary(LONGEST_MESSAGE)].into());
+        self.param = Some(param[..param.floor_char_boundary(MAX_MESSAGE_BYTES)].into());
         self
     }
 
@@ -87,21 +90,21 @@ impl Failure {
         self.code
     }
 
-    pub fn is_servers(&self) -> bool {
+    pub fn is_server_error(&self) -> bool {
         self.status.is_server_error()
     }
 
     pub fn body(&self) -> Value {
         let kind = match self.status {
             StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
-            _ if self.is_servers() => "server_error",
+            _ if self.is_server_error() => "server_error",
             _ => "invalid_request_error",
         };
         json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
     }
 }
 
-impl From<vlrig_models::Error> for Failure {
+impl From<vlrig_models::Error> for ApiError {
     fn from(error: vlrig_models::Error) -> Self {
         use vlrig_models::Error;
         match error {
@@ -113,7 +116,7 @@ impl From<vlrig_models::Error> for Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, json_response(&self.body())).into_response();
         let advice = match self.status {
@@ -125,4 +128,15 @@ impl IntoResponse for Failure {
         headers.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
+}
+
+pub fn json_response(value: &Value) -> Response {
+    let kind = [(header::CONTENT_TYPE, "application/json")];
+    (kind, value.to_string()).into_response()
+}
+
+/// For a response's `created`.
+pub fn unix_time() -> u64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed();
+    elapsed.map_or(0, |elapsed| elapsed.as_secs())
 }

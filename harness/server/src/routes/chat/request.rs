@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 use vlrig_models::{Request, Sampling, Tool, ToolChoice};
 
 use super::messages::{self, Message};
-use crate::serve::content::Reader;
-use crate::serve::failure::{Failure, Result};
-use crate::serve::fields::Fields;
-use crate::serve::limits;
-use crate::serve::models::Target;
+use crate::catalog::Target;
+use crate::content::ContentReader;
+use crate::json::Fields;
+use crate::limits;
+use crate::response::{ApiError, Result};
 
 /// For a service's accounts and caches.
-const HARMLESS: [&str; 10] = [
+const IGNORED_FIELDS: [&str; 10] = [
     "metadata",
     "prediction",
     "prompt_cache_key",
@@ -27,7 +27,7 @@ const HARMLESS: [&str; 10] = [
 ];
 
 /// A harness sets these for each of its own calls. Evaluation kits always send some.
-const SAMPLING: [&str; 9] = [
+const SAMPLING_FIELDS: [&str; 9] = [
     "frequency_penalty",
     "max_completion_tokens",
     "max_tokens",
@@ -39,7 +39,7 @@ const SAMPLING: [&str; 9] = [
     "top_p",
 ];
 
-pub struct Chat {
+pub struct ChatRequest {
     /// As the client spelt it.
     pub model: String,
     pub target: Target,
@@ -59,22 +59,24 @@ pub struct Streaming {
     pub progress: bool,
 }
 
-impl Chat {
-    /// `find` looks a model's name up, and `usual_tokens` limits a reply unless the request does.
+impl ChatRequest {
+    /// `find` looks a model's name up, and `default_max_tokens` limits a reply unless the request does.
     pub fn read(
         mut fields: Fields,
         find: impl FnOnce(&str) -> Result<Target>,
-        usual_tokens: usize,
+        default_max_tokens: usize,
     ) -> Result<Self> {
         let model: String = fields.required("model")?;
         let target = find(&model)?;
-        let given = SAMPLING.iter().filter(|key| fields.peek(key).is_some());
+        let given = SAMPLING_FIELDS
+            .iter()
+            .filter(|key| fields.peek(key).is_some());
         let ignored = given.map(|key| key.to_string()).collect();
 
-        let mut reader = Reader::default();
+        let mut reader = ContentReader::default();
         let messages = messages::read(&mut fields, &mut reader)?;
-        let most = max_tokens(&mut fields)?.unwrap_or(usual_tokens);
-        let mut settings = Request::conversation(Vec::new(), most);
+        let max = max_tokens(&mut fields)?.unwrap_or(default_max_tokens);
+        let mut settings = Request::conversation(Vec::new(), max);
         settings.sampling = sampling(&mut fields)?;
         settings.tools = tools(&mut fields)?;
         settings.tool_choice = tool_choice(&mut fields)?;
@@ -83,17 +85,20 @@ impl Chat {
 
         let logprobs = fields.optional("logprobs")?.unwrap_or(false);
         if settings.sampling.top_logprobs > 0 && !logprobs {
-            return Err(Failure::invalid("top_logprobs", "needs `logprobs: true`"));
+            return Err(ApiError::invalid("top_logprobs", "needs `logprobs: true`"));
         }
         let choices = fields.optional("n")?.unwrap_or(1);
-        if !(1..=limits::CHOICES).contains(&choices) {
-            let problem = format!("{choices} is out of range; give 1 to {}", limits::CHOICES);
-            return Err(Failure::invalid("n", problem));
+        if !(1..=limits::MAX_CHOICES).contains(&choices) {
+            let problem = format!(
+                "{choices} is out of range; give 1 to {}",
+                limits::MAX_CHOICES
+            );
+            return Err(ApiError::invalid("n", problem));
         }
         let stream = streaming(&mut fields)?;
         fields.only("logit_bias", json!({}))?;
         fields.only("modalities", json!(["text"]))?;
-        fields.ignore(&HARMLESS);
+        fields.ignore(&IGNORED_FIELDS);
         fields.finish()?;
 
         let chat = Self {
@@ -126,7 +131,7 @@ impl Chat {
         ];
         match wishes.iter().find(|(_, is_made)| *is_made) {
             None => Ok(()),
-            Some((param, _)) => Err(Failure::unsupported(
+            Some((param, _)) => Err(ApiError::unsupported(
                 param,
                 format_args!(
                     "{:?} is a harness, which does not support it; leave it out, or ask a local model as \"direct\"",
@@ -139,8 +144,8 @@ impl Chat {
 
 fn max_tokens(fields: &mut Fields) -> Result<Option<usize>> {
     let mut read = |key| match fields.optional(key)? {
-        Some(0) => Err(Failure::invalid(key, "is 0; give at least 1")),
-        most => Ok(most),
+        Some(0) => Err(ApiError::invalid(key, "is 0; give at least 1")),
+        max => Ok(max),
     };
     let (newer, older) = (read("max_completion_tokens")?, read("max_tokens")?);
     Ok(newer.or(older))
@@ -169,9 +174,9 @@ fn sampling(fields: &mut Fields) -> Result<Sampling> {
     ] {
         *setting = fields.optional(key)?.unwrap_or(*setting);
         if !range.contains(setting) {
-            let (least, most) = range.into_inner();
-            let problem = format!("{setting} is out of range; give {least} to {most}");
-            return Err(Failure::invalid(key, problem));
+            let (min, max) = range.into_inner();
+            let problem = format!("{setting} is out of range; give {min} to {max}");
+            return Err(ApiError::invalid(key, problem));
         }
     }
     // Other servers take -1 for "off".
@@ -206,7 +211,7 @@ fn schema(mut format: Fields) -> Result<Option<Value>> {
         other => {
             let problem =
                 format!("{other:?} is not supported; use text, json_object or json_schema");
-            return Err(Failure::unsupported(&format.name("type"), problem));
+            return Err(ApiError::unsupported(&format.name("type"), problem));
         }
     };
     format.finish().map(|()| schema)
@@ -237,7 +242,7 @@ fn tool_choice(fields: &mut Fields) -> Result<ToolChoice> {
         None | Some("auto") => Ok(ToolChoice::Auto),
         Some("none") => Ok(ToolChoice::None),
         Some("required") => Ok(ToolChoice::Required),
-        Some(other) => Err(Failure::invalid(
+        Some(other) => Err(ApiError::invalid(
             KEY,
             format_args!("{other:?} is not known; use auto, none, required, or name a function"),
         )),

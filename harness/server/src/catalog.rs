@@ -1,28 +1,25 @@
-//! The names that a request may give as its model, and `GET /v1/models`.
+//! The names that a request may give as its model, and the harnesses behind them.
 //!
 //! A name is only ever looked up in the list made at the start, so none can lead to a file.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::response::Response;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use vlrig_models::Engine;
 use vlrig_runtime::{Harness, Model, Runner};
 
-use super::body::json_response;
-use super::failure::{Failure, Result};
-use super::{Server, lock, unix_time};
-use crate::UsageError;
-use crate::config::Config;
+use crate::error::Error;
+use crate::response::{ApiError, Result, unix_time};
+use crate::settings::Harnesses;
 
 const DIRECT: &str = "direct";
 const DEFAULT: &str = "default";
 pub const EMBEDDER: &str = "embedder";
 /// A harness that has run keeps sandbox processes, and its videos' embeddings on the device.
-const IDLE_BUILT_INS: usize = 4;
+const MAX_IDLE_BUILT_INS: usize = 4;
 
 #[derive(Clone)]
 pub enum Target {
@@ -46,8 +43,8 @@ struct Entry {
     target: Option<Target>,
 }
 
-pub struct Models {
-    config: Config,
+pub struct Catalog {
+    harnesses: Harnesses,
     engine: Engine,
     created: u64,
     /// The first of two that share a name wins.
@@ -58,9 +55,10 @@ pub struct Models {
     built_ins: Mutex<VecDeque<Arc<Runner>>>,
 }
 
-impl Models {
-    pub fn new(config: Config, engine: Engine) -> anyhow::Result<Self> {
-        let chosen = chosen_runner(&config, &engine)?;
+impl Catalog {
+    pub fn new(harnesses: Harnesses, engine: Engine) -> Result<Self, Error> {
+        let settings = engine.settings();
+        let chosen = default_runner(&harnesses, &engine)?;
         let entry = |id: &str, description: &str, target| Entry {
             id: id.into(),
             description: description.into(),
@@ -75,33 +73,36 @@ impl Models {
         let mut entries = vec![
             entry(DEFAULT, &default, own.map_or(Some(Target::Direct), harness)),
             entry(DIRECT, bare, Some(Target::Direct)),
-            entry(&config.engine.model, bare, Some(Target::Direct)),
+            entry(&settings.model, bare, Some(Target::Direct)),
             entry(EMBEDDER, embeds, None),
-            entry(&config.engine.embedder, embeds, None),
+            entry(&settings.embedder, embeds, None),
         ];
         // The engine does not hold a hosted model, so its `direct` is the script of that name.
-        if Model::is_hosted(&config.engine.model) {
+        if Model::is_hosted(&settings.model) {
             entries.retain(|entry| !matches!(entry.target, Some(Target::Direct)));
         }
-        let is_built_in = |name: &&str| name.eq_ignore_ascii_case(&config.harness);
+        let is_built_in = |name: &&str| name.eq_ignore_ascii_case(&harnesses.default);
         let built_ins = Harness::built_ins();
         if let Some(name) = own.filter(|_| !built_ins.iter().any(|(name, _)| is_built_in(name))) {
             if entries.iter().any(|entry| entry.id == name) {
-                return Err(UsageError(format!(
+                return Err(Error::Usage(format!(
                     "the server already has a model named {name:?}; rename {}",
-                    config.harness
-                ))
-                .into());
+                    harnesses.default
+                )));
             }
             entries.insert(1, entry(name, "The server's own harness.", harness(name)));
         }
         for (name, description) in built_ins {
-            if entries.iter().all(|entry| entry.id != name) && !Harness::load(name)?.is_oracle() {
+            if entries.iter().all(|entry| entry.id != name)
+                && !Harness::load(name)
+                    .map_err(anyhow::Error::from)?
+                    .is_oracle()
+            {
                 entries.push(entry(name, description, harness(name)));
             }
         }
         Ok(Self {
-            config,
+            harnesses,
             engine,
             created: unix_time(),
             entries,
@@ -110,13 +111,16 @@ impl Models {
         })
     }
 
-    /// For a request that gives none.
-    pub fn max_tokens(&self) -> usize {
-        self.config.limits.max_tokens
+    /// Every entry, as `/v1/models` lists it.
+    pub fn list(&self) -> Value {
+        self.entries
+            .iter()
+            .map(|entry| self.describe(entry))
+            .collect()
     }
 
-    pub fn frames(&self) -> usize {
-        self.config.limits.frames
+    pub fn get(&self, name: &str) -> Result<Value> {
+        Ok(self.describe(self.find(name)?))
     }
 
     fn find(&self, name: &str) -> Result<&Entry> {
@@ -125,21 +129,21 @@ impl Models {
             let message = format!(
                 "there is no model {name:?}; use {DEFAULT}, {DIRECT}, {EMBEDDER} or another that /v1/models lists"
             );
-            Failure::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
+            ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
         })
     }
 
     pub fn chat(&self, name: &str) -> Result<Target> {
         self.find(name)?.target.clone().ok_or_else(|| {
             let problem = format!("{name:?} only embeds; use {DEFAULT}, {DIRECT} or a harness");
-            Failure::invalid("model", problem)
+            ApiError::invalid("model", problem)
         })
     }
 
     pub fn check_embedder(&self, name: &str) -> Result<()> {
         self.find(name)?.target.as_ref().map_or(Ok(()), |_| {
             let problem = format!("{name:?} does not embed; use {EMBEDDER}");
-            Err(Failure::invalid("model", problem))
+            Err(ApiError::invalid("model", problem))
         })
     }
 
@@ -149,19 +153,19 @@ impl Models {
         if let Some(chosen) = self.chosen.clone().filter(is_wanted) {
             return Ok(chosen);
         }
-        let mut started = lock(&self.built_ins);
+        let mut started = self.built_ins.lock();
         let position = started.iter().position(is_wanted);
         let runner = match position.and_then(|position| started.remove(position)) {
             Some(runner) => runner,
             None => {
-                let runner = (self.config).runner_on(&self.engine, name, &Default::default());
-                Arc::new(runner.map_err(Failure::internal)?)
+                let runner = (self.harnesses.load)(&self.engine, name, &Default::default());
+                Arc::new(runner.map_err(ApiError::internal)?)
             }
         };
         started.push_back(runner.clone());
         let is_idle = |runner: &Arc<Runner>| Arc::strong_count(runner) == 1;
         let idle = started.iter().filter(|runner| is_idle(runner)).count();
-        let mut surplus = 0..idle.saturating_sub(IDLE_BUILT_INS);
+        let mut surplus = 0..idle.saturating_sub(MAX_IDLE_BUILT_INS);
         started.retain(|runner| !(is_idle(runner) && surplus.next().is_some()));
         Ok(runner)
     }
@@ -184,34 +188,24 @@ impl Models {
 }
 
 /// Started now, so that a mistake in it or in its params stops the server from starting.
-fn chosen_runner(config: &Config, engine: &Engine) -> anyhow::Result<Option<Runner>> {
-    if config.harness.eq_ignore_ascii_case(DIRECT) && !Model::is_hosted(&config.engine.model) {
-        return config.params.keys().next().map_or(Ok(None), |name| {
+fn default_runner(harnesses: &Harnesses, engine: &Engine) -> Result<Option<Runner>, Error> {
+    let Harnesses {
+        default,
+        params,
+        load,
+    } = harnesses;
+    if default.eq_ignore_ascii_case(DIRECT) && !Model::is_hosted(&engine.settings().model) {
+        return params.keys().next().map_or(Ok(None), |name| {
             let message =
                 format!("a served {DIRECT} takes no params; send {name} with each request");
-            Err(UsageError(message).into())
+            Err(Error::Usage(message))
         });
     }
-    let runner = config.runner_on(engine, &config.harness, &config.params)?;
+    let runner = load(engine, default, params)?;
     if runner.harness().is_oracle() {
         let message =
             "oracle needs a dataset's evidence, which no request has; serve another harness";
-        return Err(UsageError(message.into()).into());
+        return Err(Error::Usage(message.into()));
     }
     Ok(Some(runner))
-}
-
-pub async fn list(State(server): State<Arc<Server>>) -> Response {
-    let models = &server.models;
-    let data = Value::from_iter(models.entries.iter().map(|entry| models.describe(entry)));
-    json_response(&json!({ "object": "list", "data": data }))
-}
-
-pub async fn get(
-    State(server): State<Arc<Server>>,
-    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
-) -> Result<Response> {
-    let Path(name) = name.map_err(|error| Failure::invalid("model", error))?;
-    let models = &server.models;
-    Ok(json_response(&models.describe(models.find(&name)?)))
 }

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use serde_json::{Value, json};
 use vlrig_models::ToolCall;
 
-use super::request::{Chat, Streaming};
-use crate::serve::unix_time;
+use super::request::{ChatRequest, Streaming};
+use crate::response::unix_time;
 
 pub enum Update {
     /// The request has been found sound, and its work has begun.
@@ -23,7 +23,7 @@ pub enum Update {
 
 pub struct Answer {
     pub choices: Vec<Choice>,
-    pub tokens: Tokens,
+    pub tokens: Usage,
     /// Sent as `vlrig`, beside OpenAI's keys.
     pub extras: Value,
 }
@@ -32,10 +32,10 @@ pub struct Choice {
     pub text: String,
     pub calls: Vec<ToolCall>,
     pub logprobs: Option<Vec<Value>>,
-    pub was_cut: bool,
+    pub truncated: bool,
 }
 
-pub struct Tokens {
+pub struct Usage {
     pub prompt: usize,
     pub visual: usize,
     pub cached: usize,
@@ -45,14 +45,16 @@ pub struct Tokens {
 impl Choice {
     fn finish_reason(&self) -> &'static str {
         match self {
-            Self { was_cut: true, .. } => "length",
+            Self {
+                truncated: true, ..
+            } => "length",
             Self { calls, .. } if !calls.is_empty() => "tool_calls",
             _ => "stop",
         }
     }
 }
 
-impl Tokens {
+impl Usage {
     fn usage(&self) -> Value {
         json!({
             "prompt_tokens": self.prompt,
@@ -73,7 +75,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(chat: &Chat) -> Self {
+    pub fn new(chat: &ChatRequest) -> Self {
         Self {
             id: format!("chatcmpl-{:016x}", RandomState::new().hash_one(())),
             created: unix_time(),

@@ -8,22 +8,20 @@ use std::collections::HashMap;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::Mutex;
 use std::{fs, io};
 
+use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir, TempPath};
 use vlrig_models::Digest;
 
-use super::lock;
-
 pub struct Spool {
     folder: TempDir,
-    /// How many [`Spooled`] there are of each file.
+    /// How many [`SpooledFile`] there are of each file.
     holders: Mutex<HashMap<PathBuf, usize>>,
 }
 
 /// A file in the spool, which goes when its last holder does.
-pub struct Spooled {
+pub struct SpooledFile {
     spool: Arc<Spool>,
     pub path: PathBuf,
 }
@@ -45,7 +43,7 @@ impl Spool {
     }
 
     /// A file to fill, and then to [`keep`](Self::keep).
-    pub fn blank(&self) -> io::Result<NamedTempFile> {
+    pub fn new_file(&self) -> io::Result<NamedTempFile> {
         NamedTempFile::new_in(&self.folder)
     }
 
@@ -55,15 +53,15 @@ impl Spool {
         Ok(link?.into_temp_path())
     }
 
-    pub fn keep(self: &Arc<Self>, file: TempPath, digest: Digest) -> io::Result<Spooled> {
+    pub fn keep(self: &Arc<Self>, file: TempPath, digest: Digest) -> io::Result<SpooledFile> {
         let path = self.folder().join(digest.to_string());
-        let mut holders = lock(&self.holders);
+        let mut holders = self.holders.lock();
         // A copy is as good as any other, but a link's target may have changed or gone.
         if path.is_symlink() || !path.exists() {
             file.persist(&path)?;
         }
         *holders.entry(path.clone()).or_default() += 1;
-        Ok(Spooled {
+        Ok(SpooledFile {
             spool: self.clone(),
             path,
         })
@@ -71,16 +69,16 @@ impl Spool {
 
     /// Removes the folder under any work that is still running, which can then make no new file.
     pub fn close(&self) {
-        let _no_more_are_kept = lock(&self.holders);
+        let _no_more_are_kept = self.holders.lock();
         while fs::remove_dir_all(&self.folder)
             .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
         {}
     }
 }
 
-impl Drop for Spooled {
+impl Drop for SpooledFile {
     fn drop(&mut self) {
-        let mut holders = lock(&self.spool.holders);
+        let mut holders = self.spool.holders.lock();
         match holders.get_mut(&self.path) {
             Some(count @ 2..) => *count -= 1,
             _ => {

@@ -1,0 +1,112 @@
+//! Opens the files that requests name, and keeps the most recently used uploads.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use parking_lot::Mutex;
+use tempfile::TempPath;
+use vlrig_models::{Engine, Source};
+
+use super::spool::{Spool, SpooledFile};
+use super::url::{MediaUrl, under_root};
+use crate::limits;
+use crate::response::{ApiError, Result};
+
+/// An opened file, which can be read for as long as this is held.
+pub struct OpenedFile {
+    pub source: Source,
+    file: SpooledFile,
+}
+
+impl OpenedFile {
+    /// `message`, with `name` in place of a path that would mean nothing to the client.
+    pub fn hide_path(&self, message: &str, name: &str) -> String {
+        message.replace(&*self.file.path.to_string_lossy(), name)
+    }
+}
+
+pub struct MediaStore {
+    engine: Engine,
+    /// `--media-root`, with every link in it followed.
+    root: Option<PathBuf>,
+    pub spool: Arc<Spool>,
+    /// Each with its size in bytes; the most recently used last.
+    uploads: Mutex<VecDeque<(Arc<OpenedFile>, u64)>>,
+}
+
+impl MediaStore {
+    pub fn new(engine: Engine, root: Option<PathBuf>) -> io::Result<Self> {
+        Ok(Self {
+            engine,
+            root,
+            spool: Spool::new()?,
+            uploads: Mutex::default(),
+        })
+    }
+
+    /// `param` is the field that gave `url`, for errors.
+    pub fn open(&self, url: &MediaUrl, param: &str) -> Result<Arc<OpenedFile>> {
+        let file = match url {
+            MediaUrl::Bytes(bytes) => self.spool.new_file().and_then(|mut file| {
+                file.write_all(bytes)?;
+                Ok(file.into_temp_path())
+            }),
+            MediaUrl::Local(name) => {
+                let path = under_root(self.root.as_deref(), name);
+                (self.spool).link(&path.map_err(|problem| ApiError::invalid(param, problem))?)
+            }
+            MediaUrl::Upload(id) => {
+                return self.upload(id).ok_or_else(|| {
+                    let message =
+                        format!("{param}: that upload is no longer kept; upload it again");
+                    ApiError::new(StatusCode::BAD_REQUEST, "upload_not_found", message).about(param)
+                });
+            }
+        };
+        self.open_file(file.map_err(disk_error)?, param)
+            .map(Arc::new)
+    }
+
+    /// Opens a file that was made in the spool.
+    pub fn open_file(&self, file: TempPath, param: &str) -> Result<OpenedFile> {
+        let refuse = |error: vlrig_models::Error, path: &Path| {
+            let message = error.to_string().replace(&*path.to_string_lossy(), param);
+            ApiError::invalid_media(param, message)
+        };
+        let digest = self.engine.digest(&file);
+        let digest = digest.map_err(|error| refuse(error, &file))?;
+        let file = self.spool.keep(file, digest).map_err(disk_error)?;
+        let source = self.engine.open(&file.path);
+        let source = source.map_err(|error| refuse(error, &file.path))?;
+        Ok(OpenedFile { source, file })
+    }
+
+    pub fn keep_upload(&self, opened: OpenedFile, bytes: u64) {
+        let mut kept = self.uploads.lock();
+        kept.retain(|(other, _)| other.source.digest() != opened.source.digest());
+        kept.push_back((Arc::new(opened), bytes));
+        while kept.len() > limits::MAX_UPLOADS
+            || kept.iter().map(|(_, bytes)| bytes).sum::<u64>() > limits::MAX_TOTAL_UPLOAD_BYTES
+        {
+            kept.pop_front();
+        }
+    }
+
+    fn upload(&self, id: &str) -> Option<Arc<OpenedFile>> {
+        let mut kept = self.uploads.lock();
+        let position =
+            (kept.iter()).position(|(opened, _)| opened.source.digest().to_string() == id)?;
+        let (opened, bytes) = kept.remove(position)?;
+        kept.push_back((opened.clone(), bytes));
+        Some(opened)
+    }
+}
+
+pub fn disk_error(error: io::Error) -> ApiError {
+    ApiError::internal(format_args!(
+        "cannot write a temporary file: {error}; make room, or start the server with another TMPDIR"
+    ))
+}
