@@ -13,7 +13,7 @@ use std::sync::Once;
 use std::time::SystemTime;
 
 use super::upkeep::{entries, keep_newest};
-use crate::{Digest, Error, Event, Observer, Result};
+use crate::types::{Digest, Error, Event, Observer, Result};
 
 const FORMAT: &str = "v1";
 const SHARDS: u64 = 256;

@@ -2,7 +2,7 @@
 
 use lru::LruCache;
 
-use crate::Digest;
+use crate::types::Digest;
 
 pub struct MemoryCache<T> {
     entries: LruCache<Digest, (T, u64)>,

@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::Serialize;
 
 use super::Kind;
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]

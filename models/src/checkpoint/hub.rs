@@ -6,7 +6,7 @@ use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError};
 
 use super::{ADAPTER_CONFIG, Access, CONFIG};
-use crate::{Error, Event, Observer, Result, Unit};
+use crate::types::{Error, Event, Observer, Result, Unit};
 
 /// Smaller files arrive before a bar could be read.
 const REPORT_FROM_BYTES: u64 = 8 << 20;

@@ -22,8 +22,9 @@ pub use tensor_files::Stored;
 pub use weights::{WeightFiles, Weights};
 
 use crate::cache::DiskCache;
-use crate::patches::PixelSettings;
-use crate::{Digest, Error, Observer, Result, family};
+use crate::nn::patches::PixelSettings;
+use crate::registry;
+use crate::types::{Digest, Error, Observer, Result};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
@@ -125,7 +126,7 @@ impl Checkpoint {
         };
         let has_tokenizer =
             || self.has(TOKENIZER) || VOCABULARY_AND_MERGES.iter().all(|file| self.has(file));
-        let lacks_tokenizer = family::reads_text(self)? && !has_tokenizer();
+        let lacks_tokenizer = registry::reads_text(self)? && !has_tokenizer();
         if !lacks_tokenizer && self.weight_files()?.iter().all(|file| self.has(file)) {
             return Ok(());
         }

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Access, Checkpoint};
-use crate::{Error, Observer, Result, family};
+use crate::registry;
+use crate::types::{Error, Observer, Result};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -33,7 +34,7 @@ pub fn pull(
         },
         observer,
     )?;
-    family::download(&checkpoint)?;
+    registry::download(&checkpoint)?;
     if checkpoint.has_adapter() {
         // Better refused here than on the machine that it is carried to.
         checkpoint.weights()?;

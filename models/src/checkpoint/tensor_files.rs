@@ -15,8 +15,7 @@ use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 use vlrig_kernels::StoredMatrix;
 
-use crate::error::first_line;
-use crate::{Error, Result};
+use crate::types::{Error, Result, first_line};
 
 /// A tensor's bytes as the checkpoint has them.
 pub struct Stored {

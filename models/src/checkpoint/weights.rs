@@ -10,7 +10,7 @@ use vlrig_kernels::{Kernels, Linear};
 use super::adapter::{Adapter, Change, Kind, Lora};
 use super::names;
 use super::tensor_files::{Stored, TensorFile};
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 
 pub struct WeightFiles {
     model: String,

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Tensor};
 use vlrig_kernels::{Kernels, largest};
 
-use super::{Engine, ModelHandle, Opened, Role};
+use super::{Engine, ModelHandle, Opened};
+use crate::arch::ImageTower;
+use crate::arch::embedder::{EmbedderFamily, TextTower};
+use crate::arch::network::{Network, unbatch};
 use crate::cache::Kind;
 use crate::checkpoint::Weights;
-use crate::family::{self, EmbedderFamily, ImageTower, TextTower};
-use crate::network::{Network, unbatch};
-use crate::patches::Staged;
-use crate::picture::PixelReader;
-use crate::{Digest, Error, Image, Result};
+use crate::nn::patches::Staged;
+use crate::registry;
+use crate::types::{Digest, Error, Image, PixelReader, Result, Role};
 
 /// Unit vectors, one for each image or text. They are small, so they stay on the host, where
 /// comparing them waits for no step and holds none of a GPU's memory.
@@ -106,7 +107,7 @@ impl Engine {
             &self.shared.embedder,
             Role::Embedder,
             |stage| &mut stage.embed,
-            |checkpoint, engine| Ok(engine.network(Embedder(family::open_embedder(checkpoint)?))),
+            |checkpoint, engine| Ok(engine.network(Embedder(registry::open_embedder(checkpoint)?))),
         )
     }
 

@@ -14,14 +14,14 @@ use super::scheduler::Outline;
 use super::schema::Schemas;
 use super::vlm::{Finished, Submission, Task, Vlm};
 use super::worker::{Pending, pending};
-use super::{
-    Engine, Finish, Generation, Part, Request, Sampling, Scores, Ticket, ToolCall, Turn, Usage,
-    once,
-};
+use super::{Engine, Ticket, once};
 use crate::cache::Kind;
-use crate::decoder::PAGE_TOKENS;
-use crate::prompt::Prompt;
-use crate::{Digest, Error, Result};
+use crate::nn::decoder::PAGE_TOKENS;
+use crate::text::Prompt;
+use crate::types::{
+    Digest, Error, Finish, Generation, Part, Request, Result, Sampling, Scores, ToolCall, Turn,
+    Usage,
+};
 
 const MOST_CHOICES: usize = 1024;
 

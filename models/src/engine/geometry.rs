@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use super::{Engine, ModelHandle, Opened, Role, Slot};
+use super::{Engine, ModelHandle, Opened, Slot};
+use crate::arch::depth_anything::{self, Camera, DepthAnything, Estimate, Unit, scale_to_metres};
 use crate::cache::Kind;
-use crate::depth_anything::{self, Camera, DepthAnything, Estimate, Unit, scale_to_metres};
-use crate::perception::Plane;
-use crate::{
-    CameraView, DepthMap, DepthScale, Digest, Error, Image, Motion, Pose, Result, Trajectory,
-    family,
+use crate::registry;
+use crate::types::{
+    CameraView, DepthMap, DepthScale, Digest, Error, Image, Motion, Plane, Pose, Result, Role,
+    Trajectory,
 };
 
 type Model = Arc<Opened<ModelHandle<DepthAnything>>>;
@@ -92,7 +92,7 @@ impl Engine {
             slot,
             role,
             |stage| &mut stage.perceive,
-            family::open_geometry_model,
+            registry::open_geometry_model,
         )
     }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Engine, Opened, Role};
+use super::{Engine, Opened};
+use crate::arch::grounding::{Cut, Detector, Found, Segmenter};
 use crate::cache::Kind;
-use crate::perception::selection::{MOST_OBJECTS, is_cut, suppress, tiles, tiles_for};
-use crate::perception::{Cut, Detector, Found, Segmenter};
-use crate::{
-    Cue, Digest, Error, GroundOptions, Image, Mapping, Object, Objects, PixelBox, Result, Tiles,
-    family,
+use crate::engine::selection::{MOST_OBJECTS, is_cut, suppress, tiles, tiles_for};
+use crate::registry;
+use crate::types::{
+    Cue, Digest, Error, GroundOptions, Image, Mapping, Object, Objects, PixelBox, Result, Role,
+    Tiles,
 };
 
 const MOST_QUERIES: usize = 128;
@@ -68,7 +69,7 @@ impl Engine {
     ) -> Result<Vec<Objects>> {
         options.check()?;
         let queries = checked(queries)?;
-        let (slot, open) = (&self.shared.grounder, family::open_detector);
+        let (slot, open) = (&self.shared.grounder, registry::open_detector);
         let detector =
             (self.shared).network(slot, Role::Grounder, |stage| &mut stage.perceive, open)?;
         let outlines = options.masks && !detector.model.gives_masks();
@@ -137,7 +138,7 @@ impl Engine {
     }
 
     fn segmenter(&self) -> Result<Arc<Opened<Box<dyn Segmenter>>>> {
-        let (slot, open) = (&self.shared.segmenter, family::open_segmenter);
+        let (slot, open) = (&self.shared.segmenter, registry::open_segmenter);
         (self.shared).network(slot, Role::Segmenter, |stage| &mut stage.perceive, open)
     }
 }

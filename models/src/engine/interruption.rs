@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use super::Engine;
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(100);
 

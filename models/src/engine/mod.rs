@@ -3,7 +3,6 @@
 //! Tokenising, decoding video, resizing and disk caches run on other threads, so that the device's
 //! thread does nothing but model work. `plan` divides the device's memory, and `model_pool` its time.
 
-mod conversation;
 mod device;
 mod embed;
 mod generate;
@@ -20,15 +19,14 @@ mod prosody;
 mod pulse;
 mod reading;
 mod reply;
-mod request;
 mod revision;
 mod sampling;
 mod scheduler;
 mod schema;
+mod selection;
 mod settings;
 mod speech;
 mod ticket;
-mod timings;
 mod vlm;
 mod worker;
 
@@ -37,7 +35,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 
-pub use conversation::{Tool, ToolCall, ToolChoice, Turn};
 pub use device::DeviceInfo;
 pub use embed::Embeddings;
 pub(crate) use model_handle::{ModelHandle, Registration};
@@ -46,23 +43,19 @@ use plan::Planner;
 pub use plan::{Grant, MemoryPlan, Refusal, Workload, plan_memory};
 pub use prompting::TokenCount;
 pub use pulse::Pulse;
-pub use request::{Finish, Generation, Part, Request, Sampling, Scores, Usage};
-pub use revision::Role;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use settings::{DeviceChoice, Settings, SmallerModels};
-pub use speech::{Segment, SpeechOptions, Transcript, Word};
-pub use ticket::{Delta, Ticket};
-pub use timings::Timings;
-use timings::{Stage, Stopwatch};
+pub use ticket::Ticket;
 use worker::{Message, Worker};
 
+use crate::arch::depth_anything::DepthAnything;
+use crate::arch::grounding::{Detector, Segmenter};
 use crate::cache::{DiskCache, Kind};
 use crate::checkpoint::Checkpoint;
-use crate::depth_anything::DepthAnything;
-use crate::perception::{Detector, Segmenter};
-use crate::source::MediaStore;
-use crate::{Digest, Error, Event, Result, Source, Unit};
+use crate::types::{
+    Digest, Error, Event, MediaStore, Result, Role, Source, Stage, Stopwatch, Timings, Unit,
+};
 
 /// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
 const RESULTS_VERSION: u32 = 2;

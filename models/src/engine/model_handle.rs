@@ -11,11 +11,10 @@ use vlrig_kernels::Kernels;
 use super::Shared;
 use super::network_runner::{ForwardJob, NetworkRunner};
 use super::plan::Grant;
-use super::timings::{Stage, Stopwatch};
 use super::worker::{JobQueue, Pending, pending};
+use crate::arch::network::{Network, Promptable, Prompted, Prompts};
 use crate::checkpoint::Checkpoint;
-use crate::network::{Network, Promptable, Prompted, Prompts};
-use crate::{Image, Result};
+use crate::types::{Image, Result, Stage, Stopwatch};
 
 /// Lets an architecture add one network to the engine.
 pub struct Registration<'a> {

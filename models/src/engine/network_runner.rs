@@ -9,11 +9,10 @@ use std::time::Instant;
 
 use super::model_pool::{Demand, Runner, Step};
 use super::plan::Grant;
-use super::timings::Stage;
 use super::worker::ResultSender;
-use crate::Result;
+use crate::arch::network::Network;
 use crate::checkpoint::Checkpoint;
-use crate::network::Network;
+use crate::types::{Result, Stage};
 
 pub struct ForwardJob<N: Network> {
     pub arrival: Instant,

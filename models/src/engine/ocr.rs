@@ -1,7 +1,7 @@
 //! Reading the text in a picture, with a model made for it or with the vision-language model.
 
-use super::{Engine, Finish, Part, Request, Role, Ticket};
-use crate::{Image, Result};
+use super::{Engine, Ticket};
+use crate::types::{Finish, Image, Part, Request, Result, Role};
 
 /// As PaddleOCR-VL is run by its makers. Greedy decoding without it can repeat a line for ever.
 const REPETITION_PENALTY: f32 = 1.05;

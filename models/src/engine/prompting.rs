@@ -1,10 +1,9 @@
 //! From turns to a prompt that fits the context.
 
+use super::Engine;
 use super::vlm::Vlm;
-use super::{Engine, Part, Request, Tool, Turn};
-use crate::family::Treatment;
-use crate::prompt::{Message, Oversized, Piece, Prompt, Syntax};
-use crate::{Error, Image, Result};
+use crate::text::{Message, Oversized, Piece, Prompt, Syntax, Treatment};
+use crate::types::{Error, Image, Part, Request, Result, Tool, Turn};
 
 /// The length of a prompt, visual tokens included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

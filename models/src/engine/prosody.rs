@@ -4,7 +4,7 @@ use vlrig_media::Prosody;
 
 use super::Engine;
 use crate::cache::Kind;
-use crate::{Result, Source};
+use crate::types::{Result, Source};
 
 impl Engine {
     /// A source without sound has none of the features.

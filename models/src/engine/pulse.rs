@@ -51,7 +51,8 @@ mod tests {
 
     use super::*;
     use crate::engine::model_pool::{Demand, Runner, Step};
-    use crate::{Grant, Result, Settings};
+    use crate::engine::{Grant, Settings};
+    use crate::types::Result;
 
     /// Its step runs the next function that it is sent.
     struct Scripted(

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::vlm::Vlm;
-use super::{Finish, Request, Tool, ToolCall, ToolChoice};
-use crate::Result;
-use crate::prompt::{Call, TOKEN_MARK, clear_of};
+use crate::text::{Call, TOKEN_MARK, clear_of};
+use crate::types::{Finish, Request, Result, Tool, ToolCall, ToolChoice};
 
 const STOPPED: &str =
     "The tool call was cut off by a stop string, so it did not run. Make it again in other words.";

@@ -7,8 +7,7 @@ use vlrig_kernels::{Draw, largest};
 
 use super::schema::Constraint;
 use super::vlm::Vlm;
-use super::{Delta, Finish, Sampling};
-use crate::{Error, Result};
+use crate::types::{Delta, Error, Finish, Result, Sampling};
 
 /// A sequence's result. The reply cache stores this as JSON.
 #[derive(Default, Serialize, Deserialize)]

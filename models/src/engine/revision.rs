@@ -2,56 +2,8 @@
 
 use std::sync::PoisonError;
 
-use serde::{Deserialize, Serialize};
-
 use super::Engine;
-use crate::Result;
-
-/// What an engine uses a model for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Role {
-    /// The vision-language model.
-    Model,
-    Embedder,
-    SpeechModel,
-    Grounder,
-    Segmenter,
-    OcrModel,
-    DepthModel,
-    CameraModel,
-}
-
-impl Role {
-    /// The models behind the perception tools.
-    pub const PERCEPTION: [Self; 5] = [
-        Self::Grounder,
-        Self::Segmenter,
-        Self::OcrModel,
-        Self::DepthModel,
-        Self::CameraModel,
-    ];
-
-    /// The config key that names its model.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Model => "model",
-            Self::Embedder => "embedder",
-            Self::SpeechModel => "speech_model",
-            Self::Grounder => "grounder",
-            Self::Segmenter => "segmenter",
-            Self::OcrModel => "ocr_model",
-            Self::DepthModel => "depth_model",
-            Self::CameraModel => "camera_model",
-        }
-    }
-
-    /// The flag that names its model.
-    pub fn flag(self) -> String {
-        format!("--{}", self.key().replace('_', "-"))
-    }
-}
+use crate::types::{Result, Role};
 
 impl Engine {
     /// `OWNER/NAME@COMMIT` for a model from the Hub, and `blake3:DIGEST` of its files for a folder.
@@ -120,7 +72,7 @@ impl Engine {
     }
 
     /// The digest that [`Engine::open`] would give the file, without reading it as media.
-    pub fn digest(&self, path: &std::path::Path) -> Result<crate::Digest> {
+    pub fn digest(&self, path: &std::path::Path) -> Result<crate::types::Digest> {
         self.shared.disk.file_digest(path)
     }
 }

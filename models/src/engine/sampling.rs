@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use vlrig_kernels::Draw;
 
-use super::Sampling;
-use crate::Digest;
+use crate::types::{Digest, Sampling};
 
 impl Sampling {
     /// `tokens` is the prompt, then the `replied` tokens of the reply.

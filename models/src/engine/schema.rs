@@ -7,9 +7,8 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
-use crate::error::first_line;
-use crate::prompt::{CallFormat, PromptFormat, on_one_line};
-use crate::{Error, Request, Result, Tool, ToolChoice};
+use crate::text::{CallFormat, PromptFormat, on_one_line};
+use crate::types::{Error, Request, Result, Tool, ToolChoice, first_line};
 
 /// A model's vocabulary, indexed for matching. It is slow to build and serves every schema.
 pub struct Schemas(ParserFactory);

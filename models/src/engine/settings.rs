@@ -10,7 +10,8 @@ use std::sync::Arc;
 use vlrig_kernels::Kernels;
 
 use crate::checkpoint::Access;
-use crate::{Observer, Role, Workload};
+use crate::engine::Workload;
+use crate::types::{Observer, Role};
 
 #[derive(Clone)]
 #[non_exhaustive]

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use super::interruption;
 use super::reading::IncrementalDetokenizer;
-use super::{Generation, interruption};
-use crate::{Event, Observer, Result, Unit};
+use crate::types::{Delta, Event, Generation, Observer, Result, Unit};
 
 /// How often a wait asks whether it is still wanted.
 const POLL: Duration = Duration::from_millis(200);
@@ -24,18 +24,6 @@ pub struct Ticket<T> {
     /// who follow a reply are woken for it.
     pub(super) tokens: Receiver<Delta>,
     pub(super) detokenizer: Option<IncrementalDetokenizer>,
-}
-
-/// One token of a reply.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Delta {
-    /// What is now certain to be added to [`Generation::text`]; often not the token's own text.
-    pub text: String,
-    pub token_id: u32,
-    pub logprob: f32,
-    /// The likeliest tokens at this step, if they were asked for.
-    pub top_logprobs: Vec<(u32, f32)>,
 }
 
 impl<T> Ticket<T> {

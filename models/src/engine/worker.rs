@@ -12,10 +12,9 @@ use vlrig_kernels::check::faulty_operations;
 use super::model_pool::{ModelPool, Runner};
 use super::plan::{self, Grant};
 use super::pulse::{Heartbeat, Pulse};
-use super::timings::Stopwatch;
 use super::{DeviceInfo, Settings, device, interruption};
 use crate::cache::DiskCache;
-use crate::{Error, Result};
+use crate::types::{Error, Result, Stopwatch};
 
 pub enum Message {
     /// A runner holds what cannot leave the engine's thread, so it is built there.

@@ -1,6 +1,6 @@
 //! Whisper against transformers, and against itself under batching and caching.
 
-#[path = "../../src/whisper/mel.rs"]
+#[path = "../../src/arch/whisper/mel.rs"]
 mod mel;
 mod real;
 

@@ -6,9 +6,9 @@ use candle_core::{DType, Tensor};
 
 use super::config::{Config, unsupported};
 use super::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
-use crate::Result;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::tensor_files::TensorFile;
+use crate::types::Result;
 
 /// Some training scripts keep here what they trained outside the adapter. PEFT does not read these.
 const SIDE_FILES: [&str; 2] = ["non_lora_trainables.bin", "non_lora_state_dict.bin"];

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::ADAPTER_CONFIG;
 use crate::checkpoint::Checkpoint;
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 
 /// These only choose the layers or guide training, so the stored tensors tell all that they did.
 /// Any other option that is on may change the arithmetic, even one that PEFT adds later.

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::config::Config;
 use super::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
-use crate::Result;
 use crate::checkpoint::{
     CONFIG, Checkpoint, OPTIONAL, PICKLED_WEIGHTS, TOKENIZER, WEIGHTS, WEIGHTS_INDEX,
 };
+use crate::types::Result;
 
 const JOINER: &str = " + ";
 const GIVE_BASE: &str = "give the base to --model, and this to --adapter";

@@ -8,8 +8,8 @@ use vlrig_kernels::{Kernels, is_out_of_memory};
 
 use super::DeviceInfo;
 use crate::cache::{DiskCache, Kind};
-use crate::error::first_line;
-use crate::{DeviceChoice, Digest, Error, Event, Result, Settings, Unit};
+use crate::engine::{DeviceChoice, Settings};
+use crate::types::{Digest, Error, Event, Result, Unit, first_line};
 
 fn failure(device: DeviceChoice, error: &candle_core::Error, remedy: &str) -> Error {
     let cause = first_line(error);

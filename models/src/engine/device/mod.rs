@@ -8,7 +8,7 @@ use vlrig_kernels::Kernels;
 
 use super::{DeviceChoice, Settings};
 use crate::cache::DiskCache;
-use crate::{Event, Result};
+use crate::types::{Event, Result};
 
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -102,7 +102,7 @@ mod cuda {
     use super::{Device, DeviceChoice, DeviceInfo, DiskCache, Kernels, Result, Settings};
 
     pub fn open(ordinal: usize) -> Result<Device> {
-        Err(crate::Error::Device(format!(
+        Err(crate::types::Error::Device(format!(
             "--device {}: this build has no CUDA support; build with `make cuda`, or use --device cpu",
             DeviceChoice::Cuda(ordinal)
         )))

@@ -16,8 +16,7 @@ pub use runner::{Demand, Runner, SHRINK_AFTER, Step};
 use vlrig_kernels::Kernels;
 
 use super::plan::{Budget, Grant};
-use super::timings::Stopwatch;
-use crate::{Error, Event, Observer};
+use crate::types::{Error, Event, Observer, Stopwatch};
 
 /// A turn takes new jobs for this many times as long as its first step took, which loads the
 /// model. Loading is then a small part of the time, however the jobs alternate.

@@ -5,8 +5,7 @@ use std::time::Instant;
 use vlrig_kernels::Kernels;
 
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::engine::timings::Stopwatch;
-use crate::{Error, Result};
+use crate::types::{Error, Result, Stopwatch};
 
 /// A model on the engine's thread, with its queue of jobs. It loads when a step first needs it.
 pub trait Runner {

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::Result;
+use crate::types::Result;
 
 #[derive(Default)]
 struct Model {

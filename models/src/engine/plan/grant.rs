@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::{Budget, Planned, Refusal};
-use crate::decoder::PAGE_TOKENS;
-use crate::engine::{DeviceInfo, Role, Settings};
-use crate::memory_profile::{CacheProfile, VlmProfile};
+use crate::arch::memory_profile::{CacheProfile, VlmProfile};
+use crate::engine::{DeviceInfo, Settings};
+use crate::nn::decoder::PAGE_TOKENS;
+use crate::types::Role;
 
 /// A pool that cannot hold this many tokens is of no use.
 const MIN_KV_TOKENS: usize = 2048;

@@ -13,8 +13,9 @@ use grant::Sizer;
 pub use planner::{Planner, plan_memory};
 use serde::Serialize;
 
-use super::{DeviceInfo, Role, Settings};
-use crate::memory_profile::MemoryProfile;
+use super::{DeviceInfo, Settings};
+use crate::arch::memory_profile::MemoryProfile;
+use crate::types::Role;
 
 /// The share of a GPU that no grant touches. It is for fragmentation, and for what the driver takes
 /// as it loads kernels and graphs.

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::grant::{Sizer, size};
 use super::{Budget, Grant, MemoryPlan, Planned, Refusal, budget, plan};
 use crate::checkpoint::{Access, Checkpoint};
-use crate::engine::{DeviceInfo, Role, Settings};
-use crate::{Error, Result, family};
+use crate::engine::{DeviceInfo, Settings};
+use crate::registry;
+use crate::types::{Error, Result, Role};
 
 /// In the order of their claims to stay resident. Second VLMs come after the embedder.
 const LATER_ROLES: [Role; 6] = [
@@ -146,7 +147,7 @@ impl Planner {
         // The published shape comes first, so that a download does not change the plan.
         let published = Checkpoint::published(&checkpoint.name);
         let checkpoint = published.as_ref().unwrap_or(checkpoint);
-        let profile = family::profile(checkpoint, role.unwrap_or(Role::Model))?;
+        let profile = registry::profile(checkpoint, role.unwrap_or(Role::Model))?;
         let files = checkpoint.weights().ok();
         // Files may hold parts that never load, and a profile rounds up.
         let stored = files

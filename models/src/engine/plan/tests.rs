@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::*;
 use crate::checkpoint::{Access, Checkpoint};
-use crate::{SmallerModels, family};
+use crate::engine::SmallerModels;
+use crate::registry;
 
 const QWEN: [&str; 3] = [
     "Qwen/Qwen3-VL-8B-Instruct",
@@ -174,7 +175,7 @@ fn profile_of(checkpoint: &Checkpoint) -> MemoryProfile {
     let roles = [Role::Model, Role::Embedder, Role::SpeechModel].into_iter();
     let mut roles = roles.chain(Role::PERCEPTION);
     roles
-        .find_map(|role| family::profile(checkpoint, role).ok())
+        .find_map(|role| registry::profile(checkpoint, role).ok())
         .unwrap()
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use lru::LruCache;
 
-use crate::Digest;
+use crate::types::Digest;
 
 pub struct BlockManager {
     capacity: usize,

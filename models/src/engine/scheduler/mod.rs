@@ -15,9 +15,9 @@ use std::ops::Range;
 
 use block_manager::BlockManager;
 
-use crate::Digest;
 use crate::cache::MemoryCache;
-use crate::decoder::PAGE_TOKENS;
+use crate::nn::decoder::PAGE_TOKENS;
+use crate::types::Digest;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {

@@ -6,10 +6,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::Segment;
 use super::language::Detection;
-use crate::Digest;
 use crate::cache::{DiskCache, Kind};
+use crate::types::{Digest, Segment};
 
 /// The work between two saves takes at least this many times as long as a save, which writes
 /// all that has been heard.

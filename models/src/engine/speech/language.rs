@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Segment;
 use super::bookmark::Drafts;
-use crate::whisper::{Impression, TICKS_PER_SECOND};
+use crate::arch::whisper::{Impression, TICKS_PER_SECOND};
+use crate::types::Segment;
 
 /// A passage is set apart if another language is this much likelier in it than its window's. A
 /// needless cut costs only time, since each part is then judged alone.

@@ -13,61 +13,16 @@ mod words;
 
 use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
-
 use self::bookmark::Bookmark;
 use self::runner::{SpeechRunner, Window};
 use super::worker::JobQueue;
-use super::{Engine, Role, once};
+use super::{Engine, once};
+use crate::arch::whisper::Whisper;
 use crate::cache::Kind;
 use crate::checkpoint::Checkpoint;
-use crate::prompt::Tokenizer;
-use crate::whisper::Whisper;
-use crate::{Digest, Error, Result, Source, family};
-
-/// How to transcribe.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct SpeechOptions {
-    /// A code such as `en` or `pt-BR`; `None` detects the language of each passage.
-    pub language: Option<String>,
-}
-
-/// What is said in a recording. Times are seconds on the clock of the source's frames.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Transcript {
-    pub text: String,
-    /// The one that most is said in; `None` if nothing is said.
-    pub language: Option<String>,
-    pub segments: Vec<Segment>,
-    /// Whether it came from the disk cache.
-    pub cached: bool,
-}
-
-/// A sentence or a phrase, from the start of its first word to the end of its last.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Segment {
-    pub start: f64,
-    pub end: f64,
-    pub text: String,
-    pub language: String,
-    pub words: Vec<Word>,
-    /// As the model wrote them, with the timestamps, which count from the start of their window.
-    pub token_ids: Vec<u32>,
-}
-
-/// A word with its punctuation. In scripts without spaces, one or a few characters.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Word {
-    pub start: f64,
-    pub end: f64,
-    pub text: String,
-    /// The mean over its tokens.
-    pub probability: f32,
-}
+use crate::registry;
+use crate::text::Tokenizer;
+use crate::types::{Digest, Error, Result, Role, Source, SpeechOptions, Transcript};
 
 pub(super) struct SpeechModel {
     checkpoint: Checkpoint,
@@ -110,7 +65,7 @@ impl Engine {
             |checkpoint, grant| {
                 let (queue, jobs) = shared.worker.queue();
                 let model = Arc::new(SpeechModel {
-                    whisper: family::open_speech_model(&checkpoint)?,
+                    whisper: registry::open_speech_model(&checkpoint)?,
                     identity: shared.identity(&checkpoint)?,
                     tokenizer: Mutex::default(),
                     slots: grant.speech_slots,

@@ -10,9 +10,9 @@ use miniz_oxide::deflate::core::{
 };
 
 use super::{SpeechModel, language};
-use crate::whisper::Impression;
-use crate::whisper::align::Affinity;
-use crate::{Result, Sampling};
+use crate::arch::whisper::Impression;
+use crate::arch::whisper::align::Affinity;
+use crate::types::{Result, Sampling};
 
 const TEMPERATURES: [f32; 6] = [0.0, 0.2, 0.4, 0.6, 0.8, 1.0];
 /// Text that compresses by more than this repeats itself.

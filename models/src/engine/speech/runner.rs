@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use super::SpeechModel;
 use super::reading::{Reading, Verdict};
-use crate::Result;
+use crate::arch::whisper::{AudioEncoder, Decoder, Pool, Turn};
 use crate::engine::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
 use crate::engine::worker::ResultSender;
-use crate::whisper::{AudioEncoder, Decoder, Pool, Turn};
+use crate::types::Result;
 
 type Outcome = Result<Verdict>;
 

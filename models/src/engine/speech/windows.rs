@@ -8,18 +8,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::SpeechModel;
 use super::bookmark::{Bookmark, Drafts, Place};
 use super::language::{Detection, doubtful, main_language};
 use super::reading::{Reading, Verdict};
 use super::runner::Window;
 use super::words::{self, Draft};
-use super::{SpeechModel, Transcript};
+use crate::arch::whisper::mel::log_mel;
+use crate::arch::whisper::voice::Voice;
+use crate::arch::whisper::{TICK_SAMPLES, TICKS_PER_SECOND};
 use crate::engine::Shared;
 use crate::engine::worker::{Pending, pending};
-use crate::whisper::mel::log_mel;
-use crate::whisper::voice::Voice;
-use crate::whisper::{TICK_SAMPLES, TICKS_PER_SECOND};
-use crate::{Event, Result, Unit};
+use crate::types::{Event, Result, Transcript, Unit};
 
 /// A window whose peak is lower is amplified to this, because Whisper's features follow the level.
 const QUIETEST_PEAK: f32 = 0.1;

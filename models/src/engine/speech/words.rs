@@ -7,11 +7,10 @@ use regex::Regex;
 
 use super::language::main_language;
 use super::reading::Heard;
-use super::{Segment, Transcript, Word};
-use crate::Result;
-use crate::prompt::Tokenizer;
-use crate::whisper::voice::Voice;
-use crate::whisper::{TICKS_PER_SECOND, Tokens};
+use crate::arch::whisper::voice::Voice;
+use crate::arch::whisper::{TICKS_PER_SECOND, Tokens};
+use crate::text::Tokenizer;
+use crate::types::{Result, Segment, Transcript, Word};
 
 /// Languages written without spaces between words.
 const UNSPACED: [&str; 8] = ["zh", "yue", "ja", "th", "lo", "my", "km", "bo"];

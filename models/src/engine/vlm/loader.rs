@@ -9,11 +9,9 @@ use std::thread;
 use vlrig_kernels::Kernels;
 
 use super::{Vlm, VlmJob};
-use crate::engine::timings::Stopwatch;
-use crate::family::View;
-use crate::patches::Staged;
-use crate::picture::PixelReader;
-use crate::{Digest, Error, Result};
+use crate::nn::patches::Staged;
+use crate::text::View;
+use crate::types::{Digest, Error, PixelReader, Result, Stopwatch};
 
 /// A view that has yet to be encoded, and the interest of a request that needs it.
 #[derive(Clone)]

@@ -21,12 +21,13 @@ use super::plan::Grant;
 use super::scheduler::Outline;
 use super::schema::Schemas;
 use super::worker::JobQueue;
-use super::{Engine, Role, once};
+use super::{Engine, once};
+use crate::arch::vlm::VlmFamily;
 use crate::checkpoint::Checkpoint;
-use crate::family::{self, View, VlmFamily};
-use crate::patches::Staged;
-use crate::prompt::{PromptFormat, Run};
-use crate::{Digest, Error, Image, Result, Source};
+use crate::nn::patches::Staged;
+use crate::registry;
+use crate::text::{PromptFormat, Run, View};
+use crate::types::{Digest, Error, Image, Result, Role, Source};
 
 /// What callers use: no weights.
 pub struct Vlm {
@@ -84,7 +85,7 @@ impl Engine {
     pub(super) fn vlm(&self) -> Result<Arc<Vlm>> {
         let shared = &self.shared;
         let open = |checkpoint: Checkpoint, grant| {
-            let (family, tokenizer) = family::open_vlm(&checkpoint)?;
+            let (family, tokenizer) = registry::open_vlm(&checkpoint)?;
             let format = PromptFormat::open(
                 &checkpoint,
                 tokenizer,

@@ -8,18 +8,16 @@ use rayon::prelude::*;
 
 use super::sampler::{self, Choice};
 use super::{Submission, too_long};
-use crate::decoder::{
-    Chunk, Decoder, Graphs, KvPool, MultimodalEmbeddings, PAGE_TOKENS, RecurrentState,
-};
-use crate::engine::Delta;
 use crate::engine::model_pool::Step;
 use crate::engine::plan::Grant;
 use crate::engine::reply::{Reply, SequenceTask};
 use crate::engine::scheduler::{Capacity, Scheduler, Sequence};
-use crate::engine::timings::Stage;
 use crate::engine::worker::ResultSender;
-use crate::prompt::PageChain;
-use crate::{Error, Event, Observer, Result};
+use crate::nn::decoder::{
+    Chunk, Decoder, Graphs, KvPool, MultimodalEmbeddings, PAGE_TOKENS, RecurrentState,
+};
+use crate::text::PageChain;
+use crate::types::{Delta, Error, Event, Observer, Result, Stage};
 
 /// A pool that has shrunk keeps this many pages beyond its longest sequence, for replies.
 const SPARE_PAGES: usize = 32;

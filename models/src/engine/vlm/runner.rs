@@ -17,14 +17,13 @@ use super::loader::{Loader, Wanted};
 use super::model_runner::ModelRunner;
 use super::visual_cache::VisualCache;
 use super::{Submission, Vlm, VlmJob};
-use crate::decoder::{MultimodalEmbeddings, VisualRun};
+use crate::arch::ImageTower;
 use crate::engine::Settings;
 use crate::engine::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
-use crate::engine::timings::Stopwatch;
-use crate::family::ImageTower;
-use crate::patches::Staged;
-use crate::prompt::Run;
-use crate::{Digest, Error, Observer, Result};
+use crate::nn::decoder::{MultimodalEmbeddings, VisualRun};
+use crate::nn::patches::Staged;
+use crate::text::Run;
+use crate::types::{Digest, Error, Observer, Result, Stopwatch};
 
 struct Request {
     submission: Box<Submission>,

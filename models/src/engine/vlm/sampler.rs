@@ -4,8 +4,8 @@
 use candle_core::{Device, Tensor};
 use vlrig_kernels::{Draw, Kernels};
 
-use crate::Result;
 use crate::engine::reply::{Reply, SequenceTask};
+use crate::types::Result;
 
 pub enum Choice {
     /// A token and its log-probability.

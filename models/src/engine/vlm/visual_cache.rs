@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use lru::LruCache;
 
-use crate::Digest;
+use crate::types::Digest;
 
 struct Held<T> {
     holders: usize,

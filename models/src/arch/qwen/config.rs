@@ -1,0 +1,193 @@
+//! `config.json` for the two families, with transformers' defaults for what it leaves out.
+
+use std::num::{NonZeroU8, NonZeroUsize};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use vlrig_kernels::Activation;
+
+use crate::checkpoint::{CONFIG, Checkpoint};
+use crate::nn::decoder::{
+    AttentionSpec, DecoderSpec, DeltaSpec, LayerType, MixerSpec, TextConfig, is_full,
+};
+use crate::nn::encoder::EncoderConfig;
+use crate::nn::layers::activation_by_name;
+use crate::nn::rope::{Rope, RopeConfig, VisionRope};
+use crate::types::Result;
+
+#[derive(Deserialize)]
+pub struct Config<Text> {
+    pub text_config: Text,
+    pub vision_config: VisionConfig,
+    pub image_token_id: u32,
+    pub video_token_id: u32,
+    pub vision_start_token_id: u32,
+    pub vision_end_token_id: u32,
+    #[serde(default)]
+    pub tie_word_embeddings: bool,
+}
+
+impl<Text: DeserializeOwned> Config<Text> {
+    /// `own` has the family's defaults.
+    pub fn read(checkpoint: &Checkpoint, own: Value) -> Result<Self> {
+        checkpoint.settings(CONFIG, checkpoint.json(CONFIG)?, &[own, vision_defaults()])
+    }
+}
+
+pub fn qwen3_vl_defaults() -> Value {
+    json!({
+        "image_token_id": 151_655, "video_token_id": 151_656,
+        "vision_start_token_id": 151_652, "vision_end_token_id": 151_653,
+        "text_config": {
+            "vocab_size": 151_936, "head_dim": 128, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+            "max_position_embeddings": 128_000, "rope_theta": 500_000,
+        },
+        "vision_config": {"deepstack_visual_indexes": [8, 16, 24]},
+    })
+}
+
+pub fn qwen3_5_defaults() -> Value {
+    json!({
+        "image_token_id": 248_056, "video_token_id": 248_057,
+        "vision_start_token_id": 248_053, "vision_end_token_id": 248_054,
+        "text_config": {
+            "vocab_size": 248_320, "head_dim": 256, "num_key_value_heads": 4, "hidden_act": "silu",
+            "rms_norm_eps": 1e-6, "max_position_embeddings": 32_768, "rope_theta": 10_000,
+            "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+            "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+            "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+        },
+        "vision_config": {"deepstack_visual_indexes": []},
+    })
+}
+
+fn vision_defaults() -> Value {
+    json!({"vision_config": {
+        "depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_heads": 16,
+        "hidden_act": "gelu_pytorch_tanh", "patch_size": 16, "spatial_merge_size": 2,
+        "temporal_patch_size": 2, "num_position_embeddings": 2304,
+        "rope_parameters": {"rope_theta": 10_000},
+    }})
+}
+
+#[derive(Deserialize)]
+pub struct Qwen3Text {
+    #[serde(flatten)]
+    common: TextConfig,
+    #[serde(flatten)]
+    rope: RopeConfig,
+}
+
+impl Qwen3Text {
+    pub fn spec(&self) -> Result<DecoderSpec> {
+        let mut rope = self.rope.parameters();
+        rope.mrope_section.get_or_insert([24, 20, 20]);
+        let attention = AttentionSpec {
+            qk_norm: true,
+            ..self
+                .common
+                .attention(Rope::new(&rope, self.common.heads().dim)?)
+        };
+        Ok(self
+            .common
+            .decoder(vec![attention], |_| MixerSpec::Attention(0)))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Qwen35Text {
+    #[serde(flatten)]
+    common: TextConfig,
+    #[serde(flatten)]
+    rope: RopeConfig,
+    partial_rotary_factor: f64,
+    layer_types: Option<Vec<LayerType>>,
+    full_attention_interval: usize,
+    linear_conv_kernel_dim: NonZeroUsize,
+    linear_key_head_dim: usize,
+    linear_value_head_dim: usize,
+    linear_num_key_heads: usize,
+    linear_num_value_heads: usize,
+}
+
+impl Qwen35Text {
+    pub fn spec(&self) -> Result<DecoderSpec> {
+        let mut rope = self.rope.parameters();
+        rope.mrope_section.get_or_insert([11, 11, 10]);
+        rope.partial_rotary_factor
+            .get_or_insert(self.partial_rotary_factor);
+        let attention = AttentionSpec {
+            qk_norm: true,
+            output_gate: true,
+            ..self
+                .common
+                .attention(Rope::new(&rope, self.common.heads().dim)?)
+        };
+        let delta = DeltaSpec {
+            key_heads: self.linear_num_key_heads,
+            value_heads: self.linear_num_value_heads,
+            key_dim: self.linear_key_head_dim,
+            value_dim: self.linear_value_head_dim,
+            taps: self.linear_conv_kernel_dim.get(),
+        };
+        let mixer = |index| match is_full(
+            self.layer_types.as_deref(),
+            self.full_attention_interval,
+            index,
+        ) {
+            true => MixerSpec::Attention(0),
+            false => MixerSpec::Delta(delta),
+        };
+        Ok(DecoderSpec {
+            norms_add_one: true,
+            ..self.common.decoder(vec![attention], mixer)
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct VisionConfig {
+    depth: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_heads: NonZeroUsize,
+    #[serde(deserialize_with = "activation_by_name")]
+    hidden_act: Activation,
+    patch_size: NonZeroU8,
+    spatial_merge_size: NonZeroU8,
+    temporal_patch_size: NonZeroU8,
+    pub num_position_embeddings: NonZeroUsize,
+    pub deepstack_visual_indexes: Vec<usize>,
+    pub rope_parameters: VisionRope,
+}
+
+impl VisionConfig {
+    pub fn patch(&self) -> usize {
+        self.patch_size.get().into()
+    }
+
+    /// Patches along the side of one visual token.
+    pub fn merge(&self) -> usize {
+        self.spatial_merge_size.get().into()
+    }
+
+    pub fn token_pixels(&self) -> usize {
+        self.patch() * self.merge()
+    }
+
+    pub fn frames_per_patch(&self) -> usize {
+        self.temporal_patch_size.get().into()
+    }
+
+    pub fn encoder(&self) -> EncoderConfig {
+        EncoderConfig {
+            hidden_size: self.hidden_size,
+            intermediate_size: self.intermediate_size,
+            num_hidden_layers: self.depth,
+            num_attention_heads: self.num_heads,
+            hidden_act: self.hidden_act,
+            layer_norm_eps: 1e-6,
+        }
+    }
+}

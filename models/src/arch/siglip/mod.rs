@@ -1,0 +1,103 @@
+//! SigLIP: an image tower and a text tower whose outputs share one space.
+
+mod towers;
+
+use serde::Deserialize;
+use serde_json::json;
+use towers::{SiglipImageTower, SiglipTextTower};
+use vlrig_media::RgbImage;
+
+use crate::arch::ImageTower;
+use crate::arch::embedder::{EmbedderFamily, TextTower};
+use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
+use crate::checkpoint::{CONFIG, Checkpoint, Weights};
+use crate::nn::encoder::{EncoderConfig, TextConfig, VisionConfig};
+use crate::nn::patches::{PixelSettings, Pixels};
+use crate::text::Tokenizer;
+use crate::types::Result;
+
+#[derive(Deserialize)]
+struct Config {
+    text_config: TextConfig,
+    vision_config: VisionConfig,
+}
+
+struct Siglip {
+    config: Config,
+    pixels: PixelSettings,
+    tokenizer: Tokenizer,
+    pad_id: u32,
+}
+
+fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
+    let defaults = EncoderConfig::siglip_defaults();
+    checkpoint.settings(
+        CONFIG,
+        checkpoint.json(CONFIG)?,
+        &[json!({"text_config": defaults, "vision_config": defaults})],
+    )
+}
+
+pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
+    let config = read_config(checkpoint)?;
+    let (text, vision) = (&config.text_config, &config.vision_config);
+    let (hidden, inner) = (vision.encoder.hidden_size, vision.encoder.intermediate_size);
+    // The image tower pools with one more layer, and the text tower with one product.
+    let heads = hidden * (4 * hidden + 2 * inner + 16) + text.encoder.hidden_size * hidden;
+    Ok(MemoryProfile {
+        parameters: text.parameters() + vision.parameters() + heads,
+        activations: vision.activations(),
+        input_tokens: vision.patches(),
+        cache: CacheProfile::None,
+    })
+}
+
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
+    let config = read_config(checkpoint)?;
+    let tokenizer = Tokenizer::open(checkpoint)?;
+    let pad_id = tokenizer.named_id("pad_token").ok_or_else(|| {
+        checkpoint.error("tokenizer_config.json names no pad_token; restore the published file")
+    })?;
+    Ok(Box::new(Siglip {
+        config,
+        pixels: checkpoint.image_settings(json!({}))?,
+        tokenizer,
+        pad_id,
+    }))
+}
+
+impl EmbedderFamily for Siglip {
+    fn pixels(&self, image: RgbImage) -> Pixels {
+        let (side, patch) = (
+            self.config.vision_config.image_size(),
+            self.config.vision_config.patch_size(),
+        );
+        self.pixels.pixels(&[image], (side, side), patch)
+    }
+
+    /// The tower pools its last position and was trained without a mask, so every text is padded
+    /// to the full length.
+    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
+        // transformers drops all ASCII punctuation, while tokenizer.json keeps `<`, `>` and `/`.
+        let drops_punctuation = self.tokenizer.is_class("SiglipTokenizer");
+        let text = text.replace(|c: char| drops_punctuation && c.is_ascii_punctuation(), "");
+        let len = self.config.text_config.max_position_embeddings.get();
+        let mut ids = self.tokenizer.encode_sentence(&text, len)?;
+        ids.resize(len, self.pad_id);
+        Ok(ids)
+    }
+
+    fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>> {
+        let weights = weights.at("vision_model");
+        let tower = SiglipImageTower::load(&weights, &self.config.vision_config)?;
+        weights.expect_all_used()?;
+        Ok(Box::new(tower))
+    }
+
+    fn load_text_tower(&self, weights: &Weights) -> Result<Box<dyn TextTower>> {
+        let weights = weights.at("text_model");
+        let tower = SiglipTextTower::load(&weights, &self.config.text_config)?;
+        weights.expect_all_used()?;
+        Ok(Box::new(tower))
+    }
+}

@@ -1,0 +1,121 @@
+//! SigLIP's two towers. Each loads alone, since a cached video needs only the text one.
+
+use candle_core::Tensor;
+use vlrig_kernels::{Heads, Kernels, Linear, Sequence};
+
+use crate::arch::ImageTower;
+use crate::arch::embedder::TextTower;
+use crate::checkpoint::Weights;
+use crate::nn::encoder::{Encoder, Mlp, TextConfig, VisionConfig, VisionTransformer};
+use crate::nn::layers::{EmbeddingTable, Norm, add_positions};
+use crate::nn::patches::Patches;
+use crate::types::Result;
+
+/// Pools the patches by attention from one learnt query.
+pub struct SiglipImageTower {
+    kernels: Kernels,
+    heads: Heads,
+    transformer: VisionTransformer,
+    /// The probe, already projected.
+    query: Tensor,
+    key_value: Linear,
+    out_proj: Linear,
+    layernorm: Norm,
+    mlp: Mlp,
+}
+
+impl SiglipImageTower {
+    pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
+        let (head, width) = (weights.at("head"), config.encoder.hidden_size);
+        let matrix = head.stored("attention.in_proj_weight", &[3 * width, width])?;
+        let bias = head.tensor("attention.in_proj_bias", &[3 * width])?;
+        let projection = |first: usize, outputs: usize| {
+            let rows = matrix.matrix(3 * width, width).rows(first..first + outputs);
+            weights
+                .kernels
+                .linear(&[rows], Some(&bias.narrow(0, first, outputs)?))
+        };
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            heads: config.encoder.heads(),
+            transformer: VisionTransformer::load(weights, config)?,
+            query: projection(0, width)?
+                .forward(&head.tensor("probe", &[1, 1, width])?.squeeze(0)?)?,
+            key_value: projection(width, 2 * width)?,
+            out_proj: head.linear("attention.out_proj", width, width, true)?,
+            layernorm: config.encoder.norm(&head, "layernorm")?,
+            mlp: Mlp::load(&head, "mlp.", &config.encoder)?,
+        })
+    }
+}
+
+impl ImageTower for SiglipImageTower {
+    fn forward(&self, patches: &Patches) -> Result<Tensor> {
+        let x = self.transformer.forward(&patches.values)?;
+        let ((rows, width), len) = (x.dims2()?, self.transformer.patches_per_image());
+        let images: Vec<_> = (0..rows)
+            .step_by(len)
+            .map(|first| Sequence::full(1, first..first + len))
+            .collect();
+        let (queries, kv) = (
+            self.query
+                .broadcast_as((images.len(), width))?
+                .contiguous()?,
+            self.key_value.forward(&x)?,
+        );
+        let mixed = self.kernels.attention(
+            &queries,
+            &kv.narrow(1, 0, width)?,
+            &kv.narrow(1, width, width)?,
+            &self.kernels.plan_attention(self.heads, images)?,
+        )?;
+        let pooled = self.out_proj.forward(&mixed)?;
+        self.mlp
+            .forward_added(&self.layernorm.forward(&pooled)?, &pooled)
+    }
+}
+
+/// Pools by taking the last position.
+pub struct SiglipTextTower {
+    token_embedding: EmbeddingTable,
+    position_embedding: Tensor,
+    encoder: Encoder,
+    final_layer_norm: Norm,
+    head: Linear,
+}
+
+impl SiglipTextTower {
+    pub fn load(weights: &Weights, config: &TextConfig) -> Result<Self> {
+        let (embeddings, width) = (weights.at("embeddings"), config.encoder.hidden_size);
+        Ok(Self {
+            token_embedding: EmbeddingTable::load(
+                &embeddings.at("token_embedding"),
+                config.vocab_size,
+                width,
+            )?,
+            position_embedding: embeddings.tensor(
+                "position_embedding.weight",
+                &[config.max_position_embeddings.get(), width],
+            )?,
+            encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
+            final_layer_norm: config.encoder.norm(weights, "final_layer_norm")?,
+            head: weights.linear("head", width, config.projection_size.unwrap_or(width), true)?,
+        })
+    }
+}
+
+impl TextTower for SiglipTextTower {
+    fn forward(&self, texts: &[Vec<u32>]) -> Result<Tensor> {
+        let (len, width) = self.position_embedding.dims2()?;
+        let x = add_positions(
+            &self.token_embedding.forward(&texts.concat())?,
+            &self.position_embedding,
+        )?;
+        let last = self
+            .encoder
+            .forward_stacked(x, len)?
+            .reshape((texts.len(), len, width))?
+            .get_on_dim(1, len - 1)?;
+        Ok(self.head.forward(&self.final_layer_norm.forward(&last)?)?)
+    }
+}

@@ -1,0 +1,258 @@
+//! The text decoder. A step reads one token of each window under way, and a window's state is a
+//! slot in the [`Pool`].
+
+use std::ops::Range;
+
+use candle_core::{DType, Tensor};
+use vlrig_kernels::{HeadSteps, Heads, Kernels, Linear, NewKv, Sequence};
+
+use super::align::Affinity;
+use super::{Config, projections};
+use crate::checkpoint::Weights;
+use crate::nn::encoder::Mlp;
+use crate::nn::layers::{EmbeddingTable, Norm};
+use crate::types::Result;
+
+struct Layer {
+    self_attn_layer_norm: Norm,
+    qkv: Linear,
+    self_out: Linear,
+    encoder_attn_layer_norm: Norm,
+    cross_q: Linear,
+    cross_kv: Linear,
+    cross_out: Linear,
+    final_layer_norm: Norm,
+    mlp: Mlp,
+    /// The cross-attention heads that follow the speech.
+    alignment_heads: Vec<usize>,
+}
+
+/// Keys and values for some number of windows, layer by layer.
+pub struct Pool(Vec<LayerPool>);
+
+struct LayerPool {
+    /// `[slots * context, width]` each.
+    text: [Tensor; 2],
+    /// `[slots * heads * ticks, dim]` each. Every step reads all of these, and a head's lie
+    /// together so that it reads them in one stream.
+    sound: [Tensor; 2],
+}
+
+/// One window's part in a step.
+pub struct Turn {
+    pub slot: usize,
+    pub token: u32,
+    pub position: usize,
+    /// The ticks that it attends to, if not all.
+    pub sound: Option<Range<usize>>,
+}
+
+pub struct Decoder {
+    kernels: Kernels,
+    heads: Heads,
+    ticks: usize,
+    context: usize,
+    embed_tokens: EmbeddingTable,
+    embed_positions: Tensor,
+    layers: Vec<Layer>,
+    layer_norm: Norm,
+    proj_out: Linear,
+}
+
+impl Decoder {
+    pub(super) fn load(root: &Weights, config: &Config, aligned: &[[usize; 2]]) -> Result<Self> {
+        let (weights, stack, width) = (root.at("model.decoder"), config.decoder(), config.d_model);
+        let layer = |index| {
+            let weights = weights.at("layers").at(index);
+            let (own, cross) = (weights.at("self_attn"), weights.at("encoder_attn"));
+            Ok(Layer {
+                self_attn_layer_norm: stack.norm(&weights, "self_attn_layer_norm")?,
+                qkv: projections(&own, &["q_proj", "k_proj", "v_proj"], width)?,
+                self_out: own.linear("out_proj", width, width, true)?,
+                encoder_attn_layer_norm: stack.norm(&weights, "encoder_attn_layer_norm")?,
+                cross_q: cross.linear("q_proj", width, width, true)?,
+                cross_kv: projections(&cross, &["k_proj", "v_proj"], width)?,
+                cross_out: cross.linear("out_proj", width, width, true)?,
+                final_layer_norm: stack.norm(&weights, "final_layer_norm")?,
+                mlp: Mlp::load(&weights, "", &stack)?,
+                alignment_heads: aligned
+                    .iter()
+                    .filter_map(|&[layer, head]| (layer == index).then_some(head))
+                    .collect(),
+            })
+        };
+        let embed_tokens =
+            EmbeddingTable::load(&weights.at("embed_tokens"), config.vocab_size, width)?;
+        let proj_out = if config.tie_word_embeddings && !root.has_own_head() {
+            root.ignore("proj_out");
+            embed_tokens.as_linear()?
+        } else {
+            root.linear("proj_out", width, config.vocab_size, false)?
+        };
+        let context = config.max_target_positions.into();
+        Ok(Self {
+            kernels: root.kernels.clone(),
+            heads: stack.heads(),
+            ticks: config.window_ticks(),
+            context,
+            embed_tokens,
+            embed_positions: weights.tensor("embed_positions.weight", &[context, width])?,
+            layers: (0..stack.num_hidden_layers)
+                .map(layer)
+                .collect::<Result<_>>()?,
+            layer_norm: stack.norm(&weights, "layer_norm")?,
+            proj_out,
+        })
+    }
+
+    fn width(&self) -> usize {
+        self.heads.query * self.heads.dim
+    }
+
+    pub fn pool(&self, slots: usize) -> Result<Pool> {
+        let pair = |shape: (usize, usize)| -> Result<_> {
+            let zeros = || Tensor::zeros(shape, self.kernels.dtype(), self.kernels.device());
+            Ok([zeros()?, zeros()?])
+        };
+        let layer = |_| {
+            Ok(LayerPool {
+                text: pair((slots * self.context, self.width()))?,
+                sound: pair((self.sound_row(slots, 0), self.heads.dim))?,
+            })
+        };
+        self.layers
+            .iter()
+            .map(layer)
+            .collect::<Result<_>>()
+            .map(Pool)
+    }
+
+    fn sound_row(&self, slot: usize, head: usize) -> usize {
+        (slot * self.heads.query + head) * self.ticks
+    }
+
+    /// Fills a slot with the keys and values of `sound: [ticks, width]`.
+    pub fn listen(&self, sound: &Tensor, pool: &Pool, slot: usize) -> Result<()> {
+        let Heads { query, dim, .. } = self.heads;
+        for (layer, pool) in self.layers.iter().zip(&pool.0) {
+            let projected = layer.cross_kv.forward(sound)?;
+            let by_head = projected.reshape((self.ticks, 2, query, dim))?;
+            for (index, rows) in pool.sound.iter().enumerate() {
+                let part = by_head.get_on_dim(1, index)?.transpose(0, 1)?;
+                rows.slice_set(&part.reshape(((), dim))?, 0, self.sound_row(slot, 0))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A row for each turn: its last hidden state, then its queries in the layers that align.
+    pub fn step(&self, turns: &[Turn], pool: &Pool) -> Result<Tensor> {
+        let (kernels, width, Heads { query, dim, .. }) = (&self.kernels, self.width(), self.heads);
+        let (count, device) = (turns.len(), kernels.device());
+        let written = turns.iter().map(|turn| {
+            let first = turn.slot * self.context;
+            first..first + turn.position + 1
+        });
+        let slots = kernels.slots(written.clone().map(|rows| rows.end - 1..rows.end).collect())?;
+        let text_plan = kernels.plan_attention(
+            self.heads,
+            written.map(|rows| Sequence::full(1, rows)).collect(),
+        )?;
+        let each_head = turns.iter().flat_map(|turn| {
+            (0..query).map(|head| {
+                let first = self.sound_row(turn.slot, head);
+                let ticks = turn.sound.clone().unwrap_or(0..self.ticks);
+                Sequence::full(1, first + ticks.start..first + ticks.end)
+            })
+        });
+        let one_head = Heads {
+            query: 1,
+            key_value: 1,
+            ..self.heads
+        };
+        let sound_plan = kernels.plan_attention(one_head, each_head.collect())?;
+        // The kernel that stores keys also rotates them, so it is given an angle of zero.
+        let unrotated = HeadSteps {
+            dim,
+            q_norm: None,
+            k_norm: None,
+            value_norm: false,
+            eps: 0.0,
+            cos: &Tensor::ones((count, 1), DType::F32, device)?,
+            sin: &Tensor::zeros((count, 1), DType::F32, device)?,
+        };
+
+        let tokens: Vec<_> = turns.iter().map(|turn| turn.token).collect();
+        let positions = Tensor::from_iter(turns.iter().map(|turn| turn.position as u32), device)?;
+        let mut x = kernels.scaled_sum(
+            &self.embed_tokens.forward(&tokens)?,
+            Some(&self.embed_positions.index_select(&positions, 0)?),
+            1.0,
+        )?;
+        let mut outputs = Vec::new();
+        for (layer, LayerPool { text, sound }) in self.layers.iter().zip(&pool.0) {
+            let qkv = layer
+                .qkv
+                .forward(&layer.self_attn_layer_norm.forward(&x)?)?;
+            let new = NewKv {
+                k: &qkv.narrow(1, width, width)?,
+                v: &qkv.narrow(1, 2 * width, width)?,
+                keys: &text[0],
+                values: &text[1],
+                slots: &slots,
+            };
+            let q = kernels.prepare_heads(&qkv.narrow(1, 0, width)?, Some(&new), &unrotated)?;
+            let (sum, normed) = layer.self_out.forward_added_normed(
+                &kernels.attention(&q, &text[0], &text[1], &text_plan)?,
+                &x,
+                &layer.encoder_attn_layer_norm.weights,
+            )?;
+            let q = layer.cross_q.forward(&normed)?;
+            let heard =
+                kernels.attention(&q.reshape(((), dim))?, &sound[0], &sound[1], &sound_plan)?;
+            let (sum, normed) = layer.cross_out.forward_added_normed(
+                &heard.reshape((count, width))?,
+                &sum,
+                &layer.final_layer_norm.weights,
+            )?;
+            x = layer.mlp.forward_added(&normed, &sum)?;
+            outputs.extend((!layer.alignment_heads.is_empty()).then_some(q));
+        }
+        outputs.insert(0, self.layer_norm.forward(&x)?);
+        Ok(Tensor::cat(&outputs, 1)?)
+    }
+
+    /// For some of the rows from [`Self::step`].
+    pub fn logits(&self, rows: &[Tensor]) -> Result<Vec<Vec<f32>>> {
+        let hidden = Tensor::cat(rows, 0)?.narrow(1, 0, self.width())?;
+        let logits = self.proj_out.forward(&hidden.contiguous()?)?;
+        Ok(logits.to_dtype(DType::F32)?.to_vec2()?)
+    }
+
+    /// How a window's `rows` from [`Self::step`] attend to its first `ticks`. The fused attention
+    /// keeps no weights, so the few heads that matter are scored again here, all tokens at once.
+    pub fn affinity(
+        &self,
+        rows: &[Tensor],
+        pool: &Pool,
+        slot: usize,
+        ticks: usize,
+    ) -> Result<Affinity> {
+        let Heads { dim, scale, .. } = self.heads;
+        let mut affinity = Affinity::new(rows.len(), ticks);
+        let rows = (Tensor::cat(rows, 0)?.to_dtype(DType::F32)? * f64::from(scale))?;
+        let layers = self.layers.iter().zip(&pool.0);
+        let aligning = layers.filter(|(layer, _)| !layer.alignment_heads.is_empty());
+        for (index, (layer, pool)) in aligning.enumerate() {
+            for &head in &layer.alignment_heads {
+                let queries = rows.narrow(1, (index + 1) * self.width() + head * dim, dim)?;
+                let keys = pool.sound[0].narrow(0, self.sound_row(slot, head), self.ticks)?;
+                let scores = queries
+                    .contiguous()?
+                    .matmul(&keys.to_dtype(DType::F32)?.t()?)?;
+                affinity.add(&self.kernels.softmax(&scores)?.to_vec2()?);
+            }
+        }
+        Ok(affinity)
+    }
+}

@@ -1,0 +1,161 @@
+//! Whisper: sound to log-mel frames, an encoder over a window of them, and a decoder that writes
+//! text between timestamp tokens.
+//!
+//! Times are counted in *ticks* of 20 ms: one position of the encoder, and one timestamp token.
+
+pub mod align;
+mod decoder;
+mod encoder;
+pub mod mel;
+mod tokens;
+pub mod voice;
+
+use std::num::{NonZeroU16, NonZeroUsize};
+
+use candle_core::Tensor;
+pub use decoder::{Decoder, Pool, Turn};
+pub use encoder::AudioEncoder;
+use serde::Deserialize;
+use serde_json::json;
+pub use tokens::{Impression, Tokens};
+use vlrig_kernels::{Activation, Linear};
+
+use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
+use crate::checkpoint::{CONFIG, Checkpoint, Weights};
+use crate::nn::encoder::EncoderConfig;
+use crate::nn::layers::activation_by_name;
+use crate::types::Result;
+
+pub const TICK_SAMPLES: usize = 2 * mel::HOP;
+pub const TICKS_PER_SECOND: usize = vlrig_media::SAMPLE_RATE as usize / TICK_SAMPLES;
+
+#[derive(Deserialize)]
+pub struct Config {
+    d_model: usize,
+    encoder_layers: usize,
+    encoder_attention_heads: NonZeroUsize,
+    encoder_ffn_dim: usize,
+    decoder_layers: NonZeroU16,
+    decoder_attention_heads: NonZeroUsize,
+    decoder_ffn_dim: usize,
+    #[serde(deserialize_with = "activation_by_name")]
+    activation_function: Activation,
+    vocab_size: usize,
+    num_mel_bins: u8,
+    max_source_positions: NonZeroU16,
+    max_target_positions: u16,
+    tie_word_embeddings: bool,
+}
+
+impl Config {
+    pub fn mel_bins(&self) -> usize {
+        self.num_mel_bins.into()
+    }
+
+    /// How much sound the encoder takes at once.
+    pub fn window_ticks(&self) -> usize {
+        self.max_source_positions.get().into()
+    }
+
+    /// The most tokens written for one window: half the context, as in training.
+    pub fn most_tokens(&self) -> usize {
+        usize::from(self.max_target_positions) / 2
+    }
+
+    fn stack(&self, layers: usize, heads: NonZeroUsize, inner: usize) -> EncoderConfig {
+        EncoderConfig {
+            hidden_size: self.d_model,
+            intermediate_size: inner,
+            num_hidden_layers: layers,
+            num_attention_heads: heads,
+            hidden_act: self.activation_function,
+            layer_norm_eps: 1e-5,
+        }
+    }
+
+    fn encoder(&self) -> EncoderConfig {
+        self.stack(
+            self.encoder_layers,
+            self.encoder_attention_heads,
+            self.encoder_ffn_dim,
+        )
+    }
+
+    fn decoder(&self) -> EncoderConfig {
+        self.stack(
+            self.decoder_layers.get().into(),
+            self.decoder_attention_heads,
+            self.decoder_ffn_dim,
+        )
+    }
+}
+
+/// All of a checkpoint but its weights and its tokenizer.
+pub struct Whisper {
+    pub config: Config,
+    pub tokens: Tokens,
+}
+
+fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
+    let defaults = json!({
+        "activation_function": "gelu", "num_mel_bins": 80, "max_source_positions": 1500,
+        "max_target_positions": 448, "tie_word_embeddings": true,
+    });
+    checkpoint.settings(CONFIG, checkpoint.json(CONFIG)?, &[defaults])
+}
+
+pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
+    let config = read_config(checkpoint)?;
+    let (encoder, decoder, width) = (config.encoder(), config.decoder(), config.d_model);
+    let layers = decoder.num_hidden_layers;
+    let positions = config.window_ticks() + usize::from(config.max_target_positions);
+    let tied = checkpoint.ties_head(config.tie_word_embeddings);
+    let tables = (2 - usize::from(tied)) * config.vocab_size + positions;
+    let (convolutions, cross_attention) = (3 * (config.mel_bins() + width), 4 * width + 8);
+    // Aligning words takes each token's queries, from at most half of the layers, for the best
+    // attempt at a window and for the present one.
+    let queries = 2 * config.most_tokens() * (1 + layers.div_ceil(2));
+    Ok(MemoryProfile {
+        parameters: encoder.parameters()
+            + decoder.parameters()
+            + (tables + convolutions + layers * cross_attention) * width,
+        activations: encoder.activations(3 * width),
+        input_tokens: config.window_ticks(),
+        cache: CacheProfile::SpeechSlots((2 * layers * positions + queries) * width),
+    })
+}
+
+pub fn open(checkpoint: &Checkpoint) -> Result<Whisper> {
+    let config = read_config(checkpoint)?;
+    Ok(Whisper {
+        tokens: Tokens::open(checkpoint, &config)?,
+        config,
+    })
+}
+
+impl Whisper {
+    pub fn load(&self, weights: &Weights) -> Result<(AudioEncoder, Decoder)> {
+        let encoder = AudioEncoder::load(&weights.at("model.encoder"), &self.config)?;
+        let decoder = Decoder::load(weights, &self.config, self.tokens.alignment_heads())?;
+        weights.expect_all_used()?;
+        Ok((encoder, decoder))
+    }
+}
+
+/// Square projections of one input as one product. Whisper's keys have no bias.
+fn projections(attention: &Weights, names: &[&str], width: usize) -> Result<Linear> {
+    let kernels = attention.kernels;
+    let (mut stored, mut biases) = (Vec::new(), Vec::new());
+    for &name in names {
+        stored.push(attention.at(name).stored("weight", &[width, width])?);
+        biases.push(match name {
+            "k_proj" => Tensor::zeros(width, kernels.dtype(), kernels.device())?,
+            _ => attention.at(name).tensor("bias", &[width])?,
+        });
+    }
+    let parts: Vec<_> = stored
+        .iter()
+        .map(|part| part.matrix(width, width))
+        .collect();
+    Ok(kernels.linear(&parts, Some(&Tensor::cat(&biases, 0)?))?)
+}

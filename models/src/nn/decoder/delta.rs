@@ -1,0 +1,168 @@
+//! Gated DeltaNet, the linear attention in three of every four layers of Qwen3.5.
+
+use std::collections::HashMap;
+
+use candle_core::{DType, Tensor};
+use vlrig_kernels::{Activation, DeltaInputs, Kernels, Linear};
+
+use super::{Chunk, DecoderSpec, DeltaSpec};
+use crate::checkpoint::Weights;
+use crate::nn::layers::Norm;
+use crate::types::Result;
+
+/// What a sequence carries in its recurrent layers, by layer. It cannot be rewound, but its
+/// tensors are never written to, so a clone is a snapshot that costs nothing to take.
+#[derive(Clone, Default)]
+pub struct RecurrentState(HashMap<usize, Carried>);
+
+#[derive(Clone)]
+struct Carried {
+    /// The convolution's last `taps - 1` inputs.
+    history: Tensor,
+    matrix: Tensor,
+}
+
+impl DeltaSpec {
+    pub(super) fn convolved_width(&self) -> usize {
+        2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+    }
+
+    pub(super) fn state_bytes(&self) -> usize {
+        size_of::<f32>()
+            * (self.value_heads * self.key_dim * self.value_dim
+                + self.taps * self.convolved_width())
+    }
+}
+
+pub struct DeltaNet {
+    kernels: Kernels,
+    spec: DeltaSpec,
+    /// Queries, keys and values; the output gate; beta; the decay's input.
+    projection: Linear,
+    taps: Tensor,
+    q_norm: Norm,
+    k_norm: Norm,
+    dt_bias: Tensor,
+    /// `-exp(A_log)`.
+    decay_rate: Tensor,
+    norm: Norm,
+    start: Carried,
+    pub out_proj: Linear,
+}
+
+impl DeltaNet {
+    pub fn load(weights: &Weights, decoder: &DecoderSpec, spec: DeltaSpec) -> Result<Self> {
+        let DeltaSpec {
+            value_heads: heads,
+            key_dim,
+            value_dim,
+            taps,
+            ..
+        } = spec;
+        let (kernels, convolved) = (weights.kernels, spec.convolved_width());
+        let parts = [
+            ("in_proj_qkv", convolved),
+            ("in_proj_z", heads * value_dim),
+            ("in_proj_b", heads),
+            ("in_proj_a", heads),
+        ];
+        // Unit length is the RMS norm divided by the root of the size.
+        let unit_norm = |scale: f64| {
+            Norm::constant(
+                kernels,
+                key_dim,
+                scale / (key_dim as f64).sqrt(),
+                1e-6 / key_dim as f32,
+            )
+        };
+        Ok(Self {
+            kernels: kernels.clone(),
+            spec,
+            projection: weights.merged_linear(&parts, &[decoder.width], false)?,
+            taps: weights
+                .tensor("conv1d.weight", &[convolved, 1, taps])?
+                .squeeze(1)?
+                .t()?
+                .contiguous()?,
+            q_norm: unit_norm((key_dim as f64).sqrt().recip())?,
+            k_norm: unit_norm(1.0)?,
+            dt_bias: weights.tensor_f32("dt_bias", &[heads])?,
+            decay_rate: weights.tensor_f32("A_log", &[heads])?.exp()?.neg()?,
+            // Unlike the family's other norms, this one has a plain weight.
+            norm: Norm::rms(&weights.at("norm"), value_dim, decoder.norm_eps)?,
+            start: Carried {
+                history: Tensor::zeros((taps - 1, convolved), kernels.dtype(), kernels.device())?,
+                matrix: Tensor::zeros((heads, key_dim, value_dim), DType::F32, kernels.device())?,
+            },
+            out_proj: weights.linear("out_proj", heads * value_dim, decoder.width, false)?,
+        })
+    }
+
+    /// The heads' outputs, before `out_proj`. Moves each chunk's state for `layer` on.
+    pub fn mix(&self, x: &Tensor, chunks: &mut [Chunk], layer: usize) -> Result<Tensor> {
+        let DeltaSpec {
+            key_heads,
+            value_heads: heads,
+            key_dim,
+            value_dim,
+            taps,
+        } = self.spec;
+        let (convolved, key_width, value_width) = (
+            self.spec.convolved_width(),
+            key_heads * key_dim,
+            heads * value_dim,
+        );
+        let projected = self.projection.forward(x)?;
+        let gates = projected
+            .narrow(1, convolved + value_width, 2 * heads)?
+            .to_dtype(DType::F32)?;
+        let beta = (gates.narrow(1, 0, heads)?.neg()?.exp()? + 1.0)?.recip()?;
+        let interval = gates
+            .narrow(1, heads, heads)?
+            .broadcast_add(&self.dt_bias)?;
+        let softplus = (interval.relu()? + (interval.abs()?.neg()?.exp()? + 1.0)?.log()?)?;
+        let decay = softplus.broadcast_mul(&self.decay_rate)?.exp()?;
+
+        let (mut outputs, mut first) = (Vec::new(), 0);
+        for chunk in chunks {
+            let (carried, len) = (
+                chunk
+                    .state
+                    .0
+                    .entry(layer)
+                    .or_insert_with(|| self.start.clone()),
+                chunk.tokens.len(),
+            );
+            let rows = |x: &Tensor| x.narrow(0, first, len);
+            let padded = Tensor::cat(
+                &[
+                    &carried.history,
+                    &rows(&projected)?.narrow(1, 0, convolved)?.contiguous()?,
+                ],
+                0,
+            )?;
+            let qkv = self.kernels.convolve_silu(&padded, &self.taps)?;
+            let inputs = DeltaInputs {
+                q: self.q_norm.forward(&qkv.narrow(1, 0, key_width)?)?,
+                k: self.k_norm.forward(&qkv.narrow(1, key_width, key_width)?)?,
+                v: qkv.narrow(1, 2 * key_width, value_width)?,
+                decay: rows(&decay)?,
+                beta: rows(&beta)?,
+            };
+            let (out, matrix) = self.kernels.delta_rule(&inputs, &carried.matrix)?;
+            // A copy, because a view would keep the whole chunk's memory alive.
+            *carried = Carried {
+                history: padded.narrow(0, len, taps - 1)?.force_contiguous()?,
+                matrix,
+            };
+            outputs.push(out);
+            first += len;
+        }
+        let gate = projected.narrow(1, convolved, value_width)?;
+        Ok(self.kernels.gated(
+            &gate,
+            &self.norm.forward(&Tensor::cat(&outputs, 0)?)?,
+            Activation::Silu,
+        )?)
+    }
+}

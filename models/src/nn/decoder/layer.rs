@@ -1,0 +1,142 @@
+//! One decoder layer: a mixer across tokens, then a gated MLP.
+
+use candle_core::Tensor;
+use vlrig_kernels::{Activation, Kernels, Linear};
+
+use super::attention::Attention;
+use super::delta::DeltaNet;
+use super::step::Step;
+use super::{Chunk, DecoderSpec, KvPool, MixerSpec};
+use crate::checkpoint::Weights;
+use crate::nn::layers::Norm;
+use crate::types::{Error, Result};
+
+enum Mixer {
+    Attention {
+        attention: Box<Attention>,
+        kind: usize,
+        kv_layer: usize,
+    },
+    Delta(Box<DeltaNet>),
+}
+
+pub struct Layer {
+    kernels: Kernels,
+    index: usize,
+    before_mixer: Norm,
+    mixer: Mixer,
+    after_mixer: Option<Norm>,
+    before_mlp: Norm,
+    gate_up: Linear,
+    activation: Activation,
+    down_proj: Linear,
+    after_mlp: Option<Norm>,
+    pub scalar: Option<f32>,
+}
+
+impl Layer {
+    pub fn load(weights: &Weights, spec: &DecoderSpec, index: usize) -> Result<Self> {
+        let mixer = match spec.layers[index].mixer {
+            MixerSpec::Delta(delta) => Mixer::Delta(Box::new(DeltaNet::load(
+                &weights.at("linear_attn"),
+                spec,
+                delta,
+            )?)),
+            mixer @ (MixerSpec::Attention(kind) | MixerSpec::SharedAttention(kind)) => {
+                let owners: Vec<_> = spec
+                    .kv_layers()
+                    .take_while(|(layer, _)| *layer <= index)
+                    .collect();
+                let kv_layer = owners.iter().rposition(|(_, owner)| *owner == kind).ok_or_else(|| {
+                    Error::Checkpoint(format!("layer {index} shares keys that no layer makes; compare num_kv_shared_layers with the published config.json"))
+                })?;
+                let owns_kv = matches!(mixer, MixerSpec::Attention(_));
+                let attention = Box::new(Attention::load(
+                    &weights.at("self_attn"),
+                    spec,
+                    &spec.attentions[kind],
+                    owns_kv,
+                )?);
+                Mixer::Attention {
+                    attention,
+                    kind,
+                    kv_layer,
+                }
+            }
+        };
+        let norm = |name| spec.norm(&weights.at(name), spec.width);
+        let after = |name| spec.norms_after_branches.then(|| norm(name)).transpose();
+        let (mlp, inner) = (weights.at("mlp"), spec.layers[index].mlp_width);
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            index,
+            before_mixer: norm("input_layernorm")?,
+            mixer,
+            after_mixer: after("post_attention_layernorm")?,
+            before_mlp: norm(if spec.norms_after_branches {
+                "pre_feedforward_layernorm"
+            } else {
+                "post_attention_layernorm"
+            })?,
+            gate_up: mlp.merged_linear(
+                &[("gate_proj", inner), ("up_proj", inner)],
+                &[spec.width],
+                spec.mlp_bias,
+            )?,
+            activation: spec.activation,
+            down_proj: mlp.linear("down_proj", inner, spec.width, spec.mlp_bias)?,
+            after_mlp: after("post_feedforward_layernorm")?,
+            scalar: spec
+                .layer_scalars
+                .then(|| weights.number("layer_scalar"))
+                .transpose()?,
+        })
+    }
+
+    pub fn forward(
+        &self,
+        x: &Tensor,
+        chunks: &mut [Chunk],
+        step: &Step,
+        pool: &KvPool,
+    ) -> Result<Tensor> {
+        let normed = self.before_mixer.forward(x)?;
+        let (mixed, projection) = match &self.mixer {
+            Mixer::Attention {
+                attention,
+                kind,
+                kv_layer,
+            } => (
+                attention.mix(
+                    &normed,
+                    &step.sights[*kind],
+                    &pool.layers[*kv_layer],
+                    &step.slots,
+                )?,
+                &attention.o_proj,
+            ),
+            Mixer::Delta(delta) => (delta.mix(&normed, chunks, self.index)?, &delta.out_proj),
+        };
+        let (x, normed) = match &self.after_mixer {
+            Some(norm) => {
+                let x = self.add_normed(x, &projection.forward(&mixed)?, norm)?;
+                (x.clone(), self.before_mlp.forward(&x)?)
+            }
+            None => projection.forward_added_normed(&mixed, x, &self.before_mlp.weights)?,
+        };
+        let gate_up = self.gate_up.forward(&normed)?.chunk(2, 1)?;
+        let inner = self
+            .kernels
+            .gated(&gate_up[0], &gate_up[1], self.activation)?;
+        match &self.after_mlp {
+            Some(norm) => self.add_normed(&x, &self.down_proj.forward(&inner)?, norm),
+            None => Ok(self.down_proj.forward_added(&inner, &x)?),
+        }
+    }
+
+    fn add_normed(&self, residual: &Tensor, branch: &Tensor, norm: &Norm) -> Result<Tensor> {
+        Ok(self
+            .kernels
+            .scaled_sum(&norm.forward(branch)?, Some(residual), 1.0)?)
+    }
+}

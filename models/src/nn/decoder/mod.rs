@@ -1,0 +1,297 @@
+//! The causal decoder that the families share.
+//!
+//! It holds weights and nothing else. A step packs chunks of any number of unrelated sequences
+//! into one matrix, without padding; each chunk brings its own pages and recurrent state.
+
+mod attention;
+mod config;
+mod delta;
+mod footprint;
+mod graphs;
+mod kv;
+mod layer;
+mod per_layer;
+mod spec;
+mod step;
+
+use std::ops::Range;
+
+use candle_core::{DType, Tensor};
+pub use config::{LayerType, TextConfig, is_full};
+pub use delta::RecurrentState;
+pub use graphs::Graphs;
+pub use kv::{KvPool, PAGE_TOKENS};
+use layer::Layer;
+use per_layer::PerLayerInputs;
+pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
+pub use step::{Chunk, MultimodalEmbeddings, VisualRun};
+use step::{Sight, Step};
+use vlrig_kernels::{Kernels, Linear};
+
+use crate::checkpoint::Weights;
+use crate::nn::layers::{EmbeddingTable, Norm};
+use crate::types::Result;
+
+pub struct Decoder {
+    kernels: Kernels,
+    spec: DecoderSpec,
+    embed_tokens: EmbeddingTable,
+    per_layer: Option<PerLayerInputs>,
+    layers: Vec<Layer>,
+    norm: Norm,
+    lm_head: Linear,
+}
+
+impl DecoderSpec {
+    fn norm(&self, weights: &Weights, width: usize) -> Result<Norm> {
+        if self.norms_add_one {
+            Norm::rms_plus_one(weights, width, self.norm_eps)
+        } else {
+            Norm::rms(weights, width, self.norm_eps)
+        }
+    }
+
+    /// The layers that store keys and values, as (layer, kind of attention).
+    fn kv_layers(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.layers
+            .iter()
+            .enumerate()
+            .filter_map(|(index, layer)| match layer.mixer {
+                MixerSpec::Attention(kind) => Some((index, kind)),
+                _ => None,
+            })
+    }
+}
+
+impl Decoder {
+    /// `head` holds the output matrix, unless that is `tied` to the embeddings and has not been
+    /// trained apart from them.
+    pub fn load(weights: &Weights, head: &Weights, tied: bool, spec: &DecoderSpec) -> Result<Self> {
+        let embed_tokens =
+            EmbeddingTable::load(&weights.at("embed_tokens"), spec.vocabulary, spec.width)?;
+        let lm_head = if tied && !head.has_own_head() {
+            head.ignore("lm_head");
+            embed_tokens.as_linear()?
+        } else {
+            head.linear("lm_head", spec.width, spec.vocabulary, false)?
+        };
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            spec: spec.clone(),
+            embed_tokens,
+            per_layer: spec
+                .per_layer_inputs
+                .map(|inputs| PerLayerInputs::load(weights, spec, inputs))
+                .transpose()?,
+            layers: (0..spec.layers.len())
+                .map(|index| Layer::load(&weights.at("layers").at(index), spec, index))
+                .collect::<Result<_>>()?,
+            norm: spec.norm(&weights.at("norm"), spec.width)?,
+            lm_head,
+        })
+    }
+
+    /// For one KV pool. A recurrent state moves at each step, so a graph cannot address it.
+    pub fn graphs(&self, budget_bytes: u64) -> Graphs {
+        let on = self.kernels.can_record() && !self.is_recurrent();
+        Graphs::new(on, budget_bytes as usize)
+    }
+
+    pub fn is_recurrent(&self) -> bool {
+        self.spec.state_bytes() > 0
+    }
+
+    pub fn kv_pool(&self, pages: usize) -> Result<KvPool> {
+        KvPool::new(&self.kernels, self.spec.kv_widths(), pages)
+    }
+
+    /// Runs one step and adds its keys and values to `pool`. Gives a row of f32 logits for each
+    /// chunk that wants them, or `None` if none does.
+    pub fn forward(
+        &self,
+        chunks: &mut [Chunk],
+        pool: &mut KvPool,
+        graphs: &mut Graphs,
+    ) -> Result<Option<Tensor>> {
+        let (mut visuals, mut last_rows, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        for chunk in chunks.iter() {
+            let first = ids.len();
+            ids.extend_from_slice(chunk.tokens);
+            for visual in chunk.visuals() {
+                let (row, rows) = visual?;
+                ids[first + row..][..rows.dim(0)?].fill(self.spec.pad_id);
+                visuals.push((first + row, rows));
+            }
+            last_rows.extend(chunk.wants_logits.then(|| ids.len() as u32 - 1));
+        }
+        let x = self.embed(&ids, &visuals)?;
+        let step = Step {
+            sights: self.sights(chunks.iter().map(|chunk| (chunk, chunk.span())))?,
+            slots: self.kernels.slots(
+                chunks
+                    .iter()
+                    .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
+                    .collect(),
+            )?,
+            per_layer_inputs: self
+                .per_layer
+                .as_ref()
+                .map(|per_layer| per_layer.inputs(&ids, &x))
+                .transpose()?,
+        };
+
+        let only_decodes = last_rows.len() == ids.len() && visuals.is_empty();
+        let logits = match step
+            .tensors()
+            .filter(|_| only_decodes && graphs.are_on() && ids.len() <= graphs::MOST_SEQUENCES)
+        {
+            Some(inputs) => {
+                graphs.run(&self.kernels, [vec![x.clone()], inputs].concat(), || {
+                    self.head(self.run(0..self.layers.len(), &x, &mut [], &step, pool)?)
+                })?
+            }
+            None if only_decodes => {
+                self.head(self.run(0..self.layers.len(), &x, chunks, &step, pool)?)?
+            }
+            None => match self.prefill(x, chunks, step, pool, &visuals, last_rows)? {
+                Some(last) => self.head(last)?,
+                None => return Ok(None),
+            },
+        };
+        let logits = logits.to_dtype(DType::F32)?;
+        Ok(Some(match self.spec.logit_cap {
+            Some(cap) => ((logits / cap)?.tanh()? * cap)?,
+            None => logits,
+        }))
+    }
+
+    /// The last layer's output for `last_rows`, if there are any. Layers past the last that stores
+    /// anything matter to those rows alone, and run on nothing else.
+    fn prefill(
+        &self,
+        mut x: Tensor,
+        chunks: &mut [Chunk],
+        step: Step,
+        pool: &KvPool,
+        visuals: &[(usize, Tensor)],
+        last_rows: Vec<u32>,
+    ) -> Result<Option<Tensor>> {
+        let stores = |layer: &LayerSpec| !matches!(layer.mixer, MixerSpec::SharedAttention(_));
+        let storing = self
+            .spec
+            .layers
+            .iter()
+            .rposition(stores)
+            .map_or(0, |last| last + 1);
+        // Uploaded first, so that the host never waits for the device between layers.
+        let last_rows = (!last_rows.is_empty())
+            .then(|| Tensor::new(last_rows, x.device()))
+            .transpose()?;
+        let last_tokens = chunks
+            .iter()
+            .filter(|chunk| chunk.wants_logits)
+            .map(|chunk| (chunk, chunk.span().end - 1..chunk.span().end));
+        let sights = if last_rows.is_some() && storing < self.layers.len() {
+            self.sights(last_tokens)?
+        } else {
+            Vec::new()
+        };
+        for index in 0..storing {
+            x = self.run(index..index + 1, &x, chunks, &step, pool)?;
+            self.add_deep_features(&x, visuals, index)?;
+        }
+        let Some(last_rows) = last_rows else {
+            return Ok(None);
+        };
+        let per_layer_inputs = step
+            .per_layer_inputs
+            .map(|inputs| inputs.index_select(&last_rows, 0))
+            .transpose()?;
+        let step = Step {
+            sights,
+            per_layer_inputs,
+            ..step
+        };
+        self.run(
+            storing..self.layers.len(),
+            &x.index_select(&last_rows, 0)?,
+            &mut [],
+            &step,
+            pool,
+        )
+        .map(Some)
+    }
+
+    /// Only recurrent layers use `chunks`. Without those, this is fit to be recorded.
+    fn run(
+        &self,
+        layers: Range<usize>,
+        x: &Tensor,
+        chunks: &mut [Chunk],
+        step: &Step,
+        pool: &KvPool,
+    ) -> Result<Tensor> {
+        let mut x = x.clone();
+        for index in layers {
+            x = self.layers[index].forward(&x, chunks, step, pool)?;
+            if let Some((per_layer, inputs)) =
+                self.per_layer.as_ref().zip(step.per_layer_inputs.as_ref())
+            {
+                x = per_layer.add(&x, inputs, index)?;
+            }
+            if let Some(scalar) = self.layers[index].scalar {
+                x = self.kernels.scaled_sum(&x, None, scalar)?;
+            }
+        }
+        Ok(x)
+    }
+
+    fn head(&self, x: Tensor) -> Result<Tensor> {
+        Ok(self.lm_head.forward(&self.norm.forward(&x)?)?)
+    }
+
+    fn sights<'a, 'b: 'a>(
+        &self,
+        queries: impl Iterator<Item = (&'a Chunk<'b>, Range<usize>)>,
+    ) -> Result<Vec<Sight>> {
+        let queries: Vec<_> = queries.collect();
+        self.spec
+            .attentions
+            .iter()
+            .map(|spec| Sight::new(spec, &queries, &self.kernels))
+            .collect()
+    }
+
+    fn embed(&self, ids: &[u32], visuals: &[(usize, Tensor)]) -> Result<Tensor> {
+        let mut x = self.embed_tokens.forward(ids)?;
+        if self.spec.scaled_embeddings {
+            // candle rounds the factor to the tensor's type, as the reference does.
+            x = (x * (self.spec.width as f64).sqrt())?;
+        }
+        for (first, rows) in visuals {
+            x.slice_set(
+                &rows.narrow(1, 0, self.spec.width)?.contiguous()?,
+                0,
+                *first,
+            )?;
+        }
+        Ok(x)
+    }
+
+    fn add_deep_features(
+        &self,
+        x: &Tensor,
+        visuals: &[(usize, Tensor)],
+        layer: usize,
+    ) -> Result<()> {
+        let (width, column) = (self.spec.width, (layer + 1) * self.spec.width);
+        for (first, rows) in visuals.iter().filter(|(_, rows)| rows.dims()[1] > column) {
+            x.slice_set(
+                &(x.narrow(0, *first, rows.dim(0)?)? + rows.narrow(1, column, width)?)?,
+                0,
+                *first,
+            )?;
+        }
+        Ok(())
+    }
+}

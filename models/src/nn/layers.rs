@@ -1,0 +1,196 @@
+//! Small layers that every architecture uses.
+
+use candle_core::{DType, Device, Tensor};
+use serde::{Deserialize, Deserializer};
+use vlrig_kernels::{Activation, Kernels, Linear, NormWeights};
+
+use crate::checkpoint::{Stored, Weights};
+use crate::types::{Error, Result};
+
+/// `index_select` gives a row of zeros for this index, which is how windows are padded.
+pub const ZERO_ROW: u32 = u32::MAX;
+
+pub fn sigmoid(logit: f32) -> f32 {
+    (1.0 + (-logit).exp()).recip()
+}
+
+/// Reads an activation by its name in transformers.
+pub fn activation_by_name<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Activation, D::Error> {
+    match String::deserialize(deserializer)?.as_str() {
+        "gelu" => Ok(Activation::Gelu),
+        "gelu_pytorch_tanh" | "gelu_new" => Ok(Activation::GeluTanh),
+        "quick_gelu" => Ok(Activation::QuickGelu),
+        "silu" | "swish" => Ok(Activation::Silu),
+        "relu" => Ok(Activation::Relu),
+        other => Err(serde::de::Error::custom(format!(
+            "the activation {other:?} is not supported"
+        ))),
+    }
+}
+
+pub struct Norm {
+    kernels: Kernels,
+    pub weights: NormWeights,
+}
+
+impl Norm {
+    fn new(kernels: &Kernels, weight: Tensor, bias: Option<Tensor>, eps: f32) -> Result<Self> {
+        Ok(Self {
+            kernels: kernels.clone(),
+            weights: NormWeights {
+                weight: weight.to_dtype(kernels.dtype())?,
+                bias,
+                eps,
+            },
+        })
+    }
+
+    pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Self::new(
+            weights.kernels,
+            weights.tensor("weight", &[width])?,
+            None,
+            eps,
+        )
+    }
+
+    /// An RMS norm that multiplies by one plus its stored weight.
+    pub fn rms_plus_one(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Self::new(
+            weights.kernels,
+            (weights.tensor_f32("weight", &[width])? + 1.0)?,
+            None,
+            eps,
+        )
+    }
+
+    /// An RMS norm with no stored weight.
+    pub fn constant(kernels: &Kernels, width: usize, scale: f64, eps: f32) -> Result<Self> {
+        Self::new(
+            kernels,
+            Tensor::new(vec![scale as f32; width], kernels.device())?,
+            None,
+            eps,
+        )
+    }
+
+    pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+        Self::new(
+            weights.kernels,
+            weights.tensor("weight", &[width])?,
+            Some(weights.tensor("bias", &[width])?),
+            eps,
+        )
+    }
+
+    /// Rows wider than the norm are taken in groups of its width, such as heads.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let width = self.weights.weight.dim(0)?;
+        let groups = if x.dim(1)? == width {
+            x.clone()
+        } else {
+            x.reshape(((), width))?
+        };
+        Ok(self
+            .kernels
+            .norm(&groups, &self.weights)?
+            .reshape(x.shape())?)
+    }
+}
+
+/// A layer that runs in f32 on any device, for outputs that bf16's eight bits would round too
+/// coarsely, such as coordinates and depths.
+pub struct ExactLinear {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl ExactLinear {
+    /// `shape` is the weight's, outputs first.
+    pub fn load(weights: &Weights, shape: &[usize]) -> Result<Self> {
+        Ok(Self {
+            weight: weights.tensor_f32("weight", shape)?.flatten_from(1)?,
+            bias: weights.tensor_f32("bias", &shape[..1])?,
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = x.to_dtype(DType::F32)?.contiguous()?;
+        Ok(x.matmul(&self.weight.t()?)?.broadcast_add(&self.bias)?)
+    }
+}
+
+/// A vector for each token id.
+pub struct EmbeddingTable {
+    kernels: Kernels,
+    vocabulary: usize,
+    width: usize,
+    rows: Rows,
+}
+
+enum Rows {
+    /// A prompt touches few rows, so on the CPU the rest need never be read.
+    Mapped(Stored),
+    Resident(Tensor),
+}
+
+impl EmbeddingTable {
+    pub fn load(weights: &Weights, vocabulary: usize, width: usize) -> Result<Self> {
+        let rows = match weights.kernels.is_gpu() {
+            false => Rows::Mapped(weights.stored("weight", &[vocabulary, width])?),
+            true => Rows::Resident(weights.tensor("weight", &[vocabulary, width])?),
+        };
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            vocabulary,
+            width,
+            rows,
+        })
+    }
+
+    /// The table as an output matrix.
+    pub fn as_linear(&self) -> Result<Linear> {
+        Ok(match &self.rows {
+            Rows::Mapped(stored) => self
+                .kernels
+                .linear(&[stored.matrix(self.vocabulary, self.width)], None)?,
+            Rows::Resident(table) => self.kernels.linear_over(table)?,
+        })
+    }
+
+    pub fn forward(&self, ids: &[u32]) -> Result<Tensor> {
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= self.vocabulary) {
+            return Err(Error::Checkpoint(format!(
+                "the tokenizer gave id {id} but the model has {} tokens; check that tokenizer.json belongs to these weights",
+                self.vocabulary
+            )));
+        }
+        Ok(match &self.rows {
+            Rows::Mapped(Stored { dtype, bytes }) => {
+                let row_bytes = self.width * dtype.size_in_bytes();
+                let rows: Vec<_> = ids
+                    .iter()
+                    .map(|&id| &bytes[id as usize * row_bytes..][..row_bytes])
+                    .collect();
+                Tensor::from_raw_buffer(
+                    &rows.concat(),
+                    *dtype,
+                    &[ids.len(), self.width],
+                    &Device::Cpu,
+                )?
+                .to_dtype(self.kernels.dtype())?
+            }
+            Rows::Resident(table) => table.index_select(&Tensor::new(ids, table.device())?, 0)?,
+        })
+    }
+}
+
+/// Adds `positions: [len, width]` to each of the sequences of `len` rows stacked in `x`.
+pub fn add_positions(x: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    let (len, width) = positions.dims2()?;
+    Ok(x.reshape(((), len, width))?
+        .broadcast_add(positions)?
+        .reshape(x.shape())?)
+}

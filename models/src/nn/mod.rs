@@ -1,0 +1,9 @@
+//! The building blocks that architectures share.
+
+pub mod decoder;
+pub mod encoder;
+pub mod layers;
+pub mod maps;
+pub mod patches;
+pub mod rope;
+pub mod windows;

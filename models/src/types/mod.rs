@@ -1,0 +1,45 @@
+//! Requests, results, roles and errors: the data that every layer passes around.
+//!
+//! What a perception model finds carries the image that it is about. Its coordinates are that
+//! image's pixels, from the top left corner of the top left pixel.
+
+mod camera;
+mod conversation;
+mod depth;
+mod digest;
+mod error;
+mod image;
+mod mask;
+mod objects;
+mod overlay;
+mod plane;
+mod plot;
+mod progress;
+mod region;
+mod request;
+pub mod resample;
+mod role;
+mod sheet;
+mod source;
+mod timings;
+mod transcript;
+
+pub use self::camera::{CameraView, Intrinsics, Motion, Pose, Trajectory};
+pub use self::conversation::{Tool, ToolCall, ToolChoice, Turn};
+pub use self::depth::{DepthMap, DepthScale, Palette};
+pub use self::digest::Digest;
+pub(crate) use self::error::first_line;
+pub use self::error::{Error, Result};
+pub(crate) use self::image::PixelReader;
+pub use self::image::{Image, Size, resize};
+pub use self::mask::Mask;
+pub use self::objects::{GroundOptions, Object, Objects, Tiles};
+pub use self::plane::Plane;
+pub use self::progress::{Event, Observer, Unit};
+pub use self::region::{Cue, Mapping, PixelBox};
+pub use self::request::{Delta, Finish, Generation, Part, Request, Sampling, Scores, Usage};
+pub use self::role::Role;
+pub(crate) use self::source::MediaStore;
+pub use self::source::Source;
+pub use self::timings::{Stage, Stopwatch, Timings};
+pub use self::transcript::{Segment, SpeechOptions, Transcript, Word};

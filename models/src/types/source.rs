@@ -1,0 +1,175 @@
+//! Handles to media files.
+//!
+//! What is cached from a file is filed under the digest that it had on opening. So all decoding
+//! goes through [`Source::decode`], which lets through only what came from those very bytes, and
+//! files the warnings under them too, for the later runs that decode nothing.
+
+use std::fs;
+use std::num::NonZeroU16;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use vlrig_media::{DECODER_VERSION, Media, Warnings};
+
+use super::{Digest, Error, Image, Result};
+use crate::cache::{DiskCache, Kind, MemoryCache};
+
+/// For the warnings of this process, whose other caches serve even without a disk.
+const WARNING_BYTES: u64 = 4 << 20;
+
+/// What all of an engine's sources share.
+pub(crate) struct MediaStore {
+    disk: Arc<DiskCache>,
+    warnings: Mutex<MemoryCache<Warnings>>,
+    audio_track: Option<NonZeroU16>,
+}
+
+impl MediaStore {
+    pub fn new(disk: Arc<DiskCache>, audio_track: Option<NonZeroU16>) -> Arc<Self> {
+        Arc::new(Self {
+            disk,
+            warnings: Mutex::new(MemoryCache::new(WARNING_BYTES)),
+            audio_track,
+        })
+    }
+
+    fn warnings(&self, key: Digest) -> Warnings {
+        let on_disk = || serde_json::from_slice(&self.disk.get(Kind::Files, key)?).ok();
+        let in_memory = lock(&self.warnings).get(key);
+        in_memory.or_else(on_disk).unwrap_or_default()
+    }
+
+    fn put_warnings(&self, key: Digest, warnings: Warnings) {
+        let bytes = serde_json::to_vec(&warnings).unwrap_or_default();
+        self.disk.put(Kind::Files, key, &bytes);
+        let mut memory = lock(&self.warnings);
+        memory.remove(key);
+        memory.put(key, warnings, bytes.len() as u64);
+    }
+}
+
+/// Changes with any write to a file, even one that keeps its length and modification time.
+type Stamp = Option<([u64; 3], [i64; 4])>;
+
+fn stamp(path: &Path) -> Stamp {
+    let it = fs::metadata(path).ok()?;
+    let times = [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()];
+    Some(([it.dev(), it.ino(), it.len()], times))
+}
+
+fn changed(path: &Path) -> Error {
+    Error::file(
+        path,
+        "changed after it was opened; let it finish writing and try again",
+    )
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An opened media file.
+#[derive(Clone)]
+pub struct Source(Arc<Opened>);
+
+struct Opened {
+    media: Media,
+    path: PathBuf,
+    digest: Digest,
+    /// The last stamp under which the file was known to have that digest.
+    verified: Mutex<Stamp>,
+    store: Arc<MediaStore>,
+}
+
+impl Source {
+    pub(crate) fn open(path: &Path, store: &Arc<MediaStore>) -> Result<Self> {
+        let before = stamp(path);
+        let source = Self(Arc::new(Opened {
+            media: Media::open(path)?,
+            path: path.into(),
+            digest: store.disk.file_digest(path)?,
+            verified: Mutex::new(before),
+            store: store.clone(),
+        }));
+        if stamp(path) != before {
+            return Err(changed(path));
+        }
+        source.restore_warnings();
+        Ok(source)
+    }
+
+    pub fn media(&self) -> &Media {
+        &self.0.media
+    }
+
+    /// Whether it has a sound track, even a silent one.
+    pub fn has_sound(&self) -> bool {
+        match self.media() {
+            Media::Video(video) => video.has_audio(),
+            other => matches!(other, Media::Sound(_)),
+        }
+    }
+
+    /// The hash of the file's bytes, whatever its name.
+    pub fn digest(&self) -> Digest {
+        self.0.digest
+    }
+
+    /// A video's frame, or a picture at index 0.
+    pub fn image(&self, index: usize) -> Option<Image> {
+        let size = match self.media() {
+            Media::Video(video) if index < video.frame_count() => (video.width(), video.height()),
+            Media::Picture(picture) if index == 0 => (picture.width(), picture.height()),
+            _ => return None,
+        };
+        Some(Image::stored(self, index, size))
+    }
+
+    /// The sound of the track that the settings choose.
+    pub(crate) fn audio(&self) -> Result<Option<Vec<f32>>> {
+        self.decode(|| self.media().audio_track(self.0.store.audio_track))
+    }
+
+    /// Equal for sources whose [`audio`](Self::audio) is equal.
+    pub(crate) fn audio_digest(&self) -> Digest {
+        let track = self.0.store.audio_track;
+        (self.digest()).and(format!("decoder {DECODER_VERSION}, track {track:?}"))
+    }
+
+    pub(crate) fn decode<T>(&self, read: impl FnOnce() -> vlrig_media::Result<T>) -> Result<T> {
+        let (before, known) = (self.verify()?, self.media().findings());
+        let decoded = read();
+        if stamp(&self.0.path) != before {
+            return Err(changed(&self.0.path));
+        }
+        if self.media().findings() != known {
+            // A copy of the file may have found others in the meantime.
+            self.restore_warnings();
+            (self.0.store).put_warnings(self.warnings_key(), self.media().findings());
+        }
+        Ok(decoded?)
+    }
+
+    /// A file that was only touched, linked or replaced by a copy has a new stamp, and will do.
+    fn verify(&self) -> Result<Stamp> {
+        let Opened { path, store, .. } = &*self.0;
+        let (now, mut verified) = (stamp(path), lock(&self.0.verified));
+        if now != *verified {
+            // Opening a pipe that took the file's place would block.
+            if !path.is_file() || store.disk.file_digest(path)? != self.digest() {
+                return Err(changed(path));
+            }
+            *verified = now;
+        }
+        Ok(now)
+    }
+
+    fn warnings_key(&self) -> Digest {
+        self.audio_digest().and("warnings")
+    }
+
+    fn restore_warnings(&self) {
+        (self.media()).restore(self.0.store.warnings(self.warnings_key()));
+    }
+}
