@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One `vlrig eval` as a Slurm array job. Each task answers a shard, and the last to finish merges
-# them into OUT/run. docs/clusters.md has more.
+# them into OUT/run. docs/guide/cluster.md has more.
 #
 #   sbatch --array=1-8 --gpus=1 --cpus-per-task=8 --time=12:00:00 slurm-eval.sh 8 OUT DATASET [FLAGS OF EVAL]
 #
