@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use vlrig_eval::folder::{lock, replace, replace_json, unwritable};
+use vlrig_eval::storage::{lock_folder, write_atomic, write_error, write_json_atomic};
 use vlrig_eval::{Error, Manifest, Result};
 
-use crate::Outcome;
+use crate::record::Outcome;
 use crate::source::Source;
 
 pub const MANIFEST: &str = "search.json";
@@ -38,7 +38,7 @@ impl Archive {
     pub fn open(folder: &Path, start: Manifest) -> Result<Self> {
         let archive = Self {
             folder: folder.into(),
-            _lock: lock(folder, MANIFEST, "a search")?,
+            _lock: lock_folder(folder, MANIFEST, "a search")?,
         };
         let differences =
             stored_start(folder)?.map(|stored| stored.differences_with_questions(&start));
@@ -83,11 +83,11 @@ impl Archive {
     }
 
     pub fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        replace_json(&self.prepared(name)?, value)
+        write_json_atomic(&self.prepared(name)?, value)
     }
 
     pub fn write_text(&self, name: &str, text: &str) -> Result<()> {
-        replace(&self.prepared(name)?, |file| {
+        write_atomic(&self.prepared(name)?, |file| {
             file.write_all(text.as_bytes())
         })
     }
@@ -96,14 +96,14 @@ impl Archive {
         let path = self.path(name);
         path.parent()
             .map_or(Ok(()), fs::create_dir_all)
-            .map_err(|error| unwritable(&path, error))?;
+            .map_err(|error| write_error(&path, error))?;
         Ok(path)
     }
 
     fn clear(&self, name: &str) -> Result<()> {
         match fs::remove_dir_all(self.path(name)) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(unwritable(&self.path(name), error))
+                Err(write_error(&self.path(name), error))
             }
             _ => Ok(()),
         }
@@ -119,7 +119,7 @@ impl Archive {
     }
 
     /// What `make` gave the first time that it was called for this step of a generation.
-    pub fn once<T: Serialize + DeserializeOwned>(
+    pub fn memoized<T: Serialize + DeserializeOwned>(
         &self,
         generation: usize,
         step: &str,
@@ -138,7 +138,7 @@ impl Archive {
     pub fn set_generations_aside(&self) -> Result<PathBuf> {
         let mut names = (1..).map(|attempt| self.path(&format!("failed-{attempt}")));
         let aside = names.find(|path| !path.exists()).unwrap_or_default();
-        fs::rename(self.path(GENERATIONS), &aside).map_err(|error| unwritable(&aside, error))?;
+        fs::rename(self.path(GENERATIONS), &aside).map_err(|error| write_error(&aside, error))?;
         Ok(aside)
     }
 }

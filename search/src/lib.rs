@@ -4,9 +4,9 @@
 //! cannot work, and a policy decides on the selection split who leads next. At the end the last
 //! leader meets the start, once, on questions that nothing has seen. `docs/search.md` has the rules.
 
-mod admission;
 mod archive;
 mod brief;
+mod event;
 mod generation;
 mod policy;
 mod proposer;
@@ -20,8 +20,9 @@ mod source;
 mod splits;
 mod trials;
 
-pub use record::{Candidate, Measure, Outcome, Sealed, Status};
+pub use event::Event;
+pub use record::{Candidate, Outcome, Sealed, SplitScore, Status};
 pub use report::{is_search, report};
-pub use search::{Event, search};
+pub use search::search;
 pub use settings::{PolicyName, Settings};
 pub use vlrig_eval::{Error, Result};

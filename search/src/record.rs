@@ -34,8 +34,8 @@ pub struct Candidate {
     pub status: Status,
     /// Why it has that status.
     pub reason: String,
-    pub selection: Option<Measure>,
-    pub feedback: Option<Measure>,
+    pub selection: Option<SplitScore>,
+    pub feedback: Option<SplitScore>,
     /// The engine's seconds in the embedder, the vision tower and the decoder on its behalf.
     pub engine_seconds: [f64; 3],
 }
@@ -92,7 +92,7 @@ impl Status {
 /// A candidate's result on a split, or on as much of it as it was asked.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Measure {
+pub struct SplitScore {
     pub items: usize,
     pub complete: bool,
     pub score: f64,
@@ -140,7 +140,7 @@ impl Outcome {
         let complete =
             |candidate: &Candidate| candidate.selection.filter(|measure| measure.complete);
         let all: Vec<_> = self.candidates.iter().filter_map(complete).collect();
-        let beats = |a: &Measure, b: Measure| {
+        let beats = |a: &SplitScore, b: SplitScore| {
             a.score >= b.score
                 && a.tokens_per_item <= b.tokens_per_item
                 && (a.score, a.tokens_per_item) != (b.score, b.tokens_per_item)

@@ -2,9 +2,9 @@
 
 use vlrig_eval::{Resampling, Result, compare};
 
+use crate::record::{Outcome, Sealed};
 use crate::splits::Split;
 use crate::trials::Trials;
-use crate::{Outcome, Sealed};
 
 const LEVEL: f64 = 0.05;
 

@@ -7,33 +7,20 @@ use serde_json::json;
 use vlrig_eval::{Error, EvalOptions, Manifest, Plan, Result};
 use vlrig_runtime::Runner;
 
-use crate::admission::safe_name;
 use crate::archive::{Archive, RESULT, stored_start};
-use crate::generation::Evolution;
+use crate::event::Event;
+use crate::generation::{Evolution, safe_name};
 use crate::proposer::{Proposer, variations};
+use crate::record::{Candidate, Outcome, Status};
 use crate::screen::text::Phrases;
+use crate::sealed;
+use crate::settings::{PolicyName, Settings};
 use crate::source::Source;
 use crate::splits::Splits;
 use crate::trials::Trials;
-use crate::{Candidate, Outcome, PolicyName, Settings, Status, sealed};
 
 /// Five disagreements out of five are the fewest that a one-sided test at 5% accepts.
-const FEWEST_TO_CONFIRM: usize = 5;
-
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// The planned cost comes first.
-    Note(&'a str),
-    Warning(&'a str),
-    Answering {
-        candidate: &'a str,
-        split: &'a str,
-        done: usize,
-        total: usize,
-    },
-    Decided(&'a Candidate),
-}
+const MIN_SEALED_QUESTIONS: usize = 5;
 
 /// Searches from `start` on the plan's questions, or goes on with the search that `out` holds.
 pub fn search(
@@ -63,7 +50,7 @@ pub fn search(
     let mut manifest = Manifest::of_runner(plan, start);
     manifest
         .settings
-        .insert("search".into(), settings.binding().into());
+        .insert("search".into(), settings.fixed_on_resume().into());
     manifest.set_sources(&source.0);
     let archive = Archive::open(out, manifest)?;
     let mut outcome: Outcome = archive.read(RESULT)?.unwrap_or_default();
@@ -74,14 +61,16 @@ pub fn search(
 
     let (splits, proposer) = (splits?, Proposer::new(settings)?);
     observe(Event::Note(&planned_cost(settings, &splits, &proposer)));
-    if splits.sealed.order.len() < FEWEST_TO_CONFIRM {
+    if splits.sealed.order.len() < MIN_SEALED_QUESTIONS {
         observe(Event::Warning(&format!(
-            "no gain can be confirmed on fewer than {FEWEST_TO_CONFIRM} sealed questions"
+            "no gain can be confirmed on fewer than {MIN_SEALED_QUESTIONS} sealed questions"
         )));
     }
     let groups = (splits.sealed.order.iter()).map(|it| it.group.as_ref().ok_or(&it.id));
     let groups = groups.collect::<HashSet<_>>().len();
-    if splits.sealed.order.len() >= FEWEST_TO_CONFIRM && (2..FEWEST_TO_CONFIRM).contains(&groups) {
+    if splits.sealed.order.len() >= MIN_SEALED_QUESTIONS
+        && (2..MIN_SEALED_QUESTIONS).contains(&groups)
+    {
         observe(Event::Warning(&format!(
             "a gain can hardly be confirmed on {groups} sealed videos or groups; give questions about more"
         )));

@@ -83,8 +83,8 @@ impl Settings {
     }
 
     /// Those that a resumed search must keep. Who proposes may change, say after a mistyped command.
-    pub(crate) fn binding(&self) -> Map<String, Value> {
-        let binding = [
+    pub(crate) fn fixed_on_resume(&self) -> Map<String, Value> {
+        let fixed = [
             ("generations", json!(self.generations)),
             ("candidates", json!(self.candidates)),
             ("policy", json!(self.policy)),
@@ -92,7 +92,7 @@ impl Settings {
             ("hide_selection", json!(self.hide_selection)),
             ("reviewer", json!(self.reviewer)),
         ];
-        binding
+        fixed
             .into_iter()
             .map(|(name, value)| (name.into(), value))
             .collect()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
-use vlrig_runtime::Harness;
+use vlrig_runtime::{Harness, Runner};
 
 pub const ENTRY: &str = "harness.js";
 
@@ -79,6 +79,17 @@ impl Source {
         };
         names.into_iter().map(diff).collect()
     }
+}
+
+/// The files that a proposal may change.
+/// `None` for a harness with no fixed file, to which files may also be added.
+pub fn editable_files(runner: &Runner) -> Option<&[String]> {
+    Some(runner.editable()).filter(|editable| {
+        runner
+            .harness()
+            .files()
+            .any(|(name, _)| !editable.iter().any(|file| file == name))
+    })
 }
 
 #[cfg(test)]

@@ -10,10 +10,11 @@ use vlrig_eval::{
 use vlrig_runtime::{Harness, Runner};
 
 use crate::archive::Archive;
-use crate::policy::Arena;
+use crate::event::Event;
+use crate::policy::Evaluator;
+use crate::record::SplitScore;
 use crate::source::{ENTRY, Source};
 use crate::splits::Split;
-use crate::{Event, Measure};
 
 /// How many explanations the reasoning judge reads.
 const JUDGED_ITEMS: usize = 200;
@@ -77,7 +78,7 @@ impl Trials<'_> {
             &split.plan,
             &split.order[..count],
         )?;
-        whole(run)
+        require_no_failures(run)
     }
 
     /// Like [`Self::run`], for any of the plan's questions, some of which may fail.
@@ -126,7 +127,7 @@ impl Trials<'_> {
     }
 
     /// `None` if the candidate has no score on the split.
-    pub fn measure(&self, candidate: &str, split: &str) -> Result<Option<Measure>> {
+    pub fn measure(&self, candidate: &str, split: &str) -> Result<Option<SplitScore>> {
         let folder = self.folder(candidate, split);
         if !folder.exists() {
             return Ok(None);
@@ -138,7 +139,7 @@ impl Trials<'_> {
             cost,
             ..
         } = Summary::of(&Run::open(&folder)?);
-        Ok(score.zip(cost).map(|(score, cost)| Measure {
+        Ok(score.zip(cost).map(|(score, cost)| SplitScore {
             items: scored,
             complete: scored == items,
             score,
@@ -160,7 +161,7 @@ pub fn failure(run: &Run) -> Result<Option<String>> {
     Ok(trace.map(|trace| trace["error"].as_str().unwrap_or_default().into()))
 }
 
-pub fn whole(run: Run) -> Result<Run> {
+pub fn require_no_failures(run: Run) -> Result<Run> {
     match failure(&run)? {
         Some(error) => Err(Error::Run(format!(
             "{error}; the search has stopped, and the same command goes on with it"
@@ -169,7 +170,7 @@ pub fn whole(run: Run) -> Result<Run> {
     }
 }
 
-/// The real arena.
+/// The real evaluator.
 pub struct Selection<'a, 'b> {
     trials: &'a mut Trials<'b>,
     split: &'a Split,
@@ -187,7 +188,7 @@ impl<'a, 'b> Selection<'a, 'b> {
     }
 }
 
-impl Arena for Selection<'_, '_> {
+impl Evaluator for Selection<'_, '_> {
     fn weights(&self) -> Vec<f64> {
         let tasks = || {
             self.split
@@ -265,7 +266,7 @@ impl Arena for Selection<'_, '_> {
             .load_folder("judge")
             .map_err(|error| Error::Run(error.to_string()))?;
         let plan = self.split.plan.with_questions(cases.clone());
-        let verdicts = whole(
+        let verdicts = require_no_failures(
             self.trials
                 .attempt(candidate, &judge, "judge", &plan, &cases)?,
         )?;

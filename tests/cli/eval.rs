@@ -1,11 +1,11 @@
 //! `vlrig eval` and the commands that read and write runs.
 
+mod caveats;
 mod cluster;
 mod compare;
+mod compat;
 mod copies;
-mod handicaps;
 mod judge;
-mod mended;
 mod metrics;
 mod resume;
 mod score;

@@ -1,31 +1,16 @@
 //! What the models are given of awkward media. The media crate's own tests cover more files.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use crate::support::{Run, Scratch, fixture};
-
-fn ffmpeg(scratch: &Scratch, options: &str) {
-    let mut command = Command::new("ffmpeg");
-    command.args(["-v", "error"]).args(options.split(' '));
-    assert!(
-        command
-            .current_dir(scratch.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
-}
 
 #[test]
 fn a_screen_recording_is_sampled_over_its_whole_length() {
     let scratch = Scratch::new();
     let keep = "select='gt(t,110)+not(mod(n,300))'";
-    ffmpeg(
-        &scratch,
-        &format!("-f lavfi -i testsrc2=64x36:r=30:d=120 -vf {keep} -fps_mode vfr screen.mkv"),
-    );
+    scratch.ffmpeg(&format!(
+        "-f lavfi -i testsrc2=64x36:r=30:d=120 -vf {keep} -fps_mode vfr screen.mkv"
+    ));
     // Qwen's frames run from the first to the last, and the tiny Gemma takes five.
     for (harness, model, count, step) in [
         ("uniform", "smolvlm", 8, 15.0),
@@ -51,7 +36,7 @@ fn a_screen_recording_is_sampled_over_its_whole_length() {
 fn the_chosen_track_is_part_of_the_cache_key_and_of_the_run() {
     let scratch = Scratch::new();
     let inputs = "-f lavfi -i anullsrc=d=1 -f lavfi -i sine=d=1";
-    ffmpeg(&scratch, &format!("{inputs} -map 0 -map 1 two.mka"));
+    scratch.ffmpeg(&format!("{inputs} -map 0 -map 1 two.mka"));
     let whisper = fixture("tiny/whisper");
     let transcribe = |track| {
         let command = [

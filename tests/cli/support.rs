@@ -68,6 +68,15 @@ impl Scratch {
         self.write(name, value.to_string());
     }
 
+    /// Runs `ffmpeg` here, with `options` split at spaces.
+    #[track_caller]
+    pub fn ffmpeg(&self, options: &str) {
+        let mut command = Command::new("ffmpeg");
+        command.args(["-v", "error"]).args(options.split(' '));
+        let run = Run::of(command.current_dir(self.folder.path()));
+        assert_eq!(run.code, Some(0), "{run:?}");
+    }
+
     /// The binary with exactly these arguments.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_vlrig")));

@@ -2,44 +2,29 @@
 //!
 //! A [`Plan`] chooses questions from a [`dataset`]. [`evaluate`] puts them to a harness, and
 //! [`rescore`] takes replies from elsewhere; either leaves a [`Run`], a folder of plain files that
-//! [`Summary`], [`compare`] and [`merge`] read.
+//! [`Summary`], [`compare`], [`merge`] and [`report()`] read.
+//!
+//! The layers are `stats`, `dataset`, `scoring`, `run` and `report`, and each uses only those before it.
 
-mod compare;
 pub mod dataset;
 mod error;
-mod evaluate;
-mod evidence;
-#[doc(hidden)]
-pub mod folder;
-mod grade;
-mod handicaps;
 pub mod needles;
 mod parallel;
-mod plan;
-mod question;
-mod report;
-mod rescore;
-mod rotation;
+pub mod report;
 mod run;
-mod sample;
 mod scoring;
-mod statistics;
-mod summary;
-#[doc(hidden)]
+mod stats;
+pub mod storage;
+mod text;
 pub mod thumbnail;
 
-pub use compare::{Comparison, Resampling, compare};
+pub use dataset::{Answer, Boxes, Question, Scorer, Task};
 pub use error::{Error, Result};
-pub use evaluate::{EvalOptions, Progress, evaluate};
-pub use evidence::Sighting;
-pub use grade::Predicted;
-pub use plan::{Entry, Plan};
-pub use question::{Answer, Question, Task};
 pub use report::{Report, ReportOptions, report};
-#[doc(hidden)]
-pub use report::{paths::hide_folders, plain::write_plain_page};
-pub use rescore::{rescore, rescore_with};
-pub use run::{Cost, ItemResult, Manifest, MediumResult, Model, Origin, Run, Tools, merge};
-pub use scoring::{BoxScores, Boxes, Detection, Grading, Scorer};
-pub use statistics::mcnemar;
-pub use summary::{CostSummary, EvidenceSummary, Share, Summary, Tasks};
+pub use run::{
+    Comparison, Cost, CostSummary, DatasetInfo, Entry, EvalOptions, EvidenceSummary, ItemResult,
+    Manifest, MediumResult, Model, Plan, Progress, Resampling, Run, Share, Summary, Tasks, Tools,
+    compare, evaluate, merge, rescore, rescore_with,
+};
+pub use scoring::{BoxScores, Detection, EvidenceHits, Grading, Predicted};
+pub use stats::mcnemar;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Gives `record` each item's place and result as it is finished. Once `record` fails nothing more
 /// is started, and its error is returned.

@@ -1,4 +1,4 @@
-//! Small JPEGs, for runs and reports.
+//! Small JPEGs, for runs, reports and other pages that embed their pictures.
 
 use image::{ImageResult, imageops};
 use vlrig_media::{RgbImage, encode_jpeg};

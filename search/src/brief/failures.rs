@@ -10,9 +10,9 @@ use vlrig_runtime::Status;
 const EXAMPLES_A_CLUSTER: usize = 5;
 const RIGHT_EXAMPLES: usize = 8;
 const EXAMPLES_WITH_KEYFRAMES: usize = 20;
-const MOST_CLUSTERS: usize = 40;
+const MAX_CLUSTERS: usize = 40;
 const LAST_CALLS: usize = 4;
-const LONGEST_TEXT: usize = 1200;
+const MAX_TEXT_LENGTH: usize = 1200;
 
 pub struct Failures<'a> {
     /// The largest first.
@@ -50,7 +50,7 @@ impl<'a> Failures<'a> {
         let lines = self
             .clusters
             .iter()
-            .take(MOST_CLUSTERS)
+            .take(MAX_CLUSTERS)
             .map(|(cause, members)| format!("- {}: {cause}\n", members.len()));
         format!(
             "{} feedback questions are right and {wrong} are not.\n\n{}",
@@ -67,7 +67,7 @@ impl<'a> Failures<'a> {
             for (cluster, members) in self
                 .clusters
                 .iter()
-                .take(MOST_CLUSTERS)
+                .take(MAX_CLUSTERS)
                 .filter(|_| turn < EXAMPLES_A_CLUSTER)
             {
                 if let Some(entry) = members.get(turn) {
@@ -113,7 +113,7 @@ fn cause(entry: &Entry, result: &ItemResult, details: &Value) -> String {
             .as_ref()
             .map(|_| predicted.as_slice().join(", "))
     }) else {
-        return match result.evidence.map(|sighting| sighting.seen()) {
+        return match result.evidence.map(|hits| hits.seen()) {
             Some(false) => "no frame from the evidence was shown".into(),
             Some(true) => "the evidence was shown, yet the answer is wrong".into(),
             None => format!(
@@ -191,10 +191,10 @@ fn cut(value: &Value) -> Value {
     let text = value
         .as_str()
         .map_or_else(|| value.to_string(), String::from);
-    if text.len() <= LONGEST_TEXT {
+    if text.len() <= MAX_TEXT_LENGTH {
         return value.clone();
     }
-    shorten_middle(&text, LONGEST_TEXT).into()
+    shorten_middle(&text, MAX_TEXT_LENGTH).into()
 }
 
 #[cfg(test)]

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use vlrig_eval::{Result, Run};
 use vlrig_runtime::{Harness, Runner};
 
+use crate::record::{Candidate, Outcome, Status};
+use crate::settings::{PolicyName, Settings};
 use crate::source::Source;
-use crate::{Candidate, Outcome, PolicyName, Settings, Status};
 
 /// More than either service charges for a keyframe.
 const KEYFRAME_TOKENS: usize = 300;
@@ -158,7 +159,7 @@ impl Brief {
         ];
         let instructions = fields.iter().fold(
             include_str!("instructions.md").to_owned(),
-            |text, (field, value)| text.replacen(field, value, 1),
+            |text, (contest, value)| text.replacen(contest, value, 1),
         );
         let room =
             (settings.proposer_context.get() as usize).saturating_sub(tokens_in(&instructions));

@@ -2,27 +2,27 @@
 
 use vlrig_eval::Result;
 
-use super::{Arena, Field, TIE, Verdicts, mean, promote_best, standing};
-use crate::Status;
+use super::{Contest, Evaluator, TIE, Verdicts, mean, promote_best, standing};
+use crate::record::Status;
 
-const MOST_REGRESSED: f64 = 0.05;
-const MOST_CALLS: f64 = 4.5;
+const MAX_REGRESSED_SHARE: f64 = 0.05;
+const MAX_CALLS: f64 = 4.5;
 const REASONING_SLACK: f64 = 0.02;
 
-pub fn judge(field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
-    let all = arena.weights().len();
+pub fn judge(contest: &Contest, evaluator: &mut dyn Evaluator) -> Result<Verdicts> {
+    let all = evaluator.weights().len();
     let mut solved = vec![false; all];
-    for leader in field.past_leaders {
+    for leader in contest.past_leaders {
         solved
             .iter_mut()
-            .zip(arena.scores(leader, all)?)
+            .zip(evaluator.scores(leader, all)?)
             .for_each(|(solved, score)| *solved |= score == 1.0);
     }
     // The winner has the highest score, then the fewest calls, then the first name.
     let mut ranked = Vec::new();
-    for (index, challenger) in field.challengers.iter().enumerate() {
-        let result = pass_gates(challenger, field.leader, &solved, arena)?;
-        ranked.push((arena.calls(challenger)?, challenger, index, result));
+    for (index, challenger) in contest.challengers.iter().enumerate() {
+        let result = pass_gates(challenger, contest.leader, &solved, evaluator)?;
+        ranked.push((evaluator.calls(challenger)?, challenger, index, result));
     }
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(b.1)));
     let (indices, results): (Vec<_>, Vec<_>) = ranked
@@ -31,7 +31,7 @@ pub fn judge(field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
         .unzip();
     let mut verdicts: Vec<_> = indices
         .into_iter()
-        .zip(promote_best(field.leader, results))
+        .zip(promote_best(contest.leader, results))
         .collect();
     verdicts.sort_by_key(|(index, _)| *index);
     Ok(verdicts.into_iter().map(|(_, verdict)| verdict).collect())
@@ -42,10 +42,10 @@ fn pass_gates(
     challenger: &str,
     leader: &str,
     solved: &[bool],
-    arena: &mut dyn Arena,
+    evaluator: &mut dyn Evaluator,
 ) -> Result<Result<f64, (Status, String)>> {
-    let scores = arena.scores(challenger, solved.len())?;
-    let gain = mean(&scores) - mean(&arena.scores(leader, solved.len())?);
+    let scores = evaluator.scores(challenger, solved.len())?;
+    let gain = mean(&scores) - mean(&evaluator.scores(leader, solved.len())?);
     if gain <= TIE {
         return Ok(Ok(gain));
     }
@@ -61,19 +61,22 @@ fn pass_gates(
         .filter(|(_, solved)| **solved)
         .collect();
     let regressed = once_right.iter().filter(|(score, _)| **score < 1.0).count();
-    if regressed as f64 > MOST_REGRESSED * once_right.len() as f64 + TIE {
+    if regressed as f64 > MAX_REGRESSED_SHARE * once_right.len() as f64 + TIE {
         return blocked(format!(
             "it gets {regressed} of the {} items wrong that a leader has solved",
             once_right.len()
         ));
     }
-    let calls = arena.calls(challenger)?;
-    if calls > MOST_CALLS {
+    let calls = evaluator.calls(challenger)?;
+    if calls > MAX_CALLS {
         return blocked(format!(
-            "it makes {calls:.2} calls an item, over the limit of {MOST_CALLS}"
+            "it makes {calls:.2} calls an item, over the limit of {MAX_CALLS}"
         ));
     }
-    let (before, after) = (arena.reasoning(leader)?, arena.reasoning(challenger)?);
+    let (before, after) = (
+        evaluator.reasoning(leader)?,
+        evaluator.reasoning(challenger)?,
+    );
     if after < before - REASONING_SLACK - TIE {
         return blocked(format!(
             "its reasoning scores {after:.3} against {before:.3}"
@@ -93,7 +96,7 @@ mod tests {
         candidate.split(' ').nth(place).unwrap().parse().unwrap()
     }
 
-    impl Arena for Spelt {
+    impl Evaluator for Spelt {
         fn weights(&self) -> Vec<f64> {
             vec![1.0; 100]
         }
@@ -127,12 +130,12 @@ mod tests {
         .into_iter()
         .map(|(name, status)| (name.into(), status))
         .unzip();
-        let field = Field {
+        let contest = Contest {
             leader: &past_leaders[1],
             past_leaders: &past_leaders,
             challengers: &challengers,
         };
-        let statuses: Vec<_> = judge(&field, &mut Spelt)
+        let statuses: Vec<_> = judge(&contest, &mut Spelt)
             .unwrap()
             .into_iter()
             .map(|(status, _)| status)

@@ -1,4 +1,4 @@
-//! Who leads next. A policy sees only numbers, so it runs the same on a simulated arena.
+//! Who leads next. A policy sees only numbers, so it runs the same on a simulated evaluator.
 
 mod gated;
 mod race;
@@ -8,10 +8,11 @@ mod strict;
 
 use vlrig_eval::Result;
 
-use crate::{PolicyName, Status};
+use crate::record::Status;
+use crate::settings::PolicyName;
 
 /// The selection split, with its items in one order for every candidate.
-pub trait Arena {
+pub trait Evaluator {
     /// Each item's weight in the headline score. They add up to the number of items.
     fn weights(&self) -> Vec<f64>;
     /// The scores on the first `count` items. Only those not asked before cost anything.
@@ -22,7 +23,7 @@ pub trait Arena {
     fn reasoning(&mut self, candidate: &str) -> Result<f64>;
 }
 
-pub struct Field<'a> {
+pub struct Contest<'a> {
     pub leader: &'a str,
     /// All who have led, the start and the leader among them.
     pub past_leaders: &'a [String],
@@ -32,11 +33,15 @@ pub struct Field<'a> {
 /// One for each challenger, in order. At most one is promoted.
 pub type Verdicts = Vec<(Status, String)>;
 
-pub fn judge(policy: PolicyName, field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
+pub fn judge(
+    policy: PolicyName,
+    contest: &Contest,
+    evaluator: &mut dyn Evaluator,
+) -> Result<Verdicts> {
     match policy {
-        PolicyName::Race => race::judge(field, arena),
-        PolicyName::Strict => strict::judge(field, arena),
-        PolicyName::Gated => gated::judge(field, arena),
+        PolicyName::Race => race::judge(contest, evaluator),
+        PolicyName::Strict => strict::judge(contest, evaluator),
+        PolicyName::Gated => gated::judge(contest, evaluator),
     }
 }
 
@@ -44,12 +49,17 @@ pub fn judge(policy: PolicyName, field: &Field, arena: &mut dyn Arena) -> Result
 const TIE: f64 = 1e-9;
 
 /// Each item's weighted score less the leader's, on the first `count`.
-fn gains(challenger: &str, leader: &str, count: usize, arena: &mut dyn Arena) -> Result<Vec<f64>> {
+fn gains(
+    challenger: &str,
+    leader: &str,
+    count: usize,
+    evaluator: &mut dyn Evaluator,
+) -> Result<Vec<f64>> {
     let (theirs, ours) = (
-        arena.scores(leader, count)?,
-        arena.scores(challenger, count)?,
+        evaluator.scores(leader, count)?,
+        evaluator.scores(challenger, count)?,
     );
-    let pairs = ours.into_iter().zip(theirs).zip(arena.weights());
+    let pairs = ours.into_iter().zip(theirs).zip(evaluator.weights());
     Ok(pairs
         .map(|((ours, theirs), weight)| weight * (ours - theirs))
         .collect())

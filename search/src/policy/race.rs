@@ -2,33 +2,33 @@
 
 use vlrig_eval::Result;
 
-use super::{Arena, Field, Verdicts, gains, mean, promote_best, standing};
-use crate::Status;
+use super::{Contest, Evaluator, Verdicts, gains, mean, promote_best, standing};
+use crate::record::Status;
 
 const BATCH: usize = 50;
 /// Lenient on purpose. Losing a good candidate costs its gain; keeping a bad one costs only time,
 /// since no claim rests on the selection split.
 const DROP_AT_Z: f64 = -0.5;
 
-pub fn judge(field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
-    let all = arena.weights().len();
-    let mut results = vec![Ok(0.0); field.challengers.len()];
+pub fn judge(contest: &Contest, evaluator: &mut dyn Evaluator) -> Result<Verdicts> {
+    let all = evaluator.weights().len();
+    let mut results = vec![Ok(0.0); contest.challengers.len()];
     // Batch by batch, so that the runners find the same frames in the engine's caches.
     for count in (BATCH..all).step_by(BATCH).chain([all]) {
-        for (challenger, result) in field
+        for (challenger, result) in contest
             .challengers
             .iter()
             .zip(&mut results)
             .filter(|(_, result)| result.is_ok())
         {
-            let gains = gains(challenger, field.leader, count, arena)?;
+            let gains = gains(challenger, contest.leader, count, evaluator)?;
             let (gain, z) = (mean(&gains), paired_z(&gains));
             *result = if count < all && z <= DROP_AT_Z {
                 Err((
                     Status::Dropped,
                     format!(
                         "{} after {count} items (z = {z:.2})",
-                        standing(gain, field.leader)
+                        standing(gain, contest.leader)
                     ),
                 ))
             } else {
@@ -36,7 +36,7 @@ pub fn judge(field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
             };
         }
     }
-    Ok(promote_best(field.leader, results))
+    Ok(promote_best(contest.leader, results))
 }
 
 /// With the variance under no difference; for right and wrong answers this is McNemar's z.

@@ -4,9 +4,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use vlrig_eval::{Result, mcnemar};
 
-use super::{Arena, Field, judge};
+use super::{Contest, Evaluator, judge};
+use crate::record::Status;
 use crate::sealed::{is_significant, one_sided};
-use crate::{PolicyName, Status};
+use crate::settings::PolicyName;
 
 const RUNS: u64 = 2000;
 const ITEMS: usize = 350;
@@ -50,7 +51,7 @@ impl Population {
     }
 }
 
-impl Arena for Population {
+impl Evaluator for Population {
     fn weights(&self) -> Vec<f64> {
         vec![1.0; ITEMS]
     }
@@ -97,12 +98,12 @@ fn simulate(policy: PolicyName, true_gain: fn(&mut ChaCha8Rng) -> f64) -> Figure
             let challengers: Vec<_> = (0..3)
                 .map(|_| population.add_child(&leader, true_gain(random), random))
                 .collect();
-            let field = Field {
+            let contest = Contest {
                 leader: &leader,
                 past_leaders: &[],
                 challengers: &challengers,
             };
-            let verdicts = judge(policy, &field, &mut population).unwrap();
+            let verdicts = judge(policy, &contest, &mut population).unwrap();
             if let Some(winner) = verdicts
                 .iter()
                 .position(|(status, _)| *status == Status::Promoted)

@@ -2,13 +2,24 @@
 
 use vlrig_eval::Result;
 
-use super::{Arena, Field, Verdicts, gains, mean, promote_best};
+use super::{Contest, Evaluator, Verdicts, gains, mean, promote_best};
 
-pub fn judge(field: &Field, arena: &mut dyn Arena) -> Result<Verdicts> {
-    let all = arena.weights().len();
-    let gain = |challenger: &String| Ok(Ok(mean(&gains(challenger, field.leader, all, arena)?)));
+pub fn judge(contest: &Contest, evaluator: &mut dyn Evaluator) -> Result<Verdicts> {
+    let all = evaluator.weights().len();
+    let gain = |challenger: &String| {
+        Ok(Ok(mean(&gains(
+            challenger,
+            contest.leader,
+            all,
+            evaluator,
+        )?)))
+    };
     Ok(promote_best(
-        field.leader,
-        field.challengers.iter().map(gain).collect::<Result<_>>()?,
+        contest.leader,
+        contest
+            .challengers
+            .iter()
+            .map(gain)
+            .collect::<Result<_>>()?,
     ))
 }

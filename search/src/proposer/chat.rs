@@ -156,9 +156,9 @@ impl Chat {
 
 /// The first object in `text` that has the wanted shape, whatever prose or fences surround it.
 fn embedded_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    const MOST_STARTS: usize = 200;
+    const MAX_STARTS: usize = 200;
     let (text, mut first_error) = (text.rsplit("</think>").next().unwrap_or(text), None);
-    for (start, _) in text.match_indices('{').take(MOST_STARTS) {
+    for (start, _) in text.match_indices('{').take(MAX_STARTS) {
         match T::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])) {
             Ok(value) => return Ok(value),
             Err(error) => _ = first_error.get_or_insert(error.to_string()),

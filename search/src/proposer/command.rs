@@ -33,9 +33,9 @@ const SUPERVISOR: &str =
 /// Likewise removes a folder, since Ctrl-C runs no destructor.
 const SWEEPER: &str = r#"read -r _; rm -rf -- "$1""#;
 const KEPT_OUTPUT: u64 = 256 << 10;
-const LARGEST_FILE: u64 = 1 << 20;
-const MOST_FILES: usize = 64;
-const MOST_FOLDERS: usize = 64;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILES: usize = 64;
+const MAX_FOLDERS: usize = 64;
 
 pub struct Command {
     pub line: String,
@@ -190,7 +190,7 @@ fn collect(delivered: &Path) -> Vec<Proposal> {
     };
     folders
         .filter(|folder| folder.file_type().is_dir())
-        .take(MOST_FOLDERS)
+        .take(MAX_FOLDERS)
         .map(read)
         .collect()
 }
@@ -214,15 +214,15 @@ fn read_files(folder: &Path, proposal: &mut Proposal) -> Result<(), String> {
             .to_string_lossy();
         if !file
             .metadata()
-            .is_ok_and(|found| found.is_file() && found.len() <= LARGEST_FILE)
+            .is_ok_and(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)
         {
             return Err(format!(
                 "{name} is not a plain file of at most {} MiB",
-                LARGEST_FILE >> 20
+                MAX_FILE_BYTES >> 20
             ));
         }
-        if proposal.files.0.len() >= MOST_FILES {
-            return Err(format!("it has more than {MOST_FILES} files"));
+        if proposal.files.0.len() >= MAX_FILES {
+            return Err(format!("it has more than {MAX_FILES} files"));
         }
         let text = fs::read_to_string(file.path()).map_err(|error| format!("{name}: {error}"))?;
         match name.to_lowercase().as_str() {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use vlrig_eval::{Error, Result};
 use vlrig_runtime::hosted::Client;
 
-use crate::Settings;
 use crate::brief::Brief;
+use crate::settings::Settings;
 use crate::source::Source;
 
 pub enum Proposer {

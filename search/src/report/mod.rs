@@ -6,10 +6,11 @@ use std::path::Path;
 
 use minijinja::Environment;
 use serde_json::{Value, json};
-use vlrig_eval::{Error, Result, hide_folders, write_plain_page};
+use vlrig_eval::report::{redact_paths, write_static_page};
+use vlrig_eval::{Error, Result};
 
 use crate::archive::{MANIFEST, RESULT, changes, read, stored_start};
-use crate::{Candidate, Outcome};
+use crate::record::{Candidate, Outcome};
 
 pub fn is_search(folder: &Path) -> bool {
     folder.join(MANIFEST).is_file()
@@ -39,7 +40,7 @@ pub fn report(folder: &Path, out: &Path) -> Result<()> {
             .map(|line| json!({ "text": line, "kind": line_kind(line) }))
             .collect();
         let mut candidate = json!(candidate);
-        hide_folders(&mut candidate["reason"]);
+        redact_paths(&mut candidate["reason"]);
         tree.push(json!({ "depth": depth, "candidate": candidate, "diff": lines }));
     }
     let mut context = json!({
@@ -50,9 +51,9 @@ pub fn report(folder: &Path, out: &Path) -> Result<()> {
         "pareto": plots::pareto(&outcome),
         "gains": outcome.sealed.as_ref().map(plots::gains),
     });
-    hide_folders(&mut context["outcome"]);
-    hide_folders(&mut context["start"]);
-    write_plain_page(
+    redact_paths(&mut context["outcome"]);
+    redact_paths(&mut context["start"]);
+    write_static_page(
         out,
         include_str!("page.css"),
         &render(&context)

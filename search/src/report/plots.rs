@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Candidate, Measure, Outcome, Sealed};
+use crate::record::{Candidate, Outcome, Sealed, SplitScore};
 
 /// The plotting area of a 520 by 260 picture. Labels take the room to its right.
 const ACROSS: [f64; 2] = [56.0, 410.0];
@@ -54,7 +54,7 @@ impl Axis {
     }
 }
 
-fn measured(outcome: &Outcome) -> Vec<(&Candidate, Measure)> {
+fn measured(outcome: &Outcome) -> Vec<(&Candidate, SplitScore)> {
     outcome
         .candidates
         .iter()
@@ -64,8 +64,8 @@ fn measured(outcome: &Outcome) -> Vec<(&Candidate, Measure)> {
 
 /// Scores over `across`. The `joined` candidates are named, and a line runs through `line`.
 fn scatter(
-    points: &[(&Candidate, Measure)],
-    across: fn(&Candidate, Measure) -> f64,
+    points: &[(&Candidate, SplitScore)],
+    across: fn(&Candidate, SplitScore) -> f64,
     joined: &[String],
     line: &[(f64, f64)],
 ) -> Value {
@@ -86,7 +86,7 @@ fn scatter(
     let mut points = points.to_vec();
     points.sort_by_key(|(candidate, _)| joined.contains(&candidate.name));
     let mut labels: Vec<(f64, f64, f64)> = Vec::new();
-    let mark = |&(candidate, measure): &(&Candidate, Measure)| {
+    let mark = |&(candidate, measure): &(&Candidate, SplitScore)| {
         let (cx, cy) = (
             x.place(across(candidate, measure)),
             y.place(100.0 * measure.score),

@@ -7,7 +7,7 @@ pub mod review;
 pub mod smoke;
 pub mod text;
 
-use crate::Status;
+use crate::record::Status;
 
 /// Why a candidate goes no further.
-pub type Objection = (Status, String);
+pub type Rejection = (Status, String);

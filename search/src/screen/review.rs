@@ -64,7 +64,7 @@ impl Review {
     }
 
     /// A candidate without a verdict is not approved.
-    pub fn objection(&self, name: &str) -> Option<String> {
+    pub fn rejection(&self, name: &str) -> Option<String> {
         match self
             .verdicts
             .iter()

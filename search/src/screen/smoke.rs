@@ -6,8 +6,8 @@ use serde_json::Value;
 use vlrig_eval::{Entry, ItemResult, Question, Result, Run};
 use vlrig_runtime::{Runner, parse_choice, parse_labels};
 
-use super::Objection;
-use crate::Status;
+use super::Rejection;
+use crate::record::Status;
 use crate::splits::Split;
 use crate::trials::{Trials, failure};
 
@@ -16,13 +16,13 @@ const SMOKE_ITEMS: usize = 4;
 const SUSPECT_ITEMS: usize = 24;
 
 /// What the parent does too is not held against the candidate.
-pub fn objection(
+pub fn rejection(
     name: &str,
     runner: &Runner,
     parent: &str,
     feedback: &Split,
     trials: &mut Trials,
-) -> Result<Option<Objection>> {
+) -> Result<Option<Rejection>> {
     let inherited = trials.run(parent, feedback, feedback.order.len().min(SMOKE_ITEMS))?;
     let mut ask = |count: usize| {
         trials.attempt(

@@ -9,9 +9,9 @@ use crate::source::Source;
 /// This many words in a row seldom recur by chance.
 const COPIED_WORDS: usize = 6;
 /// A shorter text counts if all of it is there, down to this length.
-const FEWEST_COPIED_WORDS: usize = 4;
-const LARGEST_FILE: usize = 1 << 20;
-const LONGEST_PATH: usize = 200;
+const MIN_COPIED_WORDS: usize = 4;
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_PATH_LENGTH: usize = 200;
 
 /// The first path that could not be written inside a harness's folder, or imported from there.
 pub fn bad_file(files: &Source) -> Option<String> {
@@ -30,18 +30,18 @@ pub fn bad_file(files: &Source) -> Option<String> {
     files.0.iter().find_map(|(path, text)| {
         // Folders have no dot, so that no path is both a file and a folder.
         let (folders, name) = path.rsplit_once('/').unwrap_or(("top", path));
-        let is_plain = path.len() <= LONGEST_PATH
+        let is_plain = path.len() <= MAX_PATH_LENGTH
             && path.split('/').all(is_safe)
             && !folders.contains('.')
             && is_importable(name);
         if !is_plain {
             Some(format!(
                 "{:?} is not the path of a .js, .mjs, .txt or .md file inside the harness's folder",
-                format!("{path:.LONGEST_PATH$}")
+                format!("{path:.MAX_PATH_LENGTH$}")
             ))
         } else {
-            (text.len() > LARGEST_FILE)
-                .then(|| format!("{path} is larger than {} MiB", LARGEST_FILE >> 20))
+            (text.len() > MAX_FILE_BYTES)
+                .then(|| format!("{path} is larger than {} MiB", MAX_FILE_BYTES >> 20))
         }
     })
 }
@@ -120,7 +120,7 @@ impl Phrases {
                 .chain([&question.question])
                 .map(|text| words(text));
             let own: HashSet<_> = texts
-                .filter(|words| words.len() >= FEWEST_COPIED_WORDS)
+                .filter(|words| words.len() >= MIN_COPIED_WORDS)
                 .flat_map(|words| runs(&words, words.len().min(COPIED_WORDS)))
                 .collect();
             own.into_iter()
@@ -145,7 +145,7 @@ impl Phrases {
                 .values()
                 .map(|text| words(&text.replace("\\n", " ")));
             let all = texts.flat_map(|words| {
-                (FEWEST_COPIED_WORDS..=COPIED_WORDS).flat_map(move |length| runs(&words, length))
+                (MIN_COPIED_WORDS..=COPIED_WORDS).flat_map(move |length| runs(&words, length))
             });
             all.filter(|phrase| self.0.contains(phrase))
                 .collect::<Vec<_>>()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Scorer::{self, *};
+use super::Scorer::{self, *};
 
 #[derive(Clone, Copy)]
 pub struct Benchmark {

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::quoted;
+use crate::text::quoted;
 
-const MOST_OPTIONS: usize = 26;
+const MAX_OPTIONS: usize = 26;
 
 /// What an answer means when it is one option's letter and another's text.
 #[derive(Clone, Copy, PartialEq)]
@@ -129,9 +129,9 @@ pub fn choose(answer: &str, options: &[String], tie: Tie) -> Result<char, String
 }
 
 pub fn check(options: &[String]) -> Result<(), String> {
-    if !(2..=MOST_OPTIONS).contains(&options.len()) {
+    if !(2..=MAX_OPTIONS).contains(&options.len()) {
         return Err(format!(
-            "a lettered question takes 2 to {MOST_OPTIONS} options, and this has {}",
+            "a lettered question takes 2 to {MAX_OPTIONS} options, and this has {}",
             options.len()
         ));
     }

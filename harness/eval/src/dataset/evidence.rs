@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::quoted;
 use super::rows::Row;
-use crate::Result;
+use crate::error::Result;
+use crate::text::quoted;
 
 type Window = [f64; 2];
 

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::formats::{self, mlvu, mme_emotion};
-use super::listed;
 use super::rows::has_extension;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::text::listed;
 
 /// MLVU keeps its questions deepest, in `MLVU/json/`; one more level allows for unpacking.
 const DEEPEST: usize = 4;
 /// Each candidate is opened, which must not take long in a folder given by mistake.
-const MOST_CANDIDATES: usize = 100;
+const MAX_CANDIDATES: usize = 100;
 
 /// The files of the one dataset nearest the top of `folder`. There is at least one.
 pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<PathBuf>> {
@@ -50,7 +50,7 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
                 return Ok(found);
             }
         }
-        if files.len() > MOST_CANDIDATES {
+        if files.len() > MAX_CANDIDATES {
             return Err(refuse(format!(
                 "it holds {}; give the file of questions",
                 names(&files)

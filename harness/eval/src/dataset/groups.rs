@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::Question;
+use super::Question;
 
 /// What a question shares with those that depend on it. One without a group stands alone.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::Dataset;
 use super::rows::{self, Place, plain_id, scalar};
-use super::{Dataset, quoted};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::text::quoted;
 
 /// For each of the dataset's questions, whether the file lists it. It lists at least one.
 pub fn read(file: &Path, dataset: &Dataset) -> Result<Vec<bool>> {

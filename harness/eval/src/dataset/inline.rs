@@ -9,8 +9,8 @@ use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use tempfile::NamedTempFile;
 
-use super::rows::{self, Bookmark, Place};
-use crate::{Error, Result};
+use super::rows::{self, Place, RowOffset};
+use crate::error::{Error, Result};
 
 /// The column that holds them.
 pub const COLUMN: &str = "image";
@@ -45,7 +45,7 @@ pub fn name(text: &str) -> String {
 pub struct Inline {
     pub file: PathBuf,
     pub line: usize,
-    pub row: Bookmark,
+    pub row: RowOffset,
 }
 
 impl Inline {

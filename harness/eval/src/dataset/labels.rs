@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use vlrig_runtime::normal_label;
 
 use super::rows::Row;
-use crate::Result;
+use crate::error::Result;
 
 const SEPARATORS: [char; 4] = [';', ',', '|', '\n'];
 
@@ -38,7 +38,7 @@ pub fn read(row: &Row, column: &str, options: &[String]) -> Result<Vec<String>> 
 }
 
 /// The first label that is not among the options.
-pub fn stranger<'a>(labels: &'a [String], options: &[String]) -> Option<&'a String> {
+pub fn first_unknown<'a>(labels: &'a [String], options: &[String]) -> Option<&'a String> {
     let options: HashSet<_> = options.iter().collect();
     labels.iter().find(|label| !options.contains(label))
 }

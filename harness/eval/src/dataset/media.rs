@@ -11,8 +11,9 @@ use super::benchmarks::Benchmark;
 use super::formats::mlvu;
 use super::inline::Inline;
 use super::rows::has_extension;
-use super::{Dataset, Format, folder, listed, quoted};
-use crate::{Error, Result};
+use super::{Dataset, Format, folder};
+use crate::error::{Error, Result};
+use crate::text::{listed, quoted};
 
 const VIDEO_EXTENSIONS: [&str; 9] = [
     "mp4", "mkv", "webm", "avi", "mov", "m4v", "flv", "mpg", "wmv",

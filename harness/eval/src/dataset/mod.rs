@@ -4,8 +4,9 @@
 //! format can come as JSON, a table or Parquet, and each accepts the same untidiness.
 
 mod benchmarks;
+pub(crate) mod boxes;
 mod choices;
-mod copies;
+mod duplicates;
 mod evidence;
 mod folder;
 mod formats;
@@ -14,9 +15,13 @@ mod ids;
 mod inline;
 mod labels;
 mod media;
+pub(crate) mod motion;
 mod published_splits;
+pub(crate) mod question;
 mod replies;
+pub(crate) mod rotation;
 mod rows;
+mod scorer;
 mod selection;
 mod shard;
 mod split;
@@ -26,19 +31,22 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use boxes::Boxes;
 pub(crate) use choices::options_within;
-pub(crate) use copies::{Copies, joined_groups};
+pub(crate) use duplicates::{Duplicates, joined_groups};
 pub use formats::Format;
 pub use groups::partition;
 pub use media::MediaFolder;
 pub(crate) use media::{Located, Readable};
+pub use question::{Answer, Question, Task};
 pub(crate) use replies::read_detailed_replies;
 pub use replies::{Prediction, read_replies};
+pub use scorer::Scorer;
 pub use selection::Selection;
 pub use shard::Shard;
 pub use split::Split;
 
-use crate::{Question, Result, Scorer};
+use crate::error::Result;
 
 /// A benchmark's questions, in the order of its files. There is at least one, and ids are unique.
 #[derive(Clone, Debug)]
@@ -55,7 +63,7 @@ pub struct Dataset {
     file: PathBuf,
     /// The pictures that the files hold themselves, by name.
     inline: Arc<HashMap<String, inline::Inline>>,
-    pub(crate) copies: Copies,
+    pub(crate) duplicates: Duplicates,
 }
 
 impl Dataset {
@@ -81,7 +89,7 @@ impl Dataset {
             folder: folder.unwrap_or(Path::new(".")).to_owned(),
             file: files[0].clone(),
             inline: Arc::new(inline),
-            copies: Copies::default(),
+            duplicates: Duplicates::default(),
         })
     }
 
@@ -89,31 +97,12 @@ impl Dataset {
     /// Gives how many files were not found.
     pub fn join_copies(&mut self, given: Option<&Path>) -> Result<usize> {
         let missing;
-        (self.copies, missing) = Copies::find(&self.questions, &self.media_folder(given)?);
+        (self.duplicates, missing) = Duplicates::find(&self.questions, &self.media_folder(given)?);
         Ok(missing)
     }
 
     /// Where the questions' media are: in `given`, or else with the dataset.
     pub fn media_folder(&self, given: Option<&Path>) -> Result<MediaFolder> {
         MediaFolder::new(self, given)
-    }
-}
-
-/// A value as a message shows it: quoted, on one line, and cut short.
-pub(crate) fn quoted(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
-
-/// The first few of `items`, and how many more there are.
-fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 8;
-    let more = items.len().saturating_sub(SHOWN);
-    let shown = items.take(SHOWN).collect::<Vec<_>>().join(", ");
-    match more {
-        0 => shown,
-        _ => format!("{shown} and {more} more"),
     }
 }

@@ -7,8 +7,8 @@ use vlrig_runtime::normal_label;
 
 use super::formats::mme_emotion::SEEN_TASKS;
 use super::groups::{self, Key};
-use super::{Copies, Dataset, Split};
-use crate::{Answer, Error, Question, Result};
+use super::{Answer, Dataset, Duplicates, Question, Split};
+use crate::error::{Error, Result};
 
 /// The 20 of LVBench's 103 videos that the paper went without.
 const OMITTED_VIDEOS: [&str; 20] = [
@@ -76,7 +76,7 @@ pub fn lvbench(dataset: &Dataset) -> Result<Vec<Option<Split>>> {
 }
 
 /// Each question's split, if it is in one.
-pub fn mme_emotion(questions: &[Question], copies: &Copies) -> Vec<Option<Split>> {
+pub fn mme_emotion(questions: &[Question], duplicates: &Duplicates) -> Vec<Option<Split>> {
     let mut random = PythonRandom::new(EMOTION_SEED);
     let mut splits = vec![Split::Evaluation; questions.len()];
     let mut owners = HashMap::new();
@@ -115,7 +115,7 @@ pub fn mme_emotion(questions: &[Question], copies: &Copies) -> Vec<Option<Split>
         .chain([Split::Evaluation])
     {
         for (question, own) in questions.iter().zip(&mut splits) {
-            if let Some(content) = copies.content(question).filter(|_| *own == Some(split)) {
+            if let Some(content) = duplicates.content(question).filter(|_| *own == Some(split)) {
                 own.take_if(|_| *keepers.entry(content).or_insert(split) != split);
             }
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use vlrig_runtime::Status;
 
 use super::rows::{self, Row};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {

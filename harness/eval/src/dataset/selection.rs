@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{Dataset, Shard, Split, ids, subset};
-use crate::{Error, Question, Result};
+use super::{Dataset, Question, Shard, Split, ids, subset};
+use crate::error::{Error, Result};
 
 /// The fields apply in this order. The shard comes last, so that all shards together are one run.
 #[derive(Clone, Debug, Default)]

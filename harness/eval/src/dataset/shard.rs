@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::groups;
-use crate::{Error, Question, Result};
+use super::{Question, groups};
+use crate::error::{Error, Result};
+use crate::text::quoted;
 
 /// Written `I/N`. `0/N` means `N/N`, so that job arrays may count from 0 or from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +65,7 @@ impl FromStr for Shard {
             }
             _ => Err(Error::Usage(format!(
                 "{} is not a shard; write I/N with I from 1 to N, such as 2/8",
-                super::quoted(text)
+                quoted(text)
             ))),
         }
     }

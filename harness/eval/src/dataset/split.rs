@@ -6,7 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Dataset, Format, published_splits};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::text::quoted;
 
 /// Changing either would move questions between users' dev and held-out sets.
 const SHARES: [f64; 2] = [0.3, 0.7];
@@ -56,7 +57,9 @@ impl Split {
         let questions = &dataset.questions;
         let splits = match self {
             Self::Dev | Self::HeldOut => {
-                let parts = dataset.copies.partition(questions.iter(), &SHARES, SEED);
+                let parts = dataset
+                    .duplicates
+                    .partition(questions.iter(), &SHARES, SEED);
                 (parts.into_iter())
                     .map(|part| Some([Self::Dev, Self::HeldOut][part]))
                     .collect()
@@ -67,7 +70,7 @@ impl Split {
             }
             Self::Build | Self::Validation | Self::Reserved | Self::Evaluation => {
                 self.require(Format::MmeEmotion, dataset)?;
-                published_splits::mme_emotion(questions, &dataset.copies)
+                published_splits::mme_emotion(questions, &dataset.duplicates)
             }
         };
         Ok((0..questions.len())
@@ -97,7 +100,7 @@ impl FromStr for Split {
             let names = NAMES.map(|(_, name)| name).join(", ");
             Error::Usage(format!(
                 "{} is not a split; choose from {names}",
-                super::quoted(text)
+                quoted(text)
             ))
         })
     }

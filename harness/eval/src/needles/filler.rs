@@ -9,7 +9,7 @@ use vlrig_media::{Media, RgbImage, Video};
 
 use super::scenery::Scenery;
 use super::{FPS, HEIGHT, WIDTH};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A shot's frames, by their index in it.
 pub type Frames<'a> = Box<dyn FnMut(u32) -> Result<RgbImage> + 'a>;

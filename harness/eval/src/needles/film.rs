@@ -11,8 +11,8 @@ use super::filler::{Filler, Frames};
 use super::mark::{Mark, stamp};
 use super::plan::Plan;
 use super::{FPS, HEIGHT, WIDTH};
-use crate::Result;
-use crate::folder::unwritable;
+use crate::error::Result;
+use crate::storage::write_error;
 
 /// Writes the video to `draft`, on its way to `path`, and tells `advance` the number of frames in
 /// each finished shot.
@@ -23,7 +23,7 @@ pub fn shoot(
     path: &Path,
     advance: &mut impl FnMut(u32),
 ) -> Result<()> {
-    let unwritten = |error| unwritable(path, error);
+    let unwritten = |error| write_error(path, error);
     let mut writer = File::create(draft)
         .and_then(|file| VideoWriter::new(file, (WIDTH, HEIGHT), FPS as u16))
         .map_err(unwritten)?;

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 use vlrig_models::{Event, Observer, Unit};
 
-use crate::folder::{self, unwritable};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::storage::{self, write_error};
 use filler::Filler;
 use plan::{Plan, SLOT_SECONDS};
 
@@ -27,8 +27,8 @@ const FPS: u32 = 5;
 const DATASET: &str = "needles.jsonl";
 /// The video that is being written.
 const DRAFT: &str = "draft";
-const MOST_VIDEOS: u32 = 100_000;
-const MOST_SECONDS: u32 = 6 * 3600;
+const MAX_VIDEOS: u32 = 100_000;
+const MAX_SECONDS: u32 = 6 * 3600;
 
 /// What to generate. Equal recipes give equal benchmarks.
 #[derive(Clone, Debug)]
@@ -78,11 +78,11 @@ impl Recipe {
         let check_vacant = || names().try_for_each(|name| vacant(&folder.join(name)));
         check_vacant()?;
         let filler = Filler::open(&self.footage)?;
-        fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+        fs::create_dir_all(folder).map_err(|error| write_error(folder, error))?;
         let staging = folder.join(self.staging_name());
-        let _lock = folder::lock(&staging, DATASET, "an unfinished benchmark")?;
+        let _lock = storage::lock_folder(&staging, DATASET, "an unfinished benchmark")?;
         let (dataset, listing) = (folder.join(DATASET), staging.join(DATASET));
-        let list = |lines: &str| fs::write(&listing, lines).map_err(|it| unwritable(&dataset, it));
+        let list = |lines: &str| fs::write(&listing, lines).map_err(|it| write_error(&dataset, it));
         // Marks the folder as ours.
         list("")?;
         let draft = staging.join(DRAFT);
@@ -106,7 +106,7 @@ impl Recipe {
                 advance(self.seconds * FPS);
             } else {
                 film::shoot(&plan, &filler, &draft, &path, &mut advance)?;
-                fs::rename(&draft, &finished).map_err(|error| unwritable(&path, error))?;
+                fs::rename(&draft, &finished).map_err(|error| write_error(&path, error))?;
             }
             lines += &format!("{}\n", plan.record(&self.key(video)));
         }
@@ -116,7 +116,7 @@ impl Recipe {
         check_vacant()?;
         for name in names() {
             let path = folder.join(name);
-            fs::rename(staging.join(name), &path).map_err(|error| unwritable(&path, error))?;
+            fs::rename(staging.join(name), &path).map_err(|error| write_error(&path, error))?;
         }
         _ = fs::remove_dir_all(&staging);
         Ok(Generated {
@@ -140,9 +140,9 @@ impl Recipe {
 
     fn check(&self) -> Result<()> {
         for (flag, value, most) in [
-            ("videos", self.videos, MOST_VIDEOS),
-            ("seconds", self.seconds, MOST_SECONDS),
-            ("questions", self.questions, MOST_SECONDS / SLOT_SECONDS),
+            ("videos", self.videos, MAX_VIDEOS),
+            ("seconds", self.seconds, MAX_SECONDS),
+            ("questions", self.questions, MAX_SECONDS / SLOT_SECONDS),
         ] {
             if !(1..=most).contains(&value) {
                 return Err(Error::Usage(format!(

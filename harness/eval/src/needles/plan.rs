@@ -197,7 +197,7 @@ mod tests {
 
     #[test]
     fn shots_cover_a_video_of_any_allowed_length() {
-        for seconds in (10..200).chain([super::super::MOST_SECONDS]) {
+        for seconds in (10..200).chain([super::super::MAX_SECONDS]) {
             let recipe = Recipe {
                 seconds,
                 questions: seconds / SLOT_SECONDS,

@@ -5,7 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{MediumResult, Sighting};
+use crate::run::MediumResult;
+use crate::scoring::EvidenceHits;
 
 /// What one run showed for an item.
 pub struct Shown<'a> {
@@ -98,7 +99,7 @@ fn ranked(mut times: Vec<f64>, windows: &[[f64; 2]]) -> Vec<f64> {
     times.dedup();
     let distances = times
         .iter()
-        .filter_map(|&time| Some((time, Sighting::new(windows, &[time]).distance?)));
+        .filter_map(|&time| Some((time, EvidenceHits::new(windows, &[time]).distance?)));
     let nearest = distances
         .min_by(|a, b| a.1.total_cmp(&b.1))
         .map(|(time, _)| time);

@@ -8,8 +8,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::Result;
-use crate::folder::unwritable;
+use crate::error::Result;
+use crate::storage::write_error;
 
 const STYLE: &str = concat!(
     include_str!("page/base.css"),
@@ -55,7 +55,7 @@ impl<'a> Document<'a> {
             script = script,
             script_hash = hash(&script)
         )
-        .map_err(|error| unwritable(out, error))?;
+        .map_err(|error| write_error(out, error))?;
         Ok(Self { draft, out })
     }
 
@@ -66,7 +66,7 @@ impl<'a> Document<'a> {
             serde_json::to_writer(WithoutTags(&mut self.draft), value)?;
             writeln!(self.draft, "</script>")
         };
-        write().map_err(|error| unwritable(self.out, error))
+        write().map_err(|error| write_error(self.out, error))
     }
 
     /// Gives the file its name, and returns its size.
@@ -76,7 +76,7 @@ impl<'a> Document<'a> {
             file.as_file().sync_all()?;
             Ok(file.persist(self.out)?.metadata()?.len())
         };
-        finish().map_err(|error| unwritable(self.out, error))
+        finish().map_err(|error| write_error(self.out, error))
     }
 }
 

@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::budget::{Budget, Shown};
 use super::document::Document;
-use super::paths::{hide_folders, media_key};
-use crate::evidence::widened;
-use crate::{Answer, ItemResult, Question, Result, Run};
+use super::paths::{media_key, redact_paths};
+use crate::dataset::{Answer, Question};
+use crate::error::Result;
+use crate::run::{ItemResult, Run};
+use crate::scoring::evidence::widened;
 
 /// How many items share a block, whose traces the page parses together.
 pub const BLOCK_SIZE: usize = 32;
@@ -117,7 +119,7 @@ impl<'a> Row<'a> {
             ..
         } = self.question;
         let mut media = json!(media);
-        hide_folders(&mut media);
+        redact_paths(&mut media);
         let listed = |result: Option<&ItemResult>| match result {
             Some(ItemResult {
                 status,
@@ -219,7 +221,7 @@ pub fn trace(mut line: Value) -> Value {
     let mut trace = Value::from_iter(SHOWN.map(|key| (key, take(key))));
     // The rest is what the dataset, the harness and the model said, which a path never reaches.
     for key in ["error", "logs", "web"] {
-        hide_folders(&mut trace[key]);
+        redact_paths(&mut trace[key]);
     }
     trace["calls"] = if calls.is_array() { calls } else { json!([]) };
     trace

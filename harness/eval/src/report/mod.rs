@@ -6,9 +6,9 @@
 mod budget;
 mod document;
 mod items;
-pub mod paths;
-pub mod plain;
+mod paths;
 mod runs;
+mod static_page;
 mod target;
 mod thumbnails;
 
@@ -19,7 +19,10 @@ use serde_json::json;
 
 use self::budget::Budget;
 use self::document::Document;
-use crate::{Error, Resampling, Result, Run};
+pub use self::paths::redact_paths;
+pub use self::static_page::write_static_page;
+use crate::error::{Error, Result};
+use crate::run::{Resampling, Run};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -102,7 +105,7 @@ pub fn report(
         "block_size": items::BLOCK_SIZE,
         "thumbnails": { "count": thumbnails, "limit": options.thumbnails, "left_out": left_out, "warnings": warnings },
     });
-    paths::hide_folders(&mut overview);
+    redact_paths(&mut overview);
     document.block("overview", &overview)?;
     warnings.extend(uncompared);
     Ok(Report {

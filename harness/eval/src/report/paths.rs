@@ -13,11 +13,11 @@ static FOLDERS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Cuts each absolute path in `value`'s texts down to its last name.
-pub fn hide_folders(value: &mut Value) {
+pub fn redact_paths(value: &mut Value) {
     match value {
         Value::String(text) => *text = FOLDERS.replace_all(text, "$1$2").into_owned(),
-        Value::Array(values) => values.iter_mut().for_each(hide_folders),
-        Value::Object(fields) => fields.values_mut().for_each(hide_folders),
+        Value::Array(values) => values.iter_mut().for_each(redact_paths),
+        Value::Object(fields) => fields.values_mut().for_each(redact_paths),
         _ => {}
     }
 }
@@ -51,7 +51,7 @@ mod tests {
             (unchanged, unchanged),
         ] {
             let mut value = serde_json::json!({ "texts": [text] });
-            super::hide_folders(&mut value);
+            super::redact_paths(&mut value);
             assert_eq!(value["texts"][0], shown);
         }
     }

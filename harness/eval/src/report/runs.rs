@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 use super::document::Document;
 use super::items::trace;
 use super::paths::media_key;
-use crate::compare::{adjust, pair};
-use crate::{Comparison, MediumResult, Resampling, Result, Run, Summary, Tools};
+use crate::error::Result;
+use crate::run::metrics::compare::{adjust, pair};
+use crate::run::{Comparison, MediumResult, Resampling, Run, Summary, Tools};
 
 /// Writes the runs' sources and ingests. Returns their descriptions, and why any cannot be compared
 /// with the first.

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::folder::unwritable;
-use crate::{Error, Result, Run};
+use crate::error::{Error, Result};
+use crate::run::Run;
+use crate::storage::write_error;
 
 /// What every release has written at the start of each kind of report.
 const HEAD: [&str; 2] = [
@@ -42,7 +43,7 @@ pub fn draft(out: &Path, runs: &[Run]) -> Result<NamedTempFile> {
             return Err(refusal("is part of a run's harness"));
         }
     }
-    if !is_replaceable(out).map_err(|error| unwritable(out, error))? {
+    if !is_replaceable(out).map_err(|error| write_error(out, error))? {
         return Err(refusal("exists and is not a report that vlrig wrote"));
     }
 
@@ -57,7 +58,7 @@ pub fn draft(out: &Path, runs: &[Run]) -> Result<NamedTempFile> {
         .permissions(Permissions::from_mode(0o666));
     fs::create_dir_all(folder)
         .and_then(|()| draft.tempfile_in(folder))
-        .map_err(|error| unwritable(out, error))
+        .map_err(|error| write_error(out, error))
 }
 
 fn is_replaceable(path: &Path) -> io::Result<bool> {

@@ -11,10 +11,12 @@ use vlrig_media::{Media, RgbImage};
 
 use super::ReportOptions;
 use super::document::Document;
-use crate::{Error, MediumResult, Result, Run, parallel, thumbnail};
+use crate::error::{Error, Result};
+use crate::run::{MediumResult, Run};
+use crate::{parallel, thumbnail};
 
 const LONG_SIDE: u32 = 256;
-const MOST_READERS: usize = 16;
+const MAX_READERS: usize = 16;
 
 /// A medium's digest, its places, and the times wanted of it, ascending.
 pub type Job<'a> = (&'a str, &'a [PathBuf], Vec<f64>);
@@ -93,7 +95,7 @@ pub fn write(
     warnings: &mut Vec<String>,
     progress: &mut dyn FnMut(usize, usize),
 ) -> Result<usize> {
-    let readers = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_READERS));
+    let readers = thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_READERS));
     let (mut done, mut count) = (0, 0);
     progress(0, jobs.len());
     parallel::for_each(&jobs, readers, decode, |place, thumbnails| {

@@ -10,12 +10,14 @@ use serde_json::{Map, Value, json};
 use vlrig_models::{Engine, Role};
 use vlrig_runtime::{Runner, hosted};
 
-use crate::dataset::Shard;
-use crate::{Error, Plan, Result, Scorer, Tools};
+use super::plan::Plan;
+use super::tools::Tools;
+use crate::dataset::{Scorer, Shard};
+use crate::error::{Error, Result};
 
 pub const FILE: &str = "run.json";
 const FORMAT_VERSION: u32 = 1;
-/// Raise it when a mended fault changes results, and describe the fault in `mended.rs`.
+/// Raise it when a mended fault changes results, and describe the fault in `compat.rs`.
 pub(super) const RESULTS_VERSION: u32 = 1;
 /// A setting that is recorded only once a depth or camera model is used.
 pub const DEPTH_SIDE: &str = "depth_side";
@@ -30,7 +32,7 @@ pub struct Manifest {
     /// Its results are free of the faults that were mended up to this version.
     #[serde(default)]
     pub results_version: u32,
-    pub dataset: Origin,
+    pub dataset: DatasetInfo,
     pub shard: Option<Shard>,
     /// A run goes on only under the same values.
     pub settings: Map<String, Value>,
@@ -47,7 +49,7 @@ pub struct Manifest {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Origin {
+pub struct DatasetInfo {
     pub path: String,
     pub format: String,
     /// Covers the chosen questions of all shards.
@@ -133,7 +135,7 @@ impl Manifest {
             version: FORMAT_VERSION,
             vlrig: env!("CARGO_PKG_VERSION").into(),
             results_version: RESULTS_VERSION,
-            dataset: Origin {
+            dataset: DatasetInfo {
                 path: absolute(&plan.dataset.path),
                 format: plan.dataset.format.to_string(),
                 digest: plan.digest.clone(),
@@ -180,7 +182,7 @@ impl Manifest {
     }
 
     /// Adds what `engine` has in place of all that `earlier` used, so that the two can be compared.
-    pub(crate) fn answer_to(&mut self, earlier: &Self, engine: &Engine) -> Result<()> {
+    pub(crate) fn resolve_used_models(&mut self, earlier: &Self, engine: &Engine) -> Result<()> {
         for (&role, old) in &earlier.models {
             let unused = || Model::unused(engine, role);
             self.models

@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use super::{Claim, ITEMS, MEDIA, Manifest, Run, manifest, pictures};
-use crate::folder::{replace, replace_json};
-use crate::{Entry, Error, Result, Summary};
+use super::manifest::Manifest;
+use super::metrics::Summary;
+use super::plan::Entry;
+use super::store::{ITEMS, MEDIA, Run};
+use super::writer::RunLock;
+use super::{manifest, pictures};
+use crate::error::{Error, Result};
+use crate::storage::{write_atomic, write_json_atomic};
 
 /// Failed items are carried over: the shards' command without `--shard` retries them in `out`.
 pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
@@ -37,12 +42,12 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
         }
     }
 
-    let claim = Claim::new(out)?;
+    let lock = RunLock::new(out)?;
     let questions: Vec<_> = entries.iter().map(|&(_, entry)| entry.clone()).collect();
-    let mut merged = claim.prepare(manifest.clone(), &questions, &shards[0].sources()?)?;
+    let mut merged = lock.prepare(manifest.clone(), &questions, &shards[0].sources()?)?;
     // Since an earlier merge, the shards may have come to use more.
     merged.add_used(&manifest);
-    replace_json(&out.join(manifest::FILE), &merged)?;
+    write_json_atomic(&out.join(manifest::FILE), &merged)?;
     for shard in shards {
         for digest in &shard.pictures {
             let path = pictures::path(&shard.folder, digest);
@@ -53,27 +58,26 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
     // What was answered in `out` since an earlier merge must not be lost to this one.
     let source_of = |shard, id: &str| {
         let is_scored = |run: &&Run| run.items.get(id).is_some_and(|item| item.score.is_some());
-        claim.earlier.as_ref().filter(is_scored).unwrap_or(shard)
+        lock.earlier.as_ref().filter(is_scored).unwrap_or(shard)
     };
     let mut media = media;
     media.extend(
-        claim
-            .earlier
+        lock.earlier
             .iter()
             .flat_map(|run| run.media.results.keys().map(move |name| (name, run))),
     );
-    replace(&out.join(MEDIA), |file| {
+    write_atomic(&out.join(MEDIA), |file| {
         media
             .iter()
             .try_for_each(|(name, run)| run.media.copy(name, file))
     })?;
-    replace(&out.join(ITEMS), |file| {
+    write_atomic(&out.join(ITEMS), |file| {
         let mut ids = entries
             .iter()
             .map(|(shard, entry)| (*shard, &entry.question.id));
         ids.try_for_each(|(shard, id)| source_of(shard, id).items.copy(id, file))
     })?;
-    claim.finish()
+    lock.finish()
 }
 
 /// Checks that these are all the shards of one run, each once and finished.

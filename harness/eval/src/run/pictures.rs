@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use vlrig_models::Image;
 
-use crate::folder::{replace, unwritable};
-use crate::{Result, thumbnail};
+use crate::error::Result;
+use crate::storage::{write_atomic, write_error};
+use crate::thumbnail;
 
 pub const FOLDER: &str = "pictures";
 /// Enough to read the numbers on an overlay.
@@ -41,8 +42,8 @@ pub fn store(run: &Path, digest: &str, jpeg: &[u8]) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
-    fs::create_dir_all(run.join(FOLDER)).map_err(|error| unwritable(&path, error))?;
-    replace(&path, |file| file.write_all(jpeg))
+    fs::create_dir_all(run.join(FOLDER)).map_err(|error| write_error(&path, error))?;
+    write_atomic(&path, |file| file.write_all(jpeg))
 }
 
 /// The digests of those that a run holds. A run may come from anyone, so links do not count.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use vlrig_runtime::{Call, Hearing, Outcome, Perceived, Status, Step, WebCall};
 
 use super::pictures::Picture;
-use crate::{Detection, Predicted, Question, Sighting};
+use crate::dataset::Question;
+use crate::scoring::{Detection, EvidenceHits, Predicted};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -21,7 +22,7 @@ pub struct ItemResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub evidence: Option<Sighting>,
+    pub evidence: Option<EvidenceHits>,
     /// What was known by then to be wrong with its media, such as damaged frames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -12,40 +12,44 @@ use serde_json::{Value, json};
 use vlrig_models::{Engine, Role};
 use vlrig_runtime::{Perceived, Runner, Status};
 
-use super::lines::{self, Appender};
-use super::manifest::{self, DEPTH_SIDE, RESULTS_VERSION};
-use super::mended::Faults;
-use super::{ITEMS, Line, Log, MEDIA, QUESTIONS, SUMMARY, Trace, pictures, source_path};
-use super::{ItemResult, Manifest, MediumResult, Model, Run, Tools};
+use super::compat::Faults;
+use super::jsonl::{self, Appender};
+use super::manifest::{self, DEPTH_SIDE, Manifest, Model, RESULTS_VERSION};
+use super::metrics::Summary;
+use super::pictures;
+use super::plan::{Entry, Plan};
+use super::record::{ItemResult, Line, MediumResult, Trace};
+use super::store::{ITEMS, Log, MEDIA, QUESTIONS, Run, SUMMARY, source_path};
+use super::tools::Tools;
 use crate::dataset::{MediaFolder, Shard};
-use crate::folder::{lock, replace, replace_json, unwritable};
-use crate::{Entry, Error, Plan, Result, Summary};
+use crate::error::{Error, Result};
+use crate::storage::{lock_folder, write_atomic, write_error, write_json_atomic};
 
 /// The sole right to write a run's folder.
-pub struct Claim {
+pub struct RunLock {
     folder: PathBuf,
-    _lock: File,
+    _file: File,
     /// What the folder holds, if any of it is scored or awaits a judge. Without that there is
     /// nothing to lose or mix.
     pub earlier: Option<Run>,
 }
 
-impl Claim {
+impl RunLock {
     pub fn new(folder: &Path) -> Result<Self> {
-        let lock = lock(folder, manifest::FILE, "a run")?;
+        let file = lock_folder(folder, manifest::FILE, "a run")?;
         let earlier = Manifest::read(folder)?
             .map(|_| Run::open(folder))
             .transpose()?;
         Ok(Self {
             folder: folder.into(),
-            _lock: lock,
+            _file: file,
             earlier: earlier
                 .filter(|run| run.items.results.values().any(|(_, item)| item.is_kept())),
         })
     }
 
     /// Lets a run of nothing but harness errors be replaced, as its cause may have been mended.
-    pub fn forget_mere_errors(&mut self) {
+    pub fn discard_if_only_errors(&mut self) {
         let has_reply =
             |(_, item): &(u64, ItemResult)| item.is_kept() && item.status != Status::HarnessError;
         (self.earlier).take_if(|run| !run.items.results.values().any(has_reply));
@@ -53,7 +57,7 @@ impl Claim {
 
     /// Refuses to add to results that a fault, mended since, has changed. If `may_stand` and there
     /// is nothing to add, it gives a warning instead.
-    pub fn check_mended(
+    pub fn check_results_version(
         &mut self,
         plan: &Plan,
         manifest: &Manifest,
@@ -130,25 +134,25 @@ impl Claim {
             }
             kept.add_addresses(&manifest);
             return if differences.is_empty() {
-                replace_json(&self.folder.join(manifest::FILE), &kept).map(|()| kept)
+                write_json_atomic(&self.folder.join(manifest::FILE), &kept).map(|()| kept)
             } else {
                 Err(self.refusal(&differences))
             };
         }
 
         self.clear(&manifest)?;
-        replace_json(&self.folder.join(manifest::FILE), &manifest)?;
-        replace(&self.folder.join(QUESTIONS), |file| {
+        write_json_atomic(&self.folder.join(manifest::FILE), &manifest)?;
+        write_atomic(&self.folder.join(QUESTIONS), |file| {
             entries
                 .iter()
-                .try_for_each(|entry| lines::write_line(file, entry))
+                .try_for_each(|entry| jsonl::write_line(file, entry))
         })?;
         for (name, text) in sources {
             let path = source_path(&self.folder, name)?;
             path.parent()
                 .map_or(Ok(()), fs::create_dir_all)
-                .map_err(|error| unwritable(&path, error))?;
-            replace(&path, |file| file.write_all(text.as_bytes()))?;
+                .map_err(|error| write_error(&path, error))?;
+            write_atomic(&path, |file| file.write_all(text.as_bytes()))?;
         }
         Ok(manifest)
     }
@@ -182,14 +186,14 @@ impl Claim {
     pub(super) fn finish(mut self) -> Result<Summary> {
         self.earlier = None;
         let summary = Summary::of(&Run::open(&self.folder)?);
-        replace_json(&self.folder.join(SUMMARY), &summary)?;
+        write_json_atomic(&self.folder.join(SUMMARY), &summary)?;
         Ok(summary)
     }
 }
 
 fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(unwritable(path, error)),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(write_error(path, error)),
         _ => Ok(()),
     }
 }
@@ -227,7 +231,7 @@ fn differing_question(old: &[Entry], new: &[Entry]) -> Option<String> {
 
 /// Appends results to a run.
 pub struct Writer {
-    claim: Claim,
+    lock: RunLock,
     manifest: Manifest,
     items: Appender,
     media: Appender,
@@ -241,16 +245,16 @@ pub struct Writer {
 impl Writer {
     /// Drops the lines of failed items, which are to be asked again, unless only their judge failed.
     pub fn open(
-        mut claim: Claim,
+        mut lock: RunLock,
         manifest: Manifest,
         entries: &[Entry],
         sources: &BTreeMap<String, String>,
     ) -> Result<Self> {
-        let manifest = claim.prepare(manifest, entries, sources)?;
-        remove(&claim.folder.join(SUMMARY))?;
-        let (items_path, mut ends) = (claim.folder.join(ITEMS), (0, 0));
+        let manifest = lock.prepare(manifest, entries, sources)?;
+        remove(&lock.folder.join(SUMMARY))?;
+        let (items_path, mut ends) = (lock.folder.join(ITEMS), (0, 0));
         let (mut earlier, mut media_digests) = (None, HashMap::new());
-        if let Some(Run { items, media, .. }) = claim.earlier.take() {
+        if let Some(Run { items, media, .. }) = lock.earlier.take() {
             ends = (items.compact(ItemResult::is_kept)?, media.end);
             earlier = Some(items);
             media_digests.extend(
@@ -262,9 +266,9 @@ impl Writer {
         }
         Ok(Self {
             items: Appender::open(items_path, ends.0)?,
-            media: Appender::open(claim.folder.join(MEDIA), ends.1)?,
+            media: Appender::open(lock.folder.join(MEDIA), ends.1)?,
             earlier_tools: manifest.tools.clone(),
-            claim,
+            lock,
             manifest,
             earlier,
             media_digests,
@@ -291,11 +295,11 @@ impl Writer {
     }
 
     fn save_manifest(&self) -> Result<()> {
-        replace_json(&self.claim.folder.join(manifest::FILE), &self.manifest)
+        write_json_atomic(&self.lock.folder.join(manifest::FILE), &self.manifest)
     }
 
     /// Call this before adding a result, so that none is on record without its models' revisions.
-    pub fn note_models(&mut self, engine: &Engine, perceived: &[Perceived]) -> Result<()> {
+    pub fn record_models(&mut self, engine: &Engine, perceived: &[Perceived]) -> Result<()> {
         let Manifest {
             models, settings, ..
         } = &mut self.manifest;
@@ -324,7 +328,7 @@ impl Writer {
     }
 
     /// Likewise, for the judge of a result that has a verdict.
-    pub fn note_judge(&mut self, engine: &Engine, result: &ItemResult) -> Result<()> {
+    pub fn record_judge(&mut self, engine: &Engine, result: &ItemResult) -> Result<()> {
         let judge = self.manifest.judge.as_mut().filter(|judge| {
             let is_hosted = vlrig_runtime::Model::is_hosted(&judge.name);
             result.verdict.is_some() && judge.revision.is_none() && !is_hosted
@@ -341,11 +345,11 @@ impl Writer {
         let earlier = self.earlier_tools.as_ref();
         match &earlier.map_or(Vec::new(), |earlier| earlier.differences(tools))[..] {
             [] => Ok(()),
-            differences => Err(self.claim.refusal(differences)),
+            differences => Err(self.lock.refusal(differences)),
         }
     }
 
-    pub fn note_tools(&mut self, tools: &Tools) -> Result<()> {
+    pub fn record_tools(&mut self, tools: &Tools) -> Result<()> {
         let mut all = self.tools().unwrap_or(tools).clone();
         all.add(tools);
         if self.tools() == Some(&all) {
@@ -356,7 +360,7 @@ impl Writer {
     }
 
     fn store_pictures(&self, trace: &Trace) -> Result<()> {
-        (trace.pictures.iter()).try_for_each(|picture| picture.store(&self.claim.folder))
+        (trace.pictures.iter()).try_for_each(|picture| picture.store(&self.lock.folder))
     }
 
     pub fn add_item(&mut self, line: &Line<ItemResult>) -> Result<()> {
@@ -399,9 +403,9 @@ impl Writer {
         self.items.sync()?;
         let mut earlier = self.earlier.iter().flat_map(|items| items.results.values());
         if earlier.any(|(_, item)| item.unjudged) {
-            let path = self.claim.folder.join(ITEMS);
+            let path = self.lock.folder.join(ITEMS);
             Log::read(path, |item: &ItemResult| &item.id)?.compact(|_| true)?;
         }
-        self.claim.finish()
+        self.lock.finish()
     }
 }

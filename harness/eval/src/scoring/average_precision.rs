@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use super::boxes::{Boxes, Corners, Detection, overlap};
-use crate::sample::mean;
+use super::boxes::{Detection, overlap};
+use crate::dataset::boxes::{Boxes, Corners};
+use crate::stats::mean;
 
 /// As `numpy.linspace` gives them, which decides an overlap of exactly 0.9.
 const OVERLAPS: [f64; 10] = [
@@ -46,7 +47,7 @@ struct Class {
 
 /// A class's boxes in one picture.
 #[derive(Default)]
-struct Sighting<'a> {
+struct ClassBoxes<'a> {
     truths: Vec<&'a Corners>,
     detections: Vec<&'a Detection>,
 }
@@ -54,16 +55,16 @@ struct Sighting<'a> {
 impl Matched {
     /// Equal scores rank in the order of the pictures.
     pub fn new<'a>(pictures: impl IntoIterator<Item = Picture<'a>>) -> Self {
-        let mut domains = BTreeMap::<_, BTreeMap<_, BTreeMap<_, Sighting>>>::new();
+        let mut domains = BTreeMap::<_, BTreeMap<_, BTreeMap<_, ClassBoxes>>>::new();
         for (place, picture) in pictures.into_iter().enumerate() {
             let classes = domains.entry(picture.domain).or_default();
             for (label, corners) in &picture.truth.objects {
-                let sighting = classes.entry(label).or_default().entry(place);
-                sighting.or_default().truths.push(corners);
+                let boxes = classes.entry(label).or_default().entry(place);
+                boxes.or_default().truths.push(corners);
             }
             for detection in picture.detections {
-                let sighting = classes.entry(&detection.label).or_default().entry(place);
-                sighting.or_default().detections.push(detection);
+                let boxes = classes.entry(&detection.label).or_default().entry(place);
+                boxes.or_default().detections.push(detection);
             }
         }
         let classes = |classes: BTreeMap<_, _>| classes.into_values().map(Class::new).collect();
@@ -80,7 +81,7 @@ impl Matched {
     }
 }
 
-impl Sighting<'_> {
+impl ClassBoxes<'_> {
     /// At each overlap, whether each detection takes a true box: the closest that is still free.
     fn hits(&self) -> Vec<[bool; 10]> {
         let mut taken = vec![[false; 10]; self.truths.len()];
@@ -102,15 +103,14 @@ impl Sighting<'_> {
 }
 
 impl Class {
-    fn new(sightings: BTreeMap<usize, Sighting>) -> Self {
+    fn new(pictures: BTreeMap<usize, ClassBoxes>) -> Self {
         let (mut truths, mut ranked) = (Vec::new(), Vec::new());
-        for (picture, sighting) in sightings {
-            if !sighting.truths.is_empty() {
-                truths.push((picture, sighting.truths.len() as f64));
+        for (picture, boxes) in pictures {
+            if !boxes.truths.is_empty() {
+                truths.push((picture, boxes.truths.len() as f64));
             }
-            let scores = sighting.detections.iter().map(|detection| detection.score);
-            ranked
-                .extend((scores.zip(sighting.hits())).map(|(score, hits)| (score, picture, hits)));
+            let scores = boxes.detections.iter().map(|detection| detection.score);
+            ranked.extend((scores.zip(boxes.hits())).map(|(score, hits)| (score, picture, hits)));
         }
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let ranks =

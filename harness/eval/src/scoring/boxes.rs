@@ -1,4 +1,4 @@
-//! Boxes on the 0–1000 grid: the true ones, and those of a reply with their confidences.
+//! A reply's boxes on the 0–1000 grid, with their confidences.
 //!
 //! Overlap does not change when an axis is stretched, so no picture's size is needed.
 
@@ -9,26 +9,15 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::readings::{conclusion, pattern};
+use super::extract::final_answer;
+use crate::dataset::boxes::{Boxes, Corners, clip_box};
+use crate::text::pattern;
 
 /// COCO's, for each picture and class.
-const MOST_DETECTIONS: usize = 100;
+const MAX_DETECTIONS: usize = 100;
 const SAME_OBJECT: f64 = 0.5;
 /// The confidence of a box that no tool found.
 const UNCONFIRMED: f64 = 0.5;
-
-/// Left, top, right and bottom.
-pub type Corners = [f64; 4];
-
-/// What is to be found in a picture.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Boxes {
-    /// The classes asked for. If there is one, labels do not matter; if none, any label is a class.
-    pub classes: Vec<String>,
-    /// Each with its class.
-    pub objects: Vec<(String, Corners)>,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -40,27 +29,12 @@ pub struct Detection {
 }
 
 impl Boxes {
-    /// The class that a label names, whatever its case, its spacing or a plural s.
-    pub(crate) fn class_of(&self, label: &str) -> Option<String> {
-        let fold = |text: &str| {
-            text.to_lowercase()
-                .replace(|c: char| !c.is_alphanumeric(), "")
-        };
-        let label = fold(label);
-        let named = |name: &str| self.classes.iter().find(|class| fold(class) == name);
-        match &self.classes[..] {
-            [] => Some(label),
-            [only] => Some(only.clone()),
-            _ => (named(&label).or_else(|| named(label.strip_suffix('s')?))).cloned(),
-        }
-    }
-
     /// A reply's boxes, the surest first; `None` if it holds neither a box nor an empty list. With
     /// `details` that list what tools detected, a box takes the score and place of its like there.
     pub(crate) fn detections(&self, reply: &str, details: &Value) -> Option<Vec<Detection>> {
         let by_tools = tool_detections(details);
         let detection = |(label, corners): (String, Corners)| {
-            let corners = tidy(corners)?;
+            let corners = clip_box(corners)?;
             let (corners, score) = match &by_tools {
                 None => (corners, 1.0),
                 Some(found) => (found.iter().rev())
@@ -82,7 +56,7 @@ impl Boxes {
         detections.retain(|detection| {
             let count = counts.entry(detection.label.clone()).or_default();
             *count += 1;
-            *count <= MOST_DETECTIONS
+            *count <= MAX_DETECTIONS
         });
         Some(detections)
     }
@@ -91,7 +65,7 @@ impl Boxes {
 /// Those on the first picture, if the harness reports such a list.
 fn tool_detections(details: &Value) -> Option<Vec<(Corners, f64)>> {
     let read = |found: &Value| {
-        let corners = tidy(Corners::deserialize(&found["box"]).ok()?)?;
+        let corners = clip_box(Corners::deserialize(&found["box"]).ok()?)?;
         (found["image"] == "image_1").then_some((corners, found["score"].as_f64()?))
     };
     let listed = details["detections"].as_array()?;
@@ -109,7 +83,7 @@ fn written(reply: &str) -> Option<Vec<(String, Corners)>> {
         pattern(r#"["'](?:label|category|class|name)["']\s*:\s*(?:("(?:[^"\\]|\\.)*")|'([^']*)')"#)
     });
     static EMPTY: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[\s*\]"));
-    let (text, mut boxes) = (conclusion(reply), Vec::new());
+    let (text, mut boxes) = (final_answer(reply), Vec::new());
     for part in text.split(['{', '}']) {
         let label = LABEL.captures(part).and_then(|found| match found.get(1) {
             Some(json) => serde_json::from_str(json.as_str()).ok(),
@@ -121,12 +95,6 @@ fn written(reply: &str) -> Option<Vec<(String, Corners)>> {
         }
     }
     (!boxes.is_empty() || EMPTY.is_match(text)).then_some(boxes)
-}
-
-/// The part within the picture, with its corners in order, unless it has no area.
-pub fn tidy(corners: Corners) -> Option<Corners> {
-    let [x1, y1, x2, y2] = corners.map(|at| at.clamp(0.0, 1000.0));
-    (x1 != x2 && y1 != y2).then(|| [x1.min(x2), y1.min(y2), x1.max(x2), y1.max(y2)])
 }
 
 /// Intersection over union.

@@ -1,15 +1,18 @@
 //! A model that grades replies, or reads those that the rules cannot.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 
+use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::{Value, json};
 use vlrig_media::excerpt::shorten_middle;
 use vlrig_models::{Engine, Error, Part, Request};
 use vlrig_runtime::Model;
 
-use super::readings::{after_thoughts, pattern};
-use crate::{Answer, Question, Scorer};
+use super::extract::strip_thinking;
+use crate::dataset::{Answer, Question, Scorer};
+use crate::error::Result;
+use crate::text::{pattern, quoted};
 
 pub const CORRECT: &str = "correct";
 const WRONG: &str = "wrong";
@@ -19,11 +22,11 @@ pub const NONE: &str = "none";
 
 const ATTEMPTS: u64 = 3;
 /// A hosted model's hidden reasoning counts too.
-const MOST_TOKENS: usize = 2048;
+const MAX_TOKENS: usize = 2048;
 /// A longer reply keeps its start and its end.
-const MOST_REPLY_BYTES: usize = 24_000;
+const MAX_REPLY_BYTES: usize = 24_000;
 /// After so many failures in a row, the remaining items do not each wait for their own.
-const MOST_FAILURES: usize = 8;
+const MAX_FAILURES: usize = 8;
 
 const FINDS_ANSWER: &str = "Decide whether the reply gives one of the accepted answers to the \
     question. It may stand anywhere in the reply, in other words, another language or another \
@@ -70,7 +73,7 @@ struct Case {
 }
 
 impl Judge {
-    pub fn open(engine: &Engine, name: &str) -> crate::Result<Self> {
+    pub fn open(engine: &Engine, name: &str) -> Result<Self> {
         Ok(Self {
             name: name.into(),
             model: Model::named(engine, name)?,
@@ -81,7 +84,7 @@ impl Judge {
     /// An error says why there is no verdict. It is never the reply's fault.
     pub fn judge(&self, question: &Question, reply: &str) -> Result<Judgement, String> {
         let case = Case::new(question, reply);
-        let mut request = Request::new(vec![Part::Text(case.prompt.clone())], MOST_TOKENS);
+        let mut request = Request::new(vec![Part::Text(case.prompt.clone())], MAX_TOKENS);
         request.sampling.schema = Some(case.schema(Model::is_hosted(&self.name)));
         let mut text = String::new();
         for attempt in 0..ATTEMPTS {
@@ -95,17 +98,16 @@ impl Judge {
         Err(format!(
             "the judge {} gave no verdict in {ATTEMPTS} attempts, the last being {}; name a stronger --judge",
             self.name,
-            crate::dataset::quoted(&text)
+            quoted(&text)
         ))
     }
 
     fn ask(&self, request: &Request) -> Result<String, String> {
-        let failures = || self.failures.lock().unwrap_or_else(PoisonError::into_inner);
-        if let (MOST_FAILURES.., cause) = &*failures() {
+        if let (MAX_FAILURES.., cause) = &*self.failures.lock() {
             return Err(cause.clone());
         }
         let answered = self.model.generate(request);
-        let mut failures = failures();
+        let mut failures = self.failures.lock();
         let error = match answered {
             Ok(answered) => {
                 failures.0 = 0;
@@ -116,7 +118,7 @@ impl Judge {
         let cause = format!("the judge {} failed: {error}", self.name);
         match error {
             Error::Request(_) => {}
-            Error::Checkpoint(_) => *failures = (MOST_FAILURES, cause.clone()),
+            Error::Checkpoint(_) => *failures = (MAX_FAILURES, cause.clone()),
             _ => *failures = (failures.0 + 1, cause.clone()),
         }
         Err(cause)
@@ -151,7 +153,7 @@ impl Case {
                 _ => json!([question.answer_text()]),
             };
         }
-        case["reply"] = shorten_middle(after_thoughts(reply).trim(), MOST_REPLY_BYTES).into();
+        case["reply"] = shorten_middle(strip_thinking(reply).trim(), MAX_REPLY_BYTES).into();
         Self {
             prompt: format!("{rubric}\n{FORM}\n\n{case:#}\n\n{CLOSING}"),
             verdicts: verdicts.into_iter().map(String::from).collect(),
@@ -180,7 +182,7 @@ impl Case {
     fn verdict(&self, text: &str) -> Option<String> {
         static FIELD: LazyLock<Regex> =
             LazyLock::new(|| pattern(r#""verdict"\s*:\s*(?:"([^"]*)"|([^\s,}]+))"#));
-        let text = after_thoughts(text);
+        let text = strip_thinking(text);
         let field = FIELD.captures_iter(text).last();
         let given = field.map_or(text, |found| found.extract::<1>().1[0]);
         let given = given.trim().trim_end_matches('.').replace(' ', "_");

@@ -6,17 +6,18 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::readings::{self, pattern};
-use super::wording::{normal_text, numbers, plain, say_the_same, tokens};
+use super::extract::{self};
+use super::normalize::{is_equivalent, normal_text, numbers, plain, tokens};
+use crate::text::pattern;
 
 /// The normal form of the accepted answer that `reply` gives, or else of what it says instead.
 pub fn read(reply: &str, accepted: &[String]) -> Option<String> {
-    let said = plain(readings::conclusion(reply));
+    let said = plain(extract::final_answer(reply));
     let (statement, is_all) = statement(said.trim());
     let is_given = |answer: &&String| {
-        [readings::after_thoughts(reply), &said, statement]
+        [extract::strip_thinking(reply), &said, statement]
             .iter()
-            .any(|text| say_the_same(text, answer))
+            .any(|text| is_equivalent(text, answer))
             || opens_with(statement, answer)
             || is_all && asserts(statement, answer)
     };
@@ -85,7 +86,7 @@ fn opens_with(statement: &str, answer: &str) -> bool {
         .captures(statement)
         .filter(|it| it.name("hedge").is_none());
     let word = found.and_then(|it| it.get(1).or(it.get(2)));
-    word.is_some_and(|word| say_the_same(word.as_str(), answer))
+    word.is_some_and(|word| is_equivalent(word.as_str(), answer))
 }
 
 /// "There are 3 cats" or "The sign says exit", with no denial, bound or alternative.
@@ -101,7 +102,7 @@ fn asserts(sentence: &str, answer: &str) -> bool {
     let wanted = tokens(&normal_text(answer));
     let is_count = wanted.len() == 1 && numbers(&tokens(&normal_text(sentence))) == wanted;
     let ends_so = VERB.find(sentence).is_some_and(|lead| {
-        !DOUBT.is_match(lead.as_str()) && say_the_same(&sentence[lead.end()..], answer)
+        !DOUBT.is_match(lead.as_str()) && is_equivalent(&sentence[lead.end()..], answer)
     });
     ends_so || is_count && !DOUBT.is_match(sentence)
 }

@@ -1,11 +1,12 @@
 //! IntentQA: a table with the options in `a0` to `a4`, and the answer's position from 0.
 
-use super::{Found, named_tags};
+use super::{Collector, named_tags};
 use crate::dataset::rows::Row;
-use crate::dataset::{choices, quoted};
-use crate::{Answer, Question, Result};
+use crate::dataset::{Answer, Question, choices};
+use crate::error::Result;
+use crate::text::quoted;
 
-pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let video = row.id("video_id")?;
     let options = ["a0", "a1", "a2", "a3", "a4"]
         .into_iter()

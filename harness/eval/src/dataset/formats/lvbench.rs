@@ -1,12 +1,12 @@
 //! LVBench: a line for each video, with its questions under `qa`.
 
-use super::{Found, in_question};
+use super::{Collector, in_question};
 use crate::dataset::choices::{self, Tie};
-use crate::dataset::evidence;
 use crate::dataset::rows::Row;
-use crate::{Answer, Question, Result};
+use crate::dataset::{Answer, Question, evidence};
+use crate::error::Result;
 
-pub(super) fn read<'a>(video: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(video: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let key = video.id("key")?;
     for row in video.nested("qa")? {
         let id = format!("{key}_{}", row.id("uid")?);
@@ -16,7 +16,7 @@ pub(super) fn read<'a>(video: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
     Ok(())
 }
 
-fn question(row: &Row, id: &str, key: &str, found: &mut Found) -> Result<Question> {
+fn question(row: &Row, id: &str, key: &str, found: &mut Collector) -> Result<Question> {
     let text = row.text("question")?;
     let (stem, options) = match choices::options_in_lines(&text) {
         Some(parts) => parts,

@@ -7,12 +7,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Found, media_name};
-use crate::Result;
+use super::{Collector, media_name};
 use crate::dataset::media::is_media_file;
-use crate::dataset::quoted;
 use crate::dataset::rows::{Row, plain_id};
-use crate::scoring::readings::pattern;
+use crate::error::Result;
+use crate::text::{pattern, quoted};
 
 const USUAL: [&str; 6] = [
     "video",
@@ -34,7 +33,7 @@ const TEXTS: [&str; 8] = [
     "tag",
 ];
 
-pub(super) fn read(row: &Row, options: &[String], found: &mut Found) -> Result<Vec<String>> {
+pub(super) fn read(row: &Row, options: &[String], found: &mut Collector) -> Result<Vec<String>> {
     if row.has("media") {
         return names(row, "media");
     }

@@ -1,9 +1,10 @@
 //! MLVU's multiple-choice tasks: a JSON file each, or one table.
 
-use super::{Found, media_name};
+use super::{Collector, media_name};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::Row;
-use crate::{Answer, Question, Result};
+use crate::dataset::{Answer, Question};
+use crate::error::Result;
 
 /// Each task's name after its number: the stem of its file, and the folder of its videos.
 pub const TASK_FOLDERS: [&str; 7] = [
@@ -26,7 +27,7 @@ pub fn task_folder(name: &str) -> Option<&'static str> {
     TASK_FOLDERS.into_iter().find(is_named)
 }
 
-pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     // MVBench's rows look like MLVU's, but are about a part of their video.
     if row.value("start")?.is_some() && row.value("end")?.is_some() {
         return Err(row.error(

@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use vlrig_runtime::Labelling;
 
-use super::{Found, media_name};
-use crate::dataset::labels;
+use super::{Collector, media_name};
 use crate::dataset::rows::Row;
-use crate::{Answer, Question, Result, Task};
+use crate::dataset::{Answer, Question, Task, labels};
+use crate::error::Result;
 
 /// The stems of the tasks' files. The published harnesses were developed on the first three.
 pub const TASK_FILES: [&str; 8] = [
@@ -18,7 +18,7 @@ pub const TASK_FILES: [&str; 8] = [
 ];
 pub const SEEN_TASKS: [&str; 3] = ["ER-Lab", "ER-Wild", "SA"];
 
-pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let name = task(row.place.file).ok_or_else(|| {
         row.error(format!(
             "MME-Emotion's task is told by the file's name; name it after one of {}",
@@ -69,7 +69,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
         return Err(row.missing("label_set"));
     }
     let labels = labels::read(row, "label", &options)?;
-    if labels::stranger(&labels, &options).is_some() {
+    if labels::first_unknown(&labels, &options).is_some() {
         found.warn(
             row,
             "a true label is not in `label_set`; it is kept, as published",

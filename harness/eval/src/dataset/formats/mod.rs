@@ -20,7 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use super::inline::Inline;
 use super::rows::{self, Place, Row, Stream, Visit};
-use crate::{Answer, Error, Question, Result, Scorer};
+use super::{Answer, Question, Scorer};
+use crate::error::{Error, Result};
+use crate::text::quoted;
 
 /// Names that mark a table's header, in any of the formats.
 const COLUMNS: [&str; 10] = [
@@ -115,9 +117,9 @@ pub fn read(
     warnings: &mut Vec<String>,
 ) -> Result<(Format, Vec<Question>, HashMap<String, Inline>)> {
     let mut format = None;
-    let mut found = Found {
+    let mut found = Collector {
         scorer,
-        ..Found::default()
+        ..Collector::default()
     };
     for file in files {
         let before = found.questions.len();
@@ -149,10 +151,15 @@ pub fn read(
     }
     vlm_eval_kit::resolve_references(&mut found)?;
     scored::share_unnamed_class(&mut found.questions);
-    warnings.extend(found.doubts.into_iter().map(|doubt| match doubt.more {
-        0 => doubt.first,
-        more => format!("{} (and {more} more like it)", doubt.first),
-    }));
+    warnings.extend(
+        found
+            .warnings
+            .into_iter()
+            .map(|warning| match warning.more {
+                0 => warning.first,
+                more => format!("{} (and {more} more like it)", warning.first),
+            }),
+    );
     Ok((
         format.unwrap_or(Format::Vlrig),
         found.questions,
@@ -162,10 +169,10 @@ pub fn read(
 
 /// The questions so far.
 #[derive(Default)]
-struct Found<'a> {
+struct Collector<'a> {
     questions: Vec<Question>,
     places: HashMap<String, Place<'a>>,
-    doubts: Vec<Doubt>,
+    warnings: Vec<Warning>,
     /// How many questions each task has had, in a format that numbers them.
     task_counts: HashMap<String, usize>,
     scorer: Option<Scorer>,
@@ -175,13 +182,13 @@ struct Found<'a> {
 }
 
 /// One kind of warning, which is shown once however many rows earn it.
-struct Doubt {
+struct Warning {
     cause: String,
     first: String,
     more: usize,
 }
 
-impl<'a> Found<'a> {
+impl<'a> Collector<'a> {
     fn add(&mut self, row: &Row<'a>, mut question: Question) -> Result<()> {
         if let Some(first) = self.places.insert(question.id.clone(), row.place) {
             return Err(row.place.repeats(&question.id, first));
@@ -196,11 +203,15 @@ impl<'a> Found<'a> {
 
     fn warn(&mut self, row: &Row, cause: impl Into<String>) {
         let cause = cause.into();
-        match self.doubts.iter_mut().find(|doubt| doubt.cause == cause) {
-            Some(doubt) => doubt.more += 1,
+        match self
+            .warnings
+            .iter_mut()
+            .find(|warning| warning.cause == cause)
+        {
+            Some(warning) => warning.more += 1,
             None => {
                 let first = format!("{}: {cause}", row.place);
-                self.doubts.push(Doubt {
+                self.warnings.push(Warning {
                     cause,
                     first,
                     more: 0,
@@ -247,5 +258,5 @@ fn media_name(name: &str) -> String {
 
 /// Names the question in an error about a line that holds several.
 fn in_question(id: &str, error: Error) -> Error {
-    Error::Input(format!("{error} (question {})", super::quoted(id)))
+    Error::Input(format!("{error} (question {})", quoted(id)))
 }

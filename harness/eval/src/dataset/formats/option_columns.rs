@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::media_columns::names_media;
-use crate::Result;
-use crate::dataset::quoted;
 use crate::dataset::rows::{Row, plain_id, scalar};
-use crate::scoring::readings::pattern;
+use crate::error::Result;
+use crate::text::{pattern, quoted};
 
 /// Columns whose lists are known to be something else.
 const READ: [&str; 7] = [

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
-use super::{Found, media_columns, option_columns, scored};
+use super::{Collector, media_columns, option_columns, scored};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
-use crate::dataset::{evidence, labels, quoted};
-use crate::{Answer, Question, Result};
+use crate::dataset::{Answer, Question, evidence, labels};
+use crate::error::Result;
+use crate::text::quoted;
 
-pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let id = row.id("id")?;
     let mut text = row.text("question")?;
     let mut options = choices::unlettered(options(row)?);
@@ -167,7 +168,7 @@ fn labelling(row: &Row, options: &[String]) -> Result<Option<Labelling>> {
 
 fn true_labels(row: &Row, options: &[String]) -> Result<Vec<String>> {
     let labels = labels::read(row, "answer", options)?;
-    match labels::stranger(&labels, options) {
+    match labels::first_unknown(&labels, options) {
         Some(label) => Err(row.error(format!(
             "the label {} is not among the options; spell it as they do, or add it to them",
             quoted(label)

@@ -4,10 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::dataset::choices::{self, Tie};
-use crate::dataset::quoted;
+use crate::dataset::question::whole;
 use crate::dataset::rows::{Row, plain_id, scalar};
-use crate::scoring::{boxes, readings};
-use crate::{Answer, Boxes, Question, Result, Scorer, Task};
+use crate::dataset::{Answer, Boxes, Question, Scorer, Task, boxes, motion};
+use crate::error::Result;
+use crate::text::quoted;
 
 /// The answer in `column`, unless the scorer takes it as the format gives it.
 pub fn answer(
@@ -37,7 +38,7 @@ pub fn answer(
         Some(Scorer::Spar) => match row.text("task")?.to_lowercase() {
             task if task.starts_with("view_change") => {
                 read("motions such as move_left:0.3,rotate_up:15", &|text| {
-                    readings::motion(text).map(Answer::Motion)
+                    motion::parse(text).map(Answer::Motion)
                 })
             }
             task if task.contains("_prediction") => read("a number, such as 2.5", &|text| {
@@ -65,7 +66,7 @@ fn count(text: &str) -> Option<Answer> {
         .parse::<f64>()
         .ok()
         .filter(|_| !text.ends_with(".000"))?;
-    readings::whole(number).map(Answer::Count)
+    whole(number).map(Answer::Count)
 }
 
 fn yes_or_no(text: &str) -> Option<Answer> {
@@ -126,7 +127,7 @@ fn true_boxes(row: &Row, column: &str) -> Result<Boxes> {
             .ok_or_else(|| refuse("has no class of `dataset_classes`; add it there"))?;
         truth
             .objects
-            .extend(boxes::tidy(corners).map(|it| (class, it)));
+            .extend(boxes::clip_box(corners).map(|it| (class, it)));
     }
     Ok(truth)
 }

@@ -1,11 +1,12 @@
 //! Video-MME: a row for each question, or an object for each video with its `questions`.
 
-use super::{Found, in_question, named_tags};
+use super::{Collector, in_question, named_tags};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::Row;
-use crate::{Answer, Question, Result};
+use crate::dataset::{Answer, Question};
+use crate::error::Result;
 
-pub(super) fn read<'a>(video: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(video: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     if !video.has("questions") {
         return found.add(video, question(video, video)?);
     }

@@ -6,18 +6,19 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Found, media_name, named_tags, option_columns, scored};
+use super::{Collector, media_name, named_tags, option_columns, scored};
 use crate::dataset::benchmarks::Benchmark;
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::inline::{self, Inline};
-use crate::dataset::quoted;
 use crate::dataset::rows::{Row, plain_id};
-use crate::{Answer, Question, Result, Scorer};
+use crate::dataset::{Answer, Question, Scorer};
+use crate::error::Result;
+use crate::text::quoted;
 
 /// Up to this length, `image` is the index of the row whose pictures this one shares.
-const LONGEST_REFERENCE: usize = 64;
+const MAX_REFERENCE_LENGTH: usize = 64;
 /// No file's name is longer.
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH_LENGTH: usize = 4096;
 const TAGS: [(&str, &str); 6] = [
     ("category", "category"),
     ("l2-category", "l2_category"),
@@ -29,13 +30,13 @@ const TAGS: [(&str, &str); 6] = [
 
 /// Some of these files have an `id` too, as ours do. Their names or their pictures tell them apart.
 pub(super) fn is_its_row(row: &Row) -> bool {
-    let is_inline = || image_cell(row).is_ok_and(|cell| cell.len() > LONGEST_PATH);
+    let is_inline = || image_cell(row).is_ok_and(|cell| cell.len() > MAX_PATH_LENGTH);
     let has_pictures = row.has(inline::COLUMN) || row.has("image_path");
     let is_known = || Benchmark::of(row.place.file).is_some();
     row.has("index") && has_pictures && (!row.has("id") || is_known() || is_inline())
 }
 
-pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
+pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let benchmark = Benchmark::of(row.place.file);
     found.scorer = found.scorer.or(benchmark.map(|it| it.scorer));
     let (id, cell) = (row.id("index")?, image_cell(row)?);
@@ -102,7 +103,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
     if !row.has(inline::COLUMN) {
         let paths = row.list("image_path", &[])?;
         question.media = paths.iter().map(|path| media_name(path)).collect();
-    } else if cell.len() <= LONGEST_REFERENCE {
+    } else if cell.len() <= MAX_REFERENCE_LENGTH {
         let place = found.questions.len();
         found.references.push((place, plain_id(cell).into()));
     } else {
@@ -113,7 +114,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Found<'a>) -> Result<()> {
 }
 
 /// Gives each row that refers to another that row's pictures. It may come later in the file.
-pub(super) fn resolve_references(found: &mut Found) -> Result<()> {
+pub(super) fn resolve_references(found: &mut Collector) -> Result<()> {
     if found.references.is_empty() {
         return Ok(());
     }

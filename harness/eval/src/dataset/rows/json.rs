@@ -7,9 +7,9 @@ use std::path::Path;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::{MOST_ROW_BYTES, Place, Row, Visit, line_breaks, row_too_long};
-use crate::Result;
-use crate::dataset::quoted;
+use super::{MAX_ROW_BYTES, Place, Row, Visit, line_breaks, row_too_long};
+use crate::error::Result;
+use crate::text::quoted;
 
 pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> {
     let mut rest = text;
@@ -43,7 +43,7 @@ pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> 
 
 /// The object that starts `text`, and its length.
 fn object(place: Place, text: &str) -> Result<(Fields, usize)> {
-    let window = &text[..text.floor_char_boundary(MOST_ROW_BYTES)];
+    let window = &text[..text.floor_char_boundary(MAX_ROW_BYTES)];
     let mut stream = serde_json::Deserializer::from_str(window).into_iter();
     match stream.next() {
         Some(Ok(fields)) => Ok((fields, stream.byte_offset())),
@@ -66,7 +66,7 @@ fn object(place: Place, text: &str) -> Result<(Fields, usize)> {
                 "not a valid JSON object: {cause} at {near}; correct it"
             )))
         }
-        _ if window.len() < text.len() => Err(row_too_long(place, MOST_ROW_BYTES)),
+        _ if window.len() < text.len() => Err(row_too_long(place, MAX_ROW_BYTES)),
         _ => Err(place.error("the JSON object does not end; is the file cut short?")),
     }
 }

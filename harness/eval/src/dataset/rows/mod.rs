@@ -13,14 +13,14 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 pub use row::{Place, Row, plain_id, scalar};
-pub use stream::{Bookmark, Stream, reread};
+pub use stream::{RowOffset, Stream, reread};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-const MOST_FILE_BYTES: u64 = 2 << 30;
-const MOST_ROW_BYTES: usize = 4 << 20;
-const MOST_ROWS: usize = 5_000_000;
-const MOST_COLUMNS: usize = 1000;
+const MAX_FILE_BYTES: u64 = 2 << 30;
+const MAX_ROW_BYTES: usize = 4 << 20;
+const MAX_ROWS: usize = 5_000_000;
+const MAX_COLUMNS: usize = 1000;
 const HOLDS_NUL: &str = "it holds a NUL character, as binary files do; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)";
 const NOT_UTF_8: &str =
     "this is not UTF-8 text; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)";
@@ -37,11 +37,11 @@ pub fn read<'a>(path: &'a Path, columns: &[&str], visit: Visit<'a, '_>) -> Resul
     }
     let text = decode(path, bytes)?;
     // Rows take memory once they are kept, so a file that could have too many is first only counted.
-    if line_breaks(&text).max(text.matches('{').count()) >= MOST_ROWS {
+    if line_breaks(&text).max(text.matches('{').count()) >= MAX_ROWS {
         let mut count = 0;
         read_from(path, &text, columns, &mut |_| {
             count += 1;
-            match count > MOST_ROWS {
+            match count > MAX_ROWS {
                 true => Err(too_many_rows(path)),
                 false => Ok(ControlFlow::Continue(())),
             }
@@ -86,12 +86,12 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let failed = |cause| Error::file(path, cause);
     let file = File::open(path).map_err(failed)?;
     let size = file.metadata().map_err(failed)?.len();
-    if size > MOST_FILE_BYTES {
+    if size > MAX_FILE_BYTES {
         return Err(too_large(path));
     }
     // A pipe has no size to check beforehand.
     let mut bytes = Vec::with_capacity(size as usize);
-    let mut limited = file.take(MOST_FILE_BYTES + 1);
+    let mut limited = file.take(MAX_FILE_BYTES + 1);
     limited.read_to_end(&mut bytes).map_err(failed)?;
     match limited.limit() {
         0 => Err(too_large(path)),
@@ -118,13 +118,13 @@ fn too_large(path: &Path) -> Error {
     Error::Input(format!(
         "{}: it holds more than the limit of {} MiB; split it, and keep media in files of their own",
         path.display(),
-        MOST_FILE_BYTES >> 20
+        MAX_FILE_BYTES >> 20
     ))
 }
 
 fn too_many_rows(path: &Path) -> Error {
     Error::Input(format!(
-        "{}: it has more than the limit of {MOST_ROWS} rows; split it",
+        "{}: it has more than the limit of {MAX_ROWS} rows; split it",
         path.display()
     ))
 }

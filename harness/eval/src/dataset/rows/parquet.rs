@@ -11,23 +11,23 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
 
 use super::{
-    MOST_FILE_BYTES, MOST_ROW_BYTES, MOST_ROWS, Place, Row, Visit, row_too_long, too_large,
+    MAX_FILE_BYTES, MAX_ROW_BYTES, MAX_ROWS, Place, Row, Visit, row_too_long, too_large,
     too_many_rows,
 };
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 pub fn read<'a>(path: &'a Path, visit: Visit<'a, '_>) -> Result<()> {
     let file = File::open(path).map_err(|cause| Error::file(path, cause))?;
     let reader = guarded(path, || SerializedFileReader::new(file))?;
     let metadata = reader.metadata();
-    if metadata.file_metadata().num_rows() > MOST_ROWS as i64 {
+    if metadata.file_metadata().num_rows() > MAX_ROWS as i64 {
         return Err(too_many_rows(path));
     }
     let groups = metadata.row_groups().iter();
     if groups
         .map(|it| i128::from(it.total_byte_size()))
         .sum::<i128>()
-        > MOST_FILE_BYTES.into()
+        > MAX_FILE_BYTES.into()
     {
         return Err(too_large(path));
     }
@@ -48,10 +48,10 @@ pub fn read<'a>(path: &'a Path, visit: Visit<'a, '_>) -> Result<()> {
         place.number += 1;
         let size = size_of_value(&record);
         total += size as u64;
-        if size > MOST_ROW_BYTES {
-            return Err(row_too_long(place, MOST_ROW_BYTES));
+        if size > MAX_ROW_BYTES {
+            return Err(row_too_long(place, MAX_ROW_BYTES));
         }
-        if total > MOST_FILE_BYTES {
+        if total > MAX_FILE_BYTES {
             return Err(too_large(path));
         }
         if let Value::Object(fields) = record

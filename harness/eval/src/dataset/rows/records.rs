@@ -6,7 +6,7 @@ use csv::{Reader, ReaderBuilder, StringRecord};
 use regex::Regex;
 
 use super::{HOLDS_NUL, NOT_UTF_8, Place, line_breaks, row_too_long};
-use crate::Result;
+use crate::error::Result;
 
 /// The most that the parser reads beyond a record's end.
 const READ_AHEAD: usize = 64 << 10;
@@ -27,7 +27,7 @@ pub struct Record<'a, 'r> {
 }
 
 pub struct Records<'a, R> {
-    reader: Reader<Recorder<R>>,
+    reader: Reader<TeeReader<R>>,
     cells: StringRecord,
     next: Place<'a>,
     /// The parser accepts any quoting, so a stray quote would silently swallow the rows after it.
@@ -39,14 +39,14 @@ impl<'a, R: Read> Records<'a, R> {
     pub fn new(source: R, start: Place<'a>, separator: u8, limit: usize) -> Self {
         let sep = format!(r"\x{separator:02x}");
         let cell = format!(r#"(?:"(?:[^"]|"")*" *| *(?:[^" {sep}][^{sep}]*)?)"#);
-        let recorder = Recorder {
+        let tee = TeeReader {
             source,
             bytes: Vec::new(),
             used: 0,
             limit,
         };
         Self {
-            reader: reader(recorder, separator),
+            reader: reader(tee, separator),
             cells: StringRecord::new(),
             next: start,
             well_quoted: Regex::new(&format!("^{cell}(?:{sep}{cell})*$")).expect("a valid pattern"),
@@ -57,7 +57,7 @@ impl<'a, R: Read> Records<'a, R> {
         let offset = self.reader.position().byte();
         let found = self.reader.read_record(&mut self.cells);
         let length = (self.reader.position().byte() - offset) as usize;
-        let Recorder {
+        let TeeReader {
             bytes, used, limit, ..
         } = self.reader.get_mut();
         let blank = bytes[*used..].iter().take_while(|it| b"\r\n".contains(it));
@@ -97,7 +97,7 @@ impl<'a, R: Read> Records<'a, R> {
 }
 
 /// Keeps the bytes of the record that is being parsed.
-struct Recorder<R> {
+struct TeeReader<R> {
     source: R,
     bytes: Vec<u8>,
     /// How many of `bytes` belong to earlier records.
@@ -105,7 +105,7 @@ struct Recorder<R> {
     limit: usize,
 }
 
-impl<R: Read> Read for Recorder<R> {
+impl<R: Read> Read for TeeReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.drain(..std::mem::take(&mut self.used));
         if self.bytes.len() > self.limit + READ_AHEAD {

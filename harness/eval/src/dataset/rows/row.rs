@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{Bookmark, MOST_COLUMNS};
-use crate::dataset::{listed, quoted};
-use crate::{Error, Result};
+use super::{MAX_COLUMNS, RowOffset};
+use crate::error::{Error, Result};
+use crate::text::{listed, quoted};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
@@ -54,7 +54,7 @@ pub struct Row<'a> {
     /// Whether it comes from a table, where every value is text.
     pub is_text: bool,
     /// Present if it can be read again.
-    pub bookmark: Option<Bookmark>,
+    pub bookmark: Option<RowOffset>,
     columns: Rc<[String]>,
     /// There may be fewer than columns.
     values: Vec<Value>,
@@ -137,7 +137,7 @@ impl<'a> Row<'a> {
         let number = self.value(column)?.filter(|value| value.is_f64());
         if number
             .and_then(Value::as_f64)
-            .is_some_and(|it| it.abs() >= MOST_EXACT)
+            .is_some_and(|it| it.abs() >= MAX_EXACT)
         {
             return Err(self.error(format!(
                 "`{column}` has more digits than a number keeps; put it in quotes"
@@ -199,7 +199,7 @@ impl<'a> Row<'a> {
 }
 
 /// From here up, a float no longer holds every whole number.
-const MOST_EXACT: f64 = (1u64 << 53) as f64;
+const MAX_EXACT: f64 = (1u64 << 53) as f64;
 
 /// A single value as trimmed text. The number 7.0 is `7`.
 pub fn scalar(value: &Value) -> Option<String> {
@@ -229,9 +229,9 @@ pub(super) fn column_names<'n>(
     place: Place,
     names: impl ExactSizeIterator<Item = &'n str>,
 ) -> Result<Rc<[String]>> {
-    if names.len() > MOST_COLUMNS {
+    if names.len() > MAX_COLUMNS {
         return Err(place.error(format!(
-            "there are more than the limit of {MOST_COLUMNS} columns; remove those not needed"
+            "there are more than the limit of {MAX_COLUMNS} columns; remove those not needed"
         )));
     }
     Ok(names.map(column_name).collect())

@@ -8,22 +8,22 @@ use super::records::Records;
 use super::table::{self, Header};
 use super::{Place, Visit, has_extension, line_breaks};
 use crate::dataset::inline;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-const MOST_BYTES_WITH_PICTURES: usize = 128 << 20;
+const MAX_BYTES_WITH_PICTURES: usize = 128 << 20;
 /// The header lies within these.
 const HEAD_BYTES: u64 = 64 << 10;
 
 /// Where a row of a streamed table begins.
 #[derive(Clone, Copy, Debug)]
-pub struct Bookmark {
+pub struct RowOffset {
     pub(super) offset: u64,
     pub(super) separator: u8,
 }
 
 pub struct Stream<'a> {
     file: File,
-    header: Bookmark,
+    header: RowOffset,
     start: Place<'a>,
 }
 
@@ -47,7 +47,7 @@ impl<'a> Stream<'a> {
         let has = |column: &&str| names.iter().any(|name| name == column);
         ["index", inline::COLUMN].iter().all(has).then(|| Self {
             file,
-            header: Bookmark {
+            header: RowOffset {
                 offset: header.offset as u64,
                 separator: header.separator,
             },
@@ -71,7 +71,7 @@ impl<'a> Stream<'a> {
 }
 
 /// The cells of one row.
-pub fn reread(path: &Path, row: Bookmark) -> Result<Vec<String>> {
+pub fn reread(path: &Path, row: RowOffset) -> Result<Vec<String>> {
     let file = File::open(path).map_err(|cause| Error::file(path, cause))?;
     let mut records = records_from(file, Place::line(path, 1), row)?;
     // What cannot be read there now is not the row that was.
@@ -83,8 +83,8 @@ pub fn reread(path: &Path, row: Bookmark) -> Result<Vec<String>> {
     .collect())
 }
 
-fn records_from(mut file: File, start: Place, from: Bookmark) -> Result<Records<File>> {
+fn records_from(mut file: File, start: Place, from: RowOffset) -> Result<Records<File>> {
     (file.seek(SeekFrom::Start(from.offset))).map_err(|cause| Error::file(start.file, cause))?;
-    let limit = MOST_BYTES_WITH_PICTURES;
+    let limit = MAX_BYTES_WITH_PICTURES;
     Ok(Records::new(file, start, from.separator, limit))
 }

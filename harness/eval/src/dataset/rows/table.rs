@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use super::records::{Record, Records, reader};
 use super::row::{column_name, column_names};
-use super::{Bookmark, MOST_ROW_BYTES, MOST_ROWS, Place, Row, Visit};
-use super::{line_breaks, row_too_long, too_many_rows};
-use crate::Result;
+use super::{
+    MAX_ROW_BYTES, MAX_ROWS, Place, Row, RowOffset, Visit, line_breaks, row_too_long, too_many_rows,
+};
 use crate::dataset::inline;
+use crate::error::Result;
 
 /// How far down the header may be, below titles, notes and Excel's `sep=` line.
-const MOST_LINES_TO_HEADER: usize = 30;
+const MAX_LINES_TO_HEADER: usize = 30;
 
 #[derive(Clone, Copy)]
 pub struct Header {
@@ -24,9 +25,9 @@ pub struct Header {
 impl Header {
     /// The line and separator that give the most of `columns`, and at least one.
     pub fn find(text: &str, columns: &[&str]) -> Option<Self> {
-        let text = &text[..text.floor_char_boundary(MOST_ROW_BYTES)];
+        let text = &text[..text.floor_char_boundary(MAX_ROW_BYTES)];
         let (mut best, mut most, mut offset) = (None, 0, 0);
-        for line in text.split_inclusive('\n').take(MOST_LINES_TO_HEADER) {
+        for line in text.split_inclusive('\n').take(MAX_LINES_TO_HEADER) {
             for separator in *b",;\t|" {
                 let names = names(line, separator);
                 let known = columns
@@ -53,7 +54,7 @@ pub fn names(line: &str, separator: u8) -> Vec<String> {
 pub fn read<'a>(path: &'a Path, text: &str, header: Header, visit: Visit<'a, '_>) -> Result<()> {
     let (above, text) = text.split_at(header.offset);
     let start = Place::line(path, 1 + line_breaks(above));
-    let records = Records::new(text.as_bytes(), start, header.separator, MOST_ROW_BYTES);
+    let records = Records::new(text.as_bytes(), start, header.separator, MAX_ROW_BYTES);
     read_records(records, header.separator, None, visit)
 }
 
@@ -61,7 +62,7 @@ pub fn read<'a>(path: &'a Path, text: &str, header: Header, visit: Visit<'a, '_>
 pub fn read_records<'a>(
     mut records: Records<'a, impl Read>,
     separator: u8,
-    header: Option<Bookmark>,
+    header: Option<RowOffset>,
     visit: Visit<'a, '_>,
 ) -> Result<()> {
     let Some(Record { place, cells, .. }) = records.next()? else {
@@ -92,11 +93,11 @@ pub fn read_records<'a>(
             )));
         }
         let picture_bytes = pictures.and_then(|at| cells.get(at)).map_or(0, str::len);
-        if cells.as_slice().len() - picture_bytes > MOST_ROW_BYTES {
-            return Err(row_too_long(place, MOST_ROW_BYTES));
+        if cells.as_slice().len() - picture_bytes > MAX_ROW_BYTES {
+            return Err(row_too_long(place, MAX_ROW_BYTES));
         }
         count += 1;
-        if count > MOST_ROWS {
+        if count > MAX_ROWS {
             return Err(too_many_rows(place.file));
         }
         let value = |cell: &str| match cell {
@@ -105,7 +106,7 @@ pub fn read_records<'a>(
         };
         let values = cells.iter().take(columns.len()).map(value).collect();
         let mut row = Row::from_cells(place, columns.clone(), values);
-        row.bookmark = header.map(|header| Bookmark {
+        row.bookmark = header.map(|header| RowOffset {
             offset: header.offset + record.offset,
             separator,
         });

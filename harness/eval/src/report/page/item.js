@@ -40,7 +40,7 @@ function optionList({ options, answer, results }) {
 }
 
 /** @param {Result} result */
-function sighting({ evidence }) {
+function evidenceNote({ evidence }) {
   if (!evidence) return null;
   if (evidence.frames_inside > 0) return `saw the evidence in ${plural(evidence.frames_inside, "frame")}`;
   return evidence.distance === null ? "saw no frame" : `missed the evidence by ${decimal(evidence.distance, 1)} s`;
@@ -55,7 +55,7 @@ function attempt(item, run, result, trace) {
     runLabel(run),
     html("span", { class: `verdict ${tone}` }, word),
     result.prediction && html("span", { class: "prediction" }, result.prediction.join(", ")),
-    faint(dotted(sighting(result), trace?.cost && costLine(trace.cost))),
+    faint(dotted(evidenceNote(result), trace?.cost && costLine(trace.cost))),
   );
   return html(
     "section",

@@ -10,7 +10,7 @@ import { decimal, percent, range } from "./format.js";
 
 const MARGIN = { left: 44, right: 16, top: 12, bottom: 42 };
 const LABEL_FONT = "12px system-ui, sans-serif";
-const LONGEST_LABEL = 24;
+const MAX_LABEL_LENGTH = 24;
 
 /** A score on part of the questions cannot be set against one on all. @type {Point[]} */
 export const plotted = runs.flatMap(({ summary: { cost, score, clustered_interval: interval, items, scored } }, run) =>
@@ -128,7 +128,7 @@ export function costPlot(width) {
     const { name, diagnostic } = runs[point.run];
     const [x, y] = [toX(point.tokens), toY(point.score)];
     const letters = Array.from(name);
-    const label = letters.length > LONGEST_LABEL ? `…${letters.slice(1 - LONGEST_LABEL).join("")}` : name;
+    const label = letters.length > MAX_LABEL_LENGTH ? `…${letters.slice(1 - MAX_LABEL_LENGTH).join("")}` : name;
     const box = placeLabel(x, y, (ruler?.measureText(label).width ?? 0) + 4, frame, taken, lines);
     taken.push(box);
     const end = { x: Math.max(box.x, Math.min(x, box.x + box.width)), y: box.y + box.height / 2 };

@@ -9,7 +9,7 @@ import { itemsLink } from "./route.js";
 
 /** A heading, and a run's cell under it; undefined if it has none. @typedef {[string, (run: Run, index: number) => Child]} Column */
 
-const MOST_SHARES = 30;
+const MAX_SHARES = 30;
 
 /** A row for each run, without the rows and columns that would be empty. @param {Column[]} columns */
 function byRun(columns) {
@@ -169,10 +169,10 @@ function breakdown(noun, sharesOf) {
     }),
   ];
   const listing = (/** @type {string[]} */ some) => table(["", ...runs.map((_, run) => runLabel(run))], some.map(row));
-  const rest = names.slice(MOST_SHARES);
+  const rest = names.slice(MAX_SHARES);
   return (
     names.length > 0 &&
-    section(`By ${noun}`, listing(names.slice(0, MOST_SHARES)), rest.length > 0 && fold(plural(rest.length, `more ${noun}`), () => listing(rest)))
+    section(`By ${noun}`, listing(names.slice(0, MAX_SHARES)), rest.length > 0 && fold(plural(rest.length, `more ${noun}`), () => listing(rest)))
   );
 }
 

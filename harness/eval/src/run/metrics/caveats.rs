@@ -1,0 +1,39 @@
+//! Caveats on a score: what lowers it and is no fault of the model or the harness.
+
+use crate::run::record::ItemResult;
+
+/// Counts of scored items.
+#[derive(Clone, Copy, Default)]
+pub struct Caveats {
+    pub truncated: usize,
+    pub media_warnings: usize,
+    scored: usize,
+}
+
+impl Caveats {
+    pub fn of<'a>(items: impl Iterator<Item = &'a ItemResult>) -> Self {
+        items.fold(Self::default(), |counts, item| Self {
+            truncated: counts.truncated + usize::from(item.truncated),
+            media_warnings: counts.media_warnings + usize::from(!item.warnings.is_empty()),
+            scored: counts.scored + 1,
+        })
+    }
+
+    /// Each kind that occurs, with its remedy.
+    pub fn warnings(&self) -> Vec<String> {
+        let kinds = [
+            (
+                self.truncated,
+                "had a reply cut at the token limit; raise --max-tokens, or the harness's own maxTokens",
+            ),
+            (
+                self.media_warnings,
+                "have warnings about their media; read them in items.jsonl, and mend the files or leave them out with --ids",
+            ),
+        ];
+        let occurring = kinds.into_iter().filter(|(count, _)| *count > 0);
+        occurring
+            .map(|(count, text)| format!("{count} of {} items {text}", self.scored))
+            .collect()
+    }
+}

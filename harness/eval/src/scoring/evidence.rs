@@ -1,0 +1,80 @@
+//! Whether the model was shown the moment that answers a question.
+
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::Question;
+
+/// Datasets give windows in whole seconds, so one of no width stands for a second.
+const MIN_WINDOW_SECONDS: f64 = 1.0;
+
+/// How the frames of a question's own calls lie to its evidence. Thumbnails on contact sheets and
+/// frames captioned at ingest do not count.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EvidenceHits {
+    pub frames_inside: usize,
+    /// Seconds from the nearest frame to a window; `None` if no frame was shown.
+    pub distance: Option<f64>,
+}
+
+impl EvidenceHits {
+    pub(crate) fn new(windows: &[[f64; 2]], frame_times: &[f64]) -> Self {
+        let distance = |&time: &f64| {
+            let gaps = windows
+                .iter()
+                .map(|[start, end]| (start - time).max(time - end).max(0.0));
+            gaps.reduce(f64::min)
+        };
+        let distances = || frame_times.iter().filter_map(distance);
+        Self {
+            frames_inside: distances().filter(|&distance| distance == 0.0).count(),
+            distance: distances().reduce(f64::min),
+        }
+    }
+
+    pub fn seen(&self) -> bool {
+        self.frames_inside > 0
+    }
+}
+
+/// The windows, each at least [`MIN_WINDOW_SECONDS`] wide.
+pub(crate) fn widened(windows: &[[f64; 2]]) -> Vec<[f64; 2]> {
+    let widen = |&[start, end]: &[f64; 2]| {
+        let margin = (MIN_WINDOW_SECONDS - (end - start)).max(0.0) / 2.0;
+        [start - margin, end + margin]
+    };
+    windows.iter().map(widen).collect()
+}
+
+/// A warning if a question's evidence runs past the end of its video, which is then the wrong file
+/// or a shorter cut, unless the times are in other units.
+pub(crate) fn past_end(question: &Question, video: &str, duration: f64) -> Option<String> {
+    let is_past =
+        |[start, end]: &&[f64; 2]| *start > duration || *end > duration + MIN_WINDOW_SECONDS;
+    let [start, end] = question.evidence.iter().find(is_past)?;
+    Some(format!(
+        "{video} ends at {duration:.1} s, but the evidence of question {:?} is at {start}-{end} s; \
+         give the whole video, or correct the times, which are in seconds",
+        question.id
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instant_is_seen_within_half_a_second() {
+        let windows = widened(&[[10.0, 10.0], [50.0, 60.0]]);
+        let hits = |times: &[f64]| {
+            let EvidenceHits {
+                frames_inside,
+                distance,
+            } = EvidenceHits::new(&windows, times);
+            (frames_inside, distance)
+        };
+        assert_eq!(hits(&[9.5, 30.0, 60.0]), (2, Some(0.0)));
+        assert_eq!(hits(&[9.0, 63.0]), (0, Some(0.5)));
+        assert_eq!(hits(&[]), (0, None));
+    }
+}
