@@ -4,7 +4,7 @@
 #
 #   sbatch --array=1-8 --gpus=1 --cpus-per-task=8 --time=12:00:00 slurm-eval.sh 8 OUT DATASET [FLAGS OF EVAL]
 #
-# A task that is stopped goes on where it was, whether it is requeued or submitted again.
+# A stopped task resumes where it left off, whether it is requeued or submitted again.
 #
 #SBATCH --job-name=vlrig
 #SBATCH --requeue
@@ -22,9 +22,9 @@ shift 2
 # As in --shard, an array may count from 0 or from 1.
 index=$((SLURM_ARRAY_TASK_ID == 0 ? count : SLURM_ARRAY_TASK_ID))
 
-# Slurm does not requeue a task that reaches its time limit, so the task asks shortly before.
+# Slurm does not requeue a task that reaches its time limit, so the task requeues itself just before.
 trap 'scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"' USR1
-# In the background, since a shell runs no trap while it waits for a command in the foreground.
+# vlrig runs in the background, because a shell runs no trap while it waits for a foreground command.
 "$vlrig" eval "$@" --shard "$index/$count" --out "$out/shard-$index" &
 wait $!
 trap '' USR1

@@ -321,7 +321,7 @@ export const answer = (item, memory) => aks.answer({ ...item, question: reword(i
 
 #[test]
 fn the_example_in_the_manual_runs() {
-    let manual = include_str!("../../docs/reference/harness-api.md");
+    let manual = include_str!("../../docs/guide/write-a-harness.md");
     let example = manual
         .split("```js\n")
         .nth(1)
