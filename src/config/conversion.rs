@@ -10,9 +10,8 @@ use anyhow::Result;
 use vlrig_models::{DeviceChoice, Settings, Workload};
 use vlrig_runtime::Limits;
 
-use super::Config;
 use super::layer::Layer;
-use crate::UsageError;
+use super::{Config, UsageError};
 
 pub fn config_of(layer: Layer, device: DeviceChoice) -> Result<Config> {
     fn set<T, U>(setting: &mut T, value: Option<U>, convert: impl FnOnce(U) -> T) {

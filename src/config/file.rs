@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use super::layer::Layer;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Relative paths in a file are taken from its own folder.
 pub fn read(path: &Path) -> Result<Layer, String> {
@@ -65,9 +65,9 @@ pub fn read(path: &Path) -> Result<Layer, String> {
 
 fn read_small(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    (fs::File::open(path)?.take(LARGEST_FILE + 1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        let mebibytes = LARGEST_FILE >> 20;
+    (fs::File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let mebibytes = MAX_FILE_BYTES >> 20;
         return Err(io::Error::other(format!(
             "it is larger than the limit of {mebibytes} MiB"
         )));

@@ -12,10 +12,9 @@ use vlrig_media::ProsodyNorms;
 use vlrig_models::DeviceChoice;
 use vlrig_runtime::WebSettings;
 
-use super::FORMAT_VERSION;
-use crate::eval::ScoringTable;
+use super::{FORMAT_VERSION, ScoringTable};
 
-const LONGEST_SCRIPT_SECONDS: f64 = 86_400.0;
+const MAX_SCRIPT_SECONDS: f64 = 86_400.0;
 
 /// One layer of settings. A field is both a flag and a key of the config file.
 #[derive(Args, Default, Deserialize, Serialize)]
@@ -24,79 +23,112 @@ pub struct Layer {
     #[arg(skip)]
     pub version: Option<u32>,
     /// A published protocol to take the defaults from: long-video-paper, emotion-paper, intent-paper or agent-paper
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        help_heading = "Configuration"
+    )]
     pub preset: Option<String>,
-    /// A built-in harness, a .js file, or a folder that holds harness.js
-    #[arg(long, global = true)]
-    pub harness: Option<String>,
     /// The vision-language model: a Hub id or a folder
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = "Models")]
     pub model: Option<String>,
     /// A PEFT LoRA adapter for --model or, without that, for the base that it names
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = "Models")]
     pub adapter: Option<String>,
     /// The image and text embedder: a Hub id or a folder
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub embedder: Option<String>,
     /// The speech recogniser: a Hub id or a folder
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub speech_model: Option<String>,
     /// The model that finds what a phrase names, or none
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub grounder: Option<String>,
     /// The model that outlines objects, or none
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub segmenter: Option<String>,
     /// The model that reads text, or none for the vision-language model
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub ocr_model: Option<String>,
     /// The model that estimates depth, or none
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub depth_model: Option<String>,
     /// The model that estimates camera poses, or none
-    #[arg(long, global = true, value_name = "MODEL")]
+    #[arg(long, global = true, value_name = "MODEL", help_heading = "Models")]
     pub camera_model: Option<String>,
+    /// A built-in harness, a .js file, or a folder that holds harness.js
+    #[arg(long, global = true, help_heading = "Harness")]
+    pub harness: Option<String>,
     /// A folder of pages and pictures to search in place of the web
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Harness")]
     pub corpus: Option<PathBuf>,
     /// The most images in one request to the model
-    #[arg(long, global = true, value_name = "K")]
+    #[arg(long, global = true, value_name = "K", help_heading = "Harness")]
     pub frames: Option<NonZeroU16>,
     /// The most frames of a video that retrieval chooses from
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, global = true, value_name = "N", help_heading = "Harness")]
     pub pool: Option<NonZeroU32>,
     /// Shrink video frames to this long side
-    #[arg(long, global = true, value_name = "PIXELS")]
+    #[arg(long, global = true, value_name = "PIXELS", help_heading = "Media")]
     pub frame_side: Option<NonZeroU32>,
     /// Hear only this sound track, counting from 1 [default: those that belong together]
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, global = true, value_name = "N", help_heading = "Media")]
     pub audio_track: Option<NonZeroU16>,
     /// Score a video or sound that lacks more than a second of its declared length
-    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    #[arg(
+        long,
+        global = true,
+        num_args = 0,
+        default_missing_value = "true",
+        help_heading = "Media"
+    )]
     pub accept_truncated: Option<bool>,
     /// The most tokens in one reply
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, global = true, value_name = "N", help_heading = "Harness")]
     pub max_tokens: Option<NonZeroU32>,
     /// The CPU time a harness may use, not counting its calls to a model
-    #[arg(long, global = true, value_name = "SECONDS")]
+    #[arg(long, global = true, value_name = "SECONDS", help_heading = "Harness")]
     pub script_timeout: Option<f64>,
     /// Seeds a harness's random numbers, a search's splits, bootstraps and generated needles
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, global = true, value_name = "N", help_heading = "Harness")]
     pub seed: Option<u64>,
     /// auto, cpu, cuda or cuda:N
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = "Device and cache")]
     pub device: Option<String>,
     /// Threads for model work on the CPU [default: one for each core]
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "N",
+        help_heading = "Device and cache"
+    )]
     pub threads: Option<NonZeroU16>,
     /// Never download; HF_HUB_OFFLINE=1 does the same
-    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    #[arg(
+        long,
+        global = true,
+        num_args = 0,
+        default_missing_value = "true",
+        help_heading = "Device and cache"
+    )]
     pub offline: Option<bool>,
     /// Where derived data is kept [default: ~/.cache/vlrig]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        help_heading = "Device and cache"
+    )]
     pub cache_dir: Option<PathBuf>,
     /// Neither read nor write the cache on disk
-    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    #[arg(
+        long,
+        global = true,
+        num_args = 0,
+        default_missing_value = "true",
+        help_heading = "Device and cache"
+    )]
     pub no_cache: Option<bool>,
     #[arg(skip)]
     pub tile_frames: Option<bool>,
@@ -145,10 +177,10 @@ impl Layer {
         }
         if let Some(seconds) = self
             .script_timeout
-            .filter(|&seconds| !(seconds > 0.0 && seconds <= LONGEST_SCRIPT_SECONDS))
+            .filter(|&seconds| !(seconds > 0.0 && seconds <= MAX_SCRIPT_SECONDS))
         {
             return Err(format!(
-                "a script timeout of {seconds} is out of range; give seconds above 0 and up to {LONGEST_SCRIPT_SECONDS}"
+                "a script timeout of {seconds} is out of range; give seconds above 0 and up to {MAX_SCRIPT_SECONDS}"
             ));
         }
         self.prosody.as_ref().map_or(Ok(()), ProsodyNorms::check)?;

@@ -1,9 +1,15 @@
 //! Settings in three layers: flags beat the config file, which beats the presets.
+//!
+//! `allocator` and `signals` set up the process itself.
 
+pub mod allocator;
 mod conversion;
+mod error;
 mod file;
 mod layer;
 mod presets;
+mod scoring;
+pub mod signals;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,22 +20,26 @@ use serde_json::{Value, json};
 use vlrig_models::{DeviceChoice, Engine, Observer, Role, Settings, SmallerModels};
 use vlrig_runtime::{Harness, Limits, Runner};
 
-use crate::UsageError;
-use crate::eval::ScoringTable;
+pub use error::UsageError;
 use layer::Layer;
+pub use scoring::ScoringTable;
 
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Args)]
-#[command(next_help_heading = "Settings")]
 pub struct Flags {
     /// A TOML file of settings, which flags override
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        help_heading = "Configuration"
+    )]
     config: Option<PathBuf>,
     #[command(flatten)]
     layer: Layer,
     /// Set one of the harness's parameters
-    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = name_and_value, help_heading = "Harness")]
     params: Vec<(String, String)>,
 }
 
@@ -50,22 +60,27 @@ pub struct Config {
 }
 
 impl Config {
-    /// Opens the device and loads the harness.
-    pub fn runner(&self, observer: Observer) -> Result<Runner> {
-        self.runner_with_judges([], observer)
+    /// Opens the device, with memory planned for `judges` too.
+    pub fn open_engine<'a>(
+        &self,
+        judges: impl IntoIterator<Item = &'a str>,
+        observer: Observer,
+    ) -> Result<Engine> {
+        let mut settings = self.engine.clone();
+        settings.observer = observer;
+        (settings.second_models).extend(judges.into_iter().map(String::from));
+        Ok(Engine::new(settings)?)
     }
 
-    /// As [`Config::runner`], with memory planned for `judges` too.
-    pub fn runner_with_judges<'a>(
+    /// Opens the device, with memory planned for `judges` too, and loads the harness.
+    pub fn runner<'a>(
         &self,
         judges: impl IntoIterator<Item = &'a str>,
         observer: Observer,
     ) -> Result<Runner> {
-        let mut settings = self.engine.clone();
-        settings.observer = observer;
-        (settings.second_models).extend(judges.into_iter().map(String::from));
-        let runner = self.runner_on(&Engine::new(settings)?, &self.harness, &self.params)?;
-        runner.engine().check_memory()?;
+        let engine = self.open_engine(judges, observer)?;
+        let runner = self.runner_on(&engine, &self.harness, &self.params)?;
+        engine.check_memory()?;
         Ok(runner)
     }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use vlrig_models::DeviceChoice;
 
+use super::UsageError;
 use super::layer::Layer;
-use crate::UsageError;
 
 const CPU_PRESET: &str = include_str!("../../configs/cpu.toml");
 const CUDA_PRESET: &str = include_str!("../../configs/cuda.toml");

@@ -13,6 +13,7 @@ mod formats;
 mod frames;
 mod generation;
 mod harnesses;
+mod help;
 mod hub;
 mod interrupt;
 mod limits;

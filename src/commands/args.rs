@@ -1,0 +1,160 @@
+//! The arguments that the commands on datasets and runs share.
+
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use vlrig_eval::dataset::{Dataset, Selection, Shard, Split};
+use vlrig_eval::{EvalOptions, Plan, Run, Scorer};
+
+use crate::config::{Config, ScoringTable};
+use crate::output::Terminal;
+
+/// Which questions to take.
+#[derive(Args)]
+pub struct DatasetArgs {
+    /// A JSONL, CSV, TSV, JSON or Parquet file of questions, or a benchmark's folder
+    dataset: PathBuf,
+    /// Only this part: dev or held-out (by video), paper-dev or paper-held-out (LVBench), and others
+    #[arg(long, value_name = "NAME", help_heading = "Questions")]
+    split: Option<Split>,
+    /// Only the ids in this file, one to a line
+    #[arg(long, value_name = "FILE", help_heading = "Questions")]
+    ids: Option<PathBuf>,
+    /// Only the first N questions
+    #[arg(long, value_name = "N", help_heading = "Questions")]
+    limit: Option<NonZeroUsize>,
+    /// Only the I-th of N parts, for `merge` to join
+    #[arg(long, value_name = "I/N", help_heading = "Questions")]
+    shard: Option<Shard>,
+}
+
+impl DatasetArgs {
+    pub fn read(self, media: Option<&Path>, terminal: &Terminal) -> Result<(Dataset, Selection)> {
+        let dataset = self.read_at(&self.dataset, None, media, terminal)?;
+        Ok((dataset, self.selection()))
+    }
+
+    fn read_at(
+        &self,
+        path: &Path,
+        scorer: Option<Scorer>,
+        media: Option<&Path>,
+        terminal: &Terminal,
+    ) -> Result<Dataset> {
+        let mut dataset = Dataset::read_for(path, scorer)?;
+        (dataset.warnings.iter()).for_each(|warning| terminal.warn(warning));
+        let missing = dataset.join_copies(media)?;
+        if missing > 0 && self.split.is_some_and(Split::compares_media) {
+            terminal.warn(&format!(
+                "{missing} media files were not found, so the split cannot keep their copies together; give their folder with --media"
+            ));
+        }
+        Ok(dataset)
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection {
+            split: self.split,
+            ids: self.ids.clone(),
+            limit: self.limit.map(NonZeroUsize::get),
+            shard: self.shard,
+        }
+    }
+}
+
+/// A folder's name, or a file's without its extension.
+pub fn dataset_name(path: &Path) -> String {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let name = if path.is_dir() {
+        path.file_name()
+    } else {
+        path.file_stem()
+    };
+    name.map_or("dataset".into(), |name| name.display().to_string())
+}
+
+/// Which questions to take, and how to score them.
+#[derive(Args)]
+pub struct PlanArgs {
+    #[command(flatten)]
+    pub questions: DatasetArgs,
+    #[command(flatten)]
+    scoring: ScoringTable,
+}
+
+impl PlanArgs {
+    pub fn plan(&self, media: Option<&Path>, config: &Config, terminal: &Terminal) -> Result<Plan> {
+        self.plan_of(&self.questions.dataset, media, false, config, terminal)
+    }
+
+    fn plan_of(
+        &self,
+        path: &Path,
+        media: Option<&Path>,
+        rotate: bool,
+        config: &Config,
+        terminal: &Terminal,
+    ) -> Result<Plan> {
+        let scoring = self
+            .scoring
+            .for_dataset(&dataset_name(path), &config.scoring);
+        let dataset = (self.questions).read_at(path, scoring.scorer, media, terminal)?;
+        let plan = Plan::of_subset(dataset, scoring.subset, self.questions.selection(), rotate)?;
+        Ok(plan.graded_by(scoring.grading)?)
+    }
+}
+
+/// A plan, and the folder of its run.
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    scored: PlanArgs,
+    /// Ask each question once for every rotation of its options
+    #[arg(long, help_heading = "Questions")]
+    rotate_options: bool,
+    /// The run's folder; the same command goes on where it stopped
+    #[arg(long, value_name = "RUN")]
+    pub out: PathBuf,
+}
+
+impl RunArgs {
+    pub fn dataset(&self) -> &Path {
+        &self.scored.questions.dataset
+    }
+
+    pub fn plan(
+        &self,
+        dataset: &Path,
+        media: Option<&Path>,
+        config: &Config,
+        terminal: &Terminal,
+    ) -> Result<Plan> {
+        (self.scored).plan_of(dataset, media, self.rotate_options, config, terminal)
+    }
+}
+
+/// How questions are put.
+#[derive(Args)]
+pub struct JobArgs {
+    /// Where the videos and pictures are [default: beside the dataset]
+    #[arg(long, value_name = "DIR")]
+    pub media: Option<PathBuf>,
+    /// How many questions are under way at once [default: 64 on a GPU, 8 on a CPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
+    jobs: Option<u16>,
+}
+
+impl JobArgs {
+    pub fn options(self) -> EvalOptions {
+        let mut options = EvalOptions::default();
+        options.media = self.media;
+        options.jobs = self.jobs.and_then(NonZeroU16::new).map(Into::into);
+        options
+    }
+}
+
+pub fn open_runs(folders: &[PathBuf]) -> vlrig_eval::Result<Vec<Run>> {
+    folders.iter().map(|folder| Run::open(folder)).collect()
+}

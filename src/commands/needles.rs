@@ -1,0 +1,53 @@
+//! `vlrig needles`: a generated benchmark, for trying evaluation and search without a dataset.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use vlrig_eval::needles::Recipe;
+
+use crate::config::{Config, UsageError};
+use crate::output::Terminal;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder to write needles.jsonl and the videos to
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// How many videos to make
+    #[arg(long, value_name = "N", default_value_t = Recipe::default().videos)]
+    videos: u32,
+    /// The length of each video: at least 10 for each question
+    #[arg(long, value_name = "S", default_value_t = Recipe::default().seconds)]
+    seconds: u32,
+    /// How many questions to ask about each video
+    #[arg(long, value_name = "N", default_value_t = Recipe::default().questions)]
+    questions: u32,
+    /// Videos to cut the filler from [default: drawn scenery]
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    footage: Vec<PathBuf>,
+}
+
+pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result<()> {
+    let mut recipe = Recipe::default();
+    recipe.videos = arguments.videos;
+    recipe.seconds = arguments.seconds;
+    recipe.questions = arguments.questions;
+    recipe.footage = arguments.footage;
+    recipe.seed = config.limits.seed;
+    let made = match recipe.generate(&arguments.out, &terminal.observer()) {
+        Err(vlrig_eval::Error::Usage(message)) => return Err(UsageError(message).into()),
+        result => result?,
+    };
+    made.warnings.iter().for_each(|text| terminal.warn(text));
+    let object = json!({
+        "dataset": made.dataset.to_string_lossy(),
+        "videos": Vec::from_iter(made.videos.iter().map(|path| path.to_string_lossy())),
+        "questions": recipe.videos * recipe.questions,
+        "seconds": recipe.seconds,
+        "seed": recipe.seed,
+        "warnings": made.warnings,
+    });
+    terminal.result(&object, &made.dataset.display().to_string())
+}

@@ -1,0 +1,122 @@
+//! `vlrig pull`: everything that a configuration needs, for a machine with no network.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use indicatif::HumanBytes;
+use serde_json::json;
+use vlrig_models::{DeviceInfo, Role};
+use vlrig_runtime::Model;
+
+use crate::config::{Config, FORMAT_VERSION};
+use crate::output::{OutFolder, Terminal};
+
+const CONFIG_FILE: &str = "models.toml";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Hub ids to fetch [default: the configured model and embedder]
+    #[arg(value_name = "MODEL")]
+    names: Vec<String>,
+    /// Also fetch the speech model, as happens anyway when a flag or the config file names one
+    #[arg(long)]
+    speech: bool,
+    /// Also fetch the perception tools' models, as happens anyway for those that are named
+    #[arg(long)]
+    perception: bool,
+    /// Also copy them into this folder, to carry; it gets a models.toml for --config
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+/// The model that this machine's GPU would get by default. Without a GPU here, it is the largest.
+fn main_model(config: &Config, terminal: &Terminal) -> String {
+    let mut settings = config.engine.clone();
+    let device =
+        (settings.smaller_models.as_ref()).and_then(|_| DeviceInfo::of(settings.device).ok());
+    if let Some(notice) = device.and_then(|device| settings.choose_model(device)) {
+        terminal.note(&notice);
+    }
+    settings.model
+}
+
+pub fn run(
+    Arguments {
+        names,
+        speech,
+        perception,
+        out,
+    }: Arguments,
+    config: &Config,
+    terminal: &Terminal,
+) -> Result<()> {
+    let configured = names.is_empty();
+    let mut wanted = match configured {
+        true => vec![
+            (Some("model"), main_model(config, terminal)),
+            (Some("embedder"), config.engine.embedder.clone()),
+        ],
+        false => names.into_iter().map(|name| (None, name)).collect(),
+    };
+    if speech || configured && config.names_speech_model {
+        wanted.push((Some("speech_model"), config.engine.speech_model.clone()));
+    }
+    let engine = &config.engine;
+    for role in Role::PERCEPTION {
+        let is_wanted = perception || configured && !engine.optional_models.contains(&role);
+        let name = engine.model_for(role).filter(|_| is_wanted);
+        wanted.extend(name.map(|name| (Some(role.key()), name.to_owned())));
+    }
+    let summariser = &config.limits.web.summariser;
+    if configured && !summariser.is_empty() {
+        wanted.push((Some("summariser"), summariser.clone()));
+    }
+    wanted.retain(|(key, name)| key.is_none() || !Model::is_hosted(name));
+    let out = out.map(|out| OutFolder::open(&out, "pull", &[]));
+    let out = out.transpose()?;
+    let (mut entries, mut lines, mut carried) = (Vec::new(), Vec::new(), toml::Table::new());
+    for (key, name) in wanted {
+        let folder = name
+            .replace(" + ", "/")
+            .split(['/', '@'])
+            .filter(|part| !["", ".", ".."].contains(part))
+            .collect::<Vec<_>>()
+            .join("--");
+        let copy_to = out.as_ref().map(|out| out.drafts().join(&folder));
+        let mut pulled = vlrig_models::pull(
+            &name,
+            copy_to.as_deref(),
+            config.engine.offline,
+            &terminal.observer(),
+        )?;
+        if let Some(out) = &out {
+            out.publish(false)?;
+            pulled.folder = out.path().join(&folder);
+        }
+        carried.extend(key.map(|key| (key.to_string(), folder.into())));
+        lines.push(format!(
+            "{name} ({}): {}",
+            HumanBytes(pulled.bytes),
+            pulled.folder.display()
+        ));
+        entries.push(json!({"name": name, "revision": pulled.revision, "bytes": pulled.bytes, "path": pulled.folder.to_string_lossy()}));
+    }
+    if let Some(entry) = carried.remove_entry("summariser") {
+        carried.insert("web".into(), toml::Table::from_iter([entry]).into());
+    }
+    let out = out.filter(|_| !carried.is_empty());
+    let file = out.as_ref().map(|out| out.path().join(CONFIG_FILE));
+    if let Some((out, file)) = out.as_ref().zip(file.as_ref()) {
+        let text = format!("version = {FORMAT_VERSION}\noffline = true\n{carried}");
+        fs::write(out.drafts().join(CONFIG_FILE), text)
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        out.publish(false)?;
+        lines.push(format!("Use them with --config {}", file.display()));
+    }
+    terminal.result(
+        &json!({"models": entries, "config": file.as_ref().map(|file| file.to_string_lossy())}),
+        &lines.join("\n"),
+    )
+}

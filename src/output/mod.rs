@@ -1,0 +1,16 @@
+//! What the commands print, and the folders that they write to.
+
+pub mod evidence;
+pub mod format;
+pub mod memory_plan;
+mod out_folder;
+pub mod progress;
+pub mod runs;
+pub mod scoreboard;
+pub mod search;
+mod terminal;
+pub mod trajectory;
+pub mod transcript;
+
+pub use out_folder::OutFolder;
+pub use terminal::Terminal;
