@@ -3,7 +3,7 @@
 // A row is one query head of one query. The heads that share a key head are neighbouring rows, so
 // a block reads those keys once for all of them, and a decoding step fills a tile with its group.
 // When there are too few tiles to occupy the GPU, each tile's keys are split among several blocks
-// and `join_splits` adds their parts up.
+// (split-K, as in flash-decoding), and `join_splits` adds their parts up.
 
 constexpr int PAGE = 32;
 // Finite, so that a row that has seen no key yet subtracts without a NaN.
@@ -15,7 +15,7 @@ struct Tile {
     u32 any_start, any_end, all_start, all_end;
 };
 
-struct AttentionArguments {
+struct AttentionArgs {
     Rows out, q, k, v;
     // [split][query][head][dim + 2]: the unscaled sums, the top score and the total weight.
     float* parts;
@@ -55,7 +55,7 @@ DEVICE void stage(bf16* to, int rows, int columns, bool vectors, Source source) 
 // A block has WARPS warps of BANDS bands of 16 rows, and takes KEYS keys at a time. Heads are
 // padded to DIM. It computes OUT of their columns, because 512 would not fit in its registers.
 template <int DIM, int OUT, int KEYS, int WARPS, int BANDS, bool BIASED = false>
-DEVICE void attend(const AttentionArguments& a) {
+DEVICE void attend(const AttentionArgs& a) {
     constexpr int ROWS = WARPS * BANDS * 16, THREADS = WARPS * WARP;
     bf16* const q_shared = (bf16*)shared_memory();
     bf16* const k_shared = q_shared + ROWS * (DIM + 8);
@@ -67,7 +67,7 @@ DEVICE void attend(const AttentionArguments& a) {
     const int dim = (int)a.dim, group = (int)a.group, rows = tile->rows;
     const int split = blockIdx.z / (DIM / OUT), first_column = blockIdx.z % (DIM / OUT) * OUT;
     const int share = (tile->any_end - tile->any_start + (int)a.splits * KEYS - 1) / ((int)a.splits * KEYS) * KEYS;
-    const int start = tile->any_start + split * share, end = least(start + share, tile->any_end);
+    const int start = tile->any_start + split * share, end = min_int(start + share, tile->any_end);
     const bool vectors = (dim | a.q.stride | a.k.stride | a.v.stride) % 8 == 0 && is_aligned(a.q.data) && is_aligned(a.k.data) && is_aligned(a.v.data);
     const float to_exponent = (float)a.scale * LOG2_E;
 
@@ -85,7 +85,7 @@ DEVICE void attend(const AttentionArguments& a) {
         if (BIASED) {
             const int down = (int)a.grid_rows, across = (int)a.grid_columns;
             for (int row = warp_row; row < warp_row + BANDS * 16; row++) {
-                const int source = least(row, rows - 1);
+                const int source = min_int(row, rows - 1);
                 const bf16* const by_row = row_of(a.row_terms, query_of(source)) + head_of(source) * down;
                 const bf16* const by_column = row_of(a.column_terms, query_of(source)) + head_of(source) * across;
                 for (int term = lane; term < down + across; term += WARP)
@@ -139,12 +139,12 @@ DEVICE void attend(const AttentionArguments& a) {
 #pragma unroll
             for (int i = 0; i < KEYS / 4; i++) {
                 // An integer division costs twenty instructions. This one is exact for any grid that fits.
-                const int key = least(first + i / 2 * 8 + lane % 4 * 2 + i % 2, end - 1);
+                const int key = min_int(first + i / 2 * 8 + lane % 4 * 2 + i % 2, end - 1);
                 const int row = (int)(((float)key + 0.5f) * per_column), column = key - row * across;
 #pragma unroll
                 for (int eight = 0; eight < 2 * BANDS; eight++) {
                     const bf16* const own = terms + eight * 8 * stride;
-                    scores[eight / 2][i / 2][eight % 2 * 2 + i % 2] += (widen(own[column]) + widen(own[across + row])) * unscale;
+                    scores[eight / 2][i / 2][eight % 2 * 2 + i % 2] += (to_float(own[column]) + to_float(own[across + row])) * unscale;
                 }
             }
         }
@@ -155,7 +155,7 @@ DEVICE void attend(const AttentionArguments& a) {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 if (masked) {
-                    const u32* const seen = a.visible + 2 * query_of(least(warp_row + band * 16 + half * 8 + lane / 4, rows - 1));
+                    const u32* const seen = a.visible + 2 * query_of(min_int(warp_row + band * 16 + half * 8 + lane / 4, rows - 1));
                     const int from = (int)seen[0] - first - lane % 4 * 2, to = (int)seen[1] - first - lane % 4 * 2;
 #pragma unroll
                     for (int i = 0; i < KEYS / 4; i++) {
@@ -167,11 +167,11 @@ DEVICE void attend(const AttentionArguments& a) {
 #pragma unroll
                 for (int i = 0; i < KEYS / 4; i++) best = fmaxf(best, scores[band][i / 2][2 * half + i % 2]);
                 best = reduce_lanes<true, 4>(best);
-                const float fade = fast_exp2((top[band][half] - best) * to_exponent);
+                const float rescale = fast_exp2((top[band][half] - best) * to_exponent);
                 top[band][half] = best;
-                total[band][half] *= fade;
+                total[band][half] *= rescale;
 #pragma unroll
-                for (int i = 0; i < OUT / 4; i++) sums[band][i / 2][2 * half + i % 2] *= fade;
+                for (int i = 0; i < OUT / 4; i++) sums[band][i / 2][2 * half + i % 2] *= rescale;
 #pragma unroll
                 for (int i = 0; i < KEYS / 4; i++) {
                     float& score = scores[band][i / 2][2 * half + i % 2];
@@ -222,8 +222,8 @@ DEVICE void attend(const AttentionArguments& a) {
                 } else if (vectors) {
                     *(u32*)(out + column) = pack(left * share_of, right * share_of);
                 } else {
-                    out[column] = narrow(left * share_of);
-                    if (column + 1 < dim) out[column + 1] = narrow(right * share_of);
+                    out[column] = to_bf16(left * share_of);
+                    if (column + 1 < dim) out[column + 1] = to_bf16(right * share_of);
                 }
             }
             if (a.parts && first_column == 0 && lane % 4 == 0) {
@@ -236,29 +236,29 @@ DEVICE void attend(const AttentionArguments& a) {
 
 // src/gpu/attention.rs has the same table. Each fits in the 99 KB of shared memory that the
 // smallest Ampere GPUs allow a block.
-KERNEL(attend_wide_64, AttentionArguments, 128) { attend<64, 64, 64, 4, 2>(a); }
-KERNEL(attend_wide_80, AttentionArguments, 128) { attend<80, 80, 64, 4, 2>(a); }
-KERNEL(attend_wide_128, AttentionArguments, 128) { attend<128, 128, 32, 4, 2>(a); }
-KERNEL(attend_wide_256, AttentionArguments, 128) { attend<256, 256, 32, 4, 1>(a); }
-KERNEL(attend_wide_512, AttentionArguments, 128) { attend<512, 256, 16, 4, 1>(a); }
-KERNEL(attend_narrow_64, AttentionArguments, 32) { attend<64, 64, 64, 1, 1>(a); }
-KERNEL(attend_narrow_80, AttentionArguments, 32) { attend<80, 80, 64, 1, 1>(a); }
-KERNEL(attend_narrow_128, AttentionArguments, 32) { attend<128, 128, 64, 1, 1>(a); }
-KERNEL(attend_narrow_256, AttentionArguments, 32) { attend<256, 256, 32, 1, 1>(a); }
-KERNEL(attend_narrow_512, AttentionArguments, 32) { attend<512, 256, 16, 1, 1>(a); }
-KERNEL(attend_biased_wide_64, AttentionArguments, 128) { attend<64, 64, 64, 4, 2, true>(a); }
-KERNEL(attend_biased_wide_80, AttentionArguments, 128) { attend<80, 80, 64, 4, 2, true>(a); }
-KERNEL(attend_biased_narrow_64, AttentionArguments, 32) { attend<64, 64, 64, 1, 1, true>(a); }
-KERNEL(attend_biased_narrow_80, AttentionArguments, 32) { attend<80, 80, 64, 1, 1, true>(a); }
+KERNEL(attend_wide_64, AttentionArgs, 128) { attend<64, 64, 64, 4, 2>(a); }
+KERNEL(attend_wide_80, AttentionArgs, 128) { attend<80, 80, 64, 4, 2>(a); }
+KERNEL(attend_wide_128, AttentionArgs, 128) { attend<128, 128, 32, 4, 2>(a); }
+KERNEL(attend_wide_256, AttentionArgs, 128) { attend<256, 256, 32, 4, 1>(a); }
+KERNEL(attend_wide_512, AttentionArgs, 128) { attend<512, 256, 16, 4, 1>(a); }
+KERNEL(attend_narrow_64, AttentionArgs, 32) { attend<64, 64, 64, 1, 1>(a); }
+KERNEL(attend_narrow_80, AttentionArgs, 32) { attend<80, 80, 64, 1, 1>(a); }
+KERNEL(attend_narrow_128, AttentionArgs, 32) { attend<128, 128, 64, 1, 1>(a); }
+KERNEL(attend_narrow_256, AttentionArgs, 32) { attend<256, 256, 32, 1, 1>(a); }
+KERNEL(attend_narrow_512, AttentionArgs, 32) { attend<512, 256, 16, 1, 1>(a); }
+KERNEL(attend_biased_wide_64, AttentionArgs, 128) { attend<64, 64, 64, 4, 2, true>(a); }
+KERNEL(attend_biased_wide_80, AttentionArgs, 128) { attend<80, 80, 64, 4, 2, true>(a); }
+KERNEL(attend_biased_narrow_64, AttentionArgs, 32) { attend<64, 64, 64, 1, 1, true>(a); }
+KERNEL(attend_biased_narrow_80, AttentionArgs, 32) { attend<80, 80, 64, 1, 1, true>(a); }
 
-struct RelativeArguments {
+struct RelativeArgs {
     Rows out, q, offsets;
     const u32* places;
     i64 queries, heads, dim, side;
 };
 
 // One thread for each term: a head of a query, times the offset from its place to one other.
-KERNEL(relative_terms, RelativeArguments, 256) {
+KERNEL(relative_terms, RelativeArgs, 256) {
     const u32 side = (u32)a.side, per_query = (u32)a.heads * side, index = (u32)thread_in_grid();
     const u32 query = index / per_query, term = index % per_query;
     if (query >= a.queries) return;
@@ -271,17 +271,17 @@ KERNEL(relative_terms, RelativeArguments, 256) {
 #pragma unroll
         for (int i = 0; i < 8; i++) sum += left[i] * right[i];
     }
-    row_of(a.out, query)[term] = narrow(sum);
+    row_of(a.out, query)[term] = to_bf16(sum);
 }
 
-struct JoinArguments {
+struct JoinArgs {
     bf16* out;
     const float* parts;
     i64 dim, splits;
 };
 
 // One block for each head of each query.
-KERNEL(join_splits, JoinArguments, 128) {
+KERNEL(join_splits, JoinArgs, 128) {
     const float* const first = a.parts + blockIdx.x * (a.dim + 2);
     const i64 step = gridDim.x * (a.dim + 2);
     float top = MINUS_INFINITY;
@@ -291,10 +291,10 @@ KERNEL(join_splits, JoinArguments, 128) {
 #pragma unroll 4
         for (int split = 0; split < a.splits; split++) {
             const float* const part = first + split * step;
-            const float fade = fast_exp2(part[a.dim] - top);
-            sum += part[column] * fade;
-            total += part[a.dim + 1] * fade;
+            const float rescale = fast_exp2(part[a.dim] - top);
+            sum += part[column] * rescale;
+            total += part[a.dim + 1] * rescale;
         }
-        a.out[blockIdx.x * a.dim + column] = narrow(__fdividef(sum, total));
+        a.out[blockIdx.x * a.dim + column] = to_bf16(__fdividef(sum, total));
     }
 }

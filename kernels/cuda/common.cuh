@@ -1,12 +1,17 @@
 // Types, loads and reductions that the kernels share.
 //
-// A kernel takes one struct whose fields are all eight bytes wide, in the order in which
-// src/gpu pushes them. An absent tensor is a null pointer.
+// A kernel takes one struct whose fields are all eight bytes wide. src/gpu/kernel.rs declares its
+// twin, and the two are compared at compile time. An absent tensor is a null pointer.
 
 typedef unsigned short bf16;
 typedef unsigned char u8;
 typedef unsigned u32;
 typedef long long i64;
+
+template <typename A, typename B>
+constexpr bool is_same = false;
+template <typename A>
+constexpr bool is_same<A, A> = true;
 
 constexpr int WARP = 32;
 constexpr float LOG2_E = 1.44269504088896341f;
@@ -18,21 +23,21 @@ struct Rows {
     i64 stride;
 };
 
-struct alignas(16) Sixteen {
+struct alignas(16) Bf16x8 {
     u32 words[4];
 };
 
 DEVICE bf16* row_of(const Rows& matrix, i64 row) { return matrix.data + row * matrix.stride; }
 DEVICE bool is_aligned(const void* pointer) { return (i64)pointer % 16 == 0; }
-DEVICE float widen(bf16 value) { return __uint_as_float((u32)value << 16); }
-DEVICE bf16 narrow(float value) { return (bf16)pack(value, 0.0f); }
-DEVICE int least(int a, int b) { return a < b ? a : b; }
+DEVICE float to_float(bf16 value) { return __uint_as_float((u32)value << 16); }
+DEVICE bf16 to_bf16(float value) { return (bf16)pack(value, 0.0f); }
+DEVICE int min_int(int a, int b) { return a < b ? a : b; }
 DEVICE i64 thread_in_grid() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Eight values in one access where that is possible. Those past `left` are zeros.
 DEVICE void load8(float (&values)[8], const bf16* from, i64 left) {
     if (left >= 8 && is_aligned(from)) {
-        const Sixteen bits = *(const Sixteen*)from;
+        const Bf16x8 bits = *(const Bf16x8*)from;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             values[2 * i] = __uint_as_float(bits.words[i] << 16);
@@ -40,20 +45,20 @@ DEVICE void load8(float (&values)[8], const bf16* from, i64 left) {
         }
     } else {
 #pragma unroll
-        for (int i = 0; i < 8; i++) values[i] = i < left ? widen(from[i]) : 0.0f;
+        for (int i = 0; i < 8; i++) values[i] = i < left ? to_float(from[i]) : 0.0f;
     }
 }
 
 DEVICE void store8(bf16* to, const float (&values)[8], i64 left) {
     if (left >= 8 && is_aligned(to)) {
-        Sixteen bits;
+        Bf16x8 bits;
 #pragma unroll
         for (int i = 0; i < 4; i++) bits.words[i] = pack(values[2 * i], values[2 * i + 1]);
-        *(Sixteen*)to = bits;
+        *(Bf16x8*)to = bits;
     } else {
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            if (i < left) to[i] = narrow(values[i]);
+            if (i < left) to[i] = to_bf16(values[i]);
     }
 }
 

@@ -4,7 +4,7 @@
 // Rows of the state in one lane, which limits keys to 256 dimensions.
 constexpr int LANE_ROWS = 8;
 
-struct DeltaArguments {
+struct DeltaArgs {
     Rows out, q, k, v;
     // [token][head], and [head][key dim][value dim].
     const float *decay, *beta, *state;
@@ -12,7 +12,7 @@ struct DeltaArguments {
     i64 tokens, heads, group, key_dim, value_dim;
 };
 
-KERNEL(delta_rule, DeltaArguments, 256) {
+KERNEL(delta_rule, DeltaArgs, 256) {
     const int lane = threadIdx.x % WARP, key_dim = (int)a.key_dim;
     const u32 index = (u32)(thread_in_grid() / WARP), head = index / (u32)a.value_dim, column = index % (u32)a.value_dim;
     if (head >= a.heads) return;
@@ -24,13 +24,13 @@ KERNEL(delta_rule, DeltaArguments, 256) {
     for (int i = 0; i < LANE_ROWS; i++) state[i] = i * WARP + lane < key_dim ? a.state[cell(i)] : 0.0f;
     for (i64 token = 0; token < a.tokens; token++) {
         const float decay = a.decay[token * a.heads + head], beta = a.beta[token * a.heads + head];
-        const float value = widen(row_of(a.v, token)[index]);
+        const float value = to_float(row_of(a.v, token)[index]);
         float keys[LANE_ROWS], queries[LANE_ROWS], recalled = 0.0f, mixed = 0.0f;
 #pragma unroll
         for (int i = 0; i < LANE_ROWS; i++) {
             const int row = i * WARP + lane;
-            keys[i] = row < key_dim ? widen(row_of(a.k, token)[first_key + row]) : 0.0f;
-            queries[i] = row < key_dim ? widen(row_of(a.q, token)[first_key + row]) : 0.0f;
+            keys[i] = row < key_dim ? to_float(row_of(a.k, token)[first_key + row]) : 0.0f;
+            queries[i] = row < key_dim ? to_float(row_of(a.q, token)[first_key + row]) : 0.0f;
             state[i] *= decay;
             recalled += state[i] * keys[i];
         }
@@ -41,7 +41,7 @@ KERNEL(delta_rule, DeltaArguments, 256) {
             mixed += state[i] * queries[i];
         }
         mixed = reduce_lanes<false>(mixed);
-        if (lane == 0) row_of(a.out, token)[index] = narrow(mixed);
+        if (lane == 0) row_of(a.out, token)[index] = to_bf16(mixed);
     }
 #pragma unroll
     for (int i = 0; i < LANE_ROWS; i++)

@@ -2,8 +2,11 @@
 // the others unchanged on the CPU. No toolkit header is included, so NVRTC needs none at run time.
 
 #define DEVICE static __device__ __forceinline__
-#define KERNEL(name, Arguments, threads) \
-    extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments a)
+#define KERNEL(name, Args, threads) \
+    typedef Args name##_args;       \
+    extern "C" __global__ void __launch_bounds__(threads, 1) name(const Args a)
+// NVRTC has no `offsetof` without a header, and this is its front end's own way to write one.
+#define OFFSET_OF(Type, field) __INTADDR__(&((Type*)0)->field)
 
 DEVICE char* shared_memory() {
     extern __shared__ __align__(16) char bytes[];

@@ -1,6 +1,6 @@
 // Between the projection and attention: norms by head, rotary positions and the write to the pool.
 
-struct HeadArguments {
+struct HeadArgs {
     Rows q_out, q, k, v, keys, values;
     const u32* slots;
     const bf16 *q_weight, *k_weight;
@@ -10,7 +10,7 @@ struct HeadArguments {
 };
 
 // One warp for each head of each token: the queries, then the keys, then the values.
-KERNEL(prepare_heads, HeadArguments, 128) {
+KERNEL(prepare_heads, HeadArgs, 128) {
     const int lane = threadIdx.x % WARP, dim = (int)a.dim;
     const u32 per_token = (u32)(a.q_heads + 2 * a.kv_heads), index = (u32)(thread_in_grid() / WARP);
     const i64 token = index / per_token;
@@ -26,16 +26,16 @@ KERNEL(prepare_heads, HeadArguments, 128) {
     float scale = 1.0f;
     if (weight || (is_value && a.value_norm)) {
         float squares = 0.0f;
-        for (int i = lane; i < dim; i += WARP) squares += widen(from[i]) * widen(from[i]);
+        for (int i = lane; i < dim; i += WARP) squares += to_float(from[i]) * to_float(from[i]);
         scale = rsqrtf(reduce_lanes<false>(squares) / dim + (float)a.eps);
     }
     const int pairs = is_value ? 0 : (int)a.pairs;
     for (int i = lane; i < pairs; i += WARP) {
-        const float low = widen(from[i]) * scale * (weight ? widen(weight[i]) : 1.0f);
-        const float high = widen(from[i + pairs]) * scale * (weight ? widen(weight[i + pairs]) : 1.0f);
+        const float low = to_float(from[i]) * scale * (weight ? to_float(weight[i]) : 1.0f);
+        const float high = to_float(from[i + pairs]) * scale * (weight ? to_float(weight[i + pairs]) : 1.0f);
         const float cos = a.cos[token * pairs + i], sin = a.sin[token * pairs + i];
-        to[i] = narrow(low * cos - high * sin);
-        to[i + pairs] = narrow(high * cos + low * sin);
+        to[i] = to_bf16(low * cos - high * sin);
+        to[i + pairs] = to_bf16(high * cos + low * sin);
     }
-    for (int i = 2 * pairs + lane; i < dim; i += WARP) to[i] = narrow(widen(from[i]) * scale * (weight ? widen(weight[i]) : 1.0f));
+    for (int i = 2 * pairs + lane; i < dim; i += WARP) to[i] = to_bf16(to_float(from[i]) * scale * (weight ? to_float(weight[i]) : 1.0f));
 }

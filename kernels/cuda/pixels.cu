@@ -1,5 +1,5 @@
-// From 8-bit frames to normalised patches. The integer arithmetic is that of src/resize.rs, so
-// the pixels are the same as on the CPU.
+// From 8-bit frames to normalised patches. The integer arithmetic is that of src/cpu/resize.rs,
+// so the pixels are the same as on the CPU.
 
 // For each output position, `stride` numbers: its first input, their count, and their weights.
 struct Taps {
@@ -13,23 +13,23 @@ DEVICE int blend(const Taps& taps, int output, const u8* line, i64 step) {
     int sum = 1 << (taps.fraction_bits - 1);
     for (int i = 0; i < entry[1]; i++) sum += line[(entry[0] + i) * step] * entry[2 + i];
     sum >>= taps.fraction_bits;
-    return sum < 0 ? 0 : least(sum, 255);
+    return sum < 0 ? 0 : min_int(sum, 255);
 }
 
-struct AcrossArguments {
+struct AcrossArgs {
     u8* out;
     const u8* pixels;
     Taps taps;
     i64 values, width, new_width;
 };
 
-KERNEL(resize_across, AcrossArguments, 256) {
+KERNEL(resize_across, AcrossArgs, 256) {
     if (thread_in_grid() >= a.values) return;
     const u32 index = (u32)thread_in_grid(), pixel = index / 3, row = pixel / (u32)a.new_width;
     a.out[index] = (u8)blend(a.taps, pixel % (u32)a.new_width, a.pixels + row * a.width * 3 + index % 3, 3);
 }
 
-struct PatchArguments {
+struct PatchArgs {
     bf16* out;
     // [frame][height][width][3], already at the new width.
     const u8* pixels;
@@ -40,7 +40,7 @@ struct PatchArguments {
 };
 
 // Resizes down the columns, normalises, and writes each value where its patch wants it.
-KERNEL(patchify, PatchArguments, 256) {
+KERNEL(patchify, PatchArgs, 256) {
     if (thread_in_grid() >= a.values) return;
     const u32 patch = (u32)a.patch, block = (u32)a.block, area = patch * patch, depth = (u32)a.depth;
     const u32 index = (u32)thread_in_grid(), cell = index / (3 * depth * area), inside = index % (3 * depth * area);
@@ -50,7 +50,7 @@ KERNEL(patchify, PatchArguments, 256) {
     const u32 blocks_across = (u32)a.width / patch / block, which = cell / (block * block), within = cell % (block * block);
     const u32 x = (which % blocks_across * block + within % block) * patch + place % patch;
     const u32 y = (which / blocks_across * block + within / block) * patch + place % area / patch;
-    const i64 frame = least(place / area, (int)a.frames - 1);
+    const i64 frame = min_int(place / area, (int)a.frames - 1);
     const u8* const column = a.pixels + (frame * a.height * a.width + x) * 3 + channel;
-    a.out[index] = narrow(a.levels[channel * 256 + blend(a.taps, y, column, a.width * 3)]);
+    a.out[index] = to_bf16(a.levels[channel * 256 + blend(a.taps, y, column, a.width * 3)]);
 }

@@ -16,7 +16,7 @@ DEVICE float activate(float x, int activation) {
     }
 }
 
-struct MapArguments {
+struct MapArgs {
     Rows out, x, times, plus;
     const bf16* bias;
     i64 rows, width, activation;
@@ -24,7 +24,7 @@ struct MapArguments {
 };
 
 // out = clamp((activation(x + bias) * times + plus) * factor). `out` may be `x`.
-KERNEL(map_rows, MapArguments, 256) {
+KERNEL(map_rows, MapArgs, 256) {
     const u32 per_row = (u32)(a.width + 7) / 8, index = (u32)thread_in_grid();
     const i64 row = index / per_row, at = index % per_row * 8, left = a.width - at;
     if (row >= a.rows) return;
@@ -45,7 +45,7 @@ KERNEL(map_rows, MapArguments, 256) {
     store8(row_of(a.out, row) + at, values, left);
 }
 
-struct NormArguments {
+struct NormArgs {
     Rows out, x, residual;
     const bf16 *x_bias, *weight, *bias;
     i64 width;
@@ -54,7 +54,7 @@ struct NormArguments {
 
 // One block a row. With a residual, `x` first becomes x + x_bias + residual in place. With a bias
 // this is layer norm, and without it RMS norm. Each thread rereads only what it wrote.
-KERNEL(norm_rows, NormArguments, 256) {
+KERNEL(norm_rows, NormArgs, 256) {
     bf16* x = row_of(a.x, blockIdx.x);
     const int width = (int)a.width, first = threadIdx.x * 8, step = blockDim.x * 8;
     float values[8], total = 0.0f;
@@ -89,12 +89,12 @@ KERNEL(norm_rows, NormArguments, 256) {
     }
 }
 
-struct ConvolveArguments {
+struct ConvolveArgs {
     Rows out, x, taps;
     i64 rows, width, tap_count;
 };
 
-KERNEL(convolve_silu, ConvolveArguments, 256) {
+KERNEL(convolve_silu, ConvolveArgs, 256) {
     const u32 per_row = (u32)(a.width + 7) / 8, index = (u32)thread_in_grid();
     const i64 row = index / per_row, at = index % per_row * 8, left = a.width - at;
     if (row >= a.rows) return;

@@ -13,7 +13,7 @@ fn main() -> Result<ExitCode> {
     let kernels = match std::env::args().nth(1).as_deref() {
         Some("cpu") => Kernels::cpu(),
         #[cfg(feature = "cuda")]
-        Some("cuda") => cuda::kernels(&cuda::open(0)?, &cuda::compile(&source()?)?)?,
+        Some("cuda") => Kernels::cuda(&cuda::open(0)?, &cuda::compile(&source()?)?)?,
         #[cfg(feature = "cuda")]
         Some("ptx") => {
             println!("{}", cuda::compile(&source()?)?);

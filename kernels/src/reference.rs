@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::attention::seen_by_any;
-use crate::{Activation, DeltaInputs, GridBias, Heads, NormWeights, Places, Sequence};
+use crate::types::{
+    Activation, DeltaInputs, GridBias, Heads, NormWeights, Places, Sequence, seen_by_any,
+};
 
 /// Queries are taken in chunks whose score matrix holds at most this many values.
-const MOST_SCORES: usize = 1 << 26;
+const MAX_SCORES: usize = 1 << 26;
 
-/// candle has no bf16 product on the CPU, where the GPU's kernels are emulated.
-fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+/// candle has no bf16 matmul on the CPU, where the GPU's kernels are emulated.
+fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = if a.device().is_cpu() {
         DType::F32
     } else {
@@ -57,7 +58,7 @@ pub fn linear(
     activation: Option<Activation>,
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
-    let mut y = product(&x.contiguous()?, &weight.t()?)?;
+    let mut y = matmul(&x.contiguous()?, &weight.t()?)?;
     if let Some(bias) = bias {
         y = y.broadcast_add(bias)?;
     }
@@ -110,7 +111,7 @@ pub fn attention(
     let mut outputs = Vec::new();
     let mut first_query = 0;
     for sequence in sequences {
-        let chunk = MOST_SCORES / (heads.query * sequence.key_count()).max(1);
+        let chunk = MAX_SCORES / (heads.query * sequence.key_count()).max(1);
         for visible in sequence.visible.chunks(chunk.max(1)) {
             let (queries, positions) = (visible.len(), seen_by_any(visible));
             let runs = sequence.runs(positions.clone());
@@ -159,7 +160,7 @@ pub fn attention(
                     .to_dtype(q.dtype())?
                     .reshape((heads.key_value, (), positions.len()))?;
             let mixed =
-                product(&weights, &gather(v)?)?.reshape((heads.query, queries, heads.dim))?;
+                matmul(&weights, &gather(v)?)?.reshape((heads.query, queries, heads.dim))?;
             outputs.push(
                 mixed
                     .transpose(0, 1)?
@@ -198,7 +199,7 @@ pub fn relative_terms(q: &Tensor, offsets: &Tensor, places: &Places) -> Result<T
         .contiguous()?
         .index_select(&Tensor::from_iter(wanted, q.device())?, 0)?
         .reshape((queries, places.side, dim))?;
-    product(&q.reshape((queries, width / dim, dim))?, &chosen.t()?)?.flatten_from(1)
+    matmul(&q.reshape((queries, width / dim, dim))?, &chosen.t()?)?.flatten_from(1)
 }
 
 pub fn convolve_silu(x: &Tensor, taps: &Tensor) -> Result<Tensor> {

@@ -5,30 +5,32 @@ use std::ops::Range;
 use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 
+use super::Inputs;
 use super::grid_bias::{biased_attention, relative_terms};
-use super::{Cases, Inputs};
-use crate::{
-    Activation, DeltaInputs, Draw, Filter, HeadSteps, Heads, NewKv, NormWeights, PatchLayout,
-    Sequence, StoredMatrix,
+use crate::types::{
+    Activation, DeltaInputs, Filter, HeadSteps, Heads, NewKv, NormWeights, Operation, PatchLayout,
+    SamplingParams, Sequence, StoredMatrix,
 };
 
-pub(super) const OPERATIONS: [(&str, Cases); 15] = [
-    ("linear", linear),
-    ("norm", norms),
-    ("activate", activate),
-    ("gated", gated),
-    ("scaled_sum", scaled_sum),
-    ("clamp", clamp),
-    ("softmax", softmax),
-    ("prepare_heads", prepare_heads),
-    ("attention", attention),
-    ("biased_attention", biased_attention),
-    ("relative_terms", relative_terms),
-    ("convolve_silu", convolve_silu),
-    ("delta_rule", delta_rule),
-    ("patchify", patchify),
-    ("sample", sample),
-];
+pub(super) fn run(operation: Operation, inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    match operation {
+        Operation::Linear => linear(inputs),
+        Operation::Norm => norms(inputs),
+        Operation::Activate => activate(inputs),
+        Operation::Gated => gated(inputs),
+        Operation::ScaledSum => scaled_sum(inputs),
+        Operation::Clamp => clamp(inputs),
+        Operation::Softmax => softmax(inputs),
+        Operation::PrepareHeads => prepare_heads(inputs),
+        Operation::Attention => attention(inputs),
+        Operation::BiasedAttention => biased_attention(inputs),
+        Operation::RelativeTerms => relative_terms(inputs),
+        Operation::ConvolveSilu => convolve_silu(inputs),
+        Operation::DeltaRule => delta_rule(inputs),
+        Operation::Patchify => patchify(inputs),
+        Operation::Sample => sample(inputs),
+    }
+}
 
 const ACTIVATIONS: [Activation; 6] = [
     Activation::Sigmoid,
@@ -374,16 +376,16 @@ fn sample(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
     ];
     let mut results = Vec::new();
     for (columns, uniform) in [(1, 0.5), (45, 0.13), (45, 0.97), (2100, 0.61)] {
-        let (logits, draws) = (
+        let (logits, params) = (
             inputs.f32_matrix(settings.len(), columns, 6.0)?,
-            settings.map(|(temperature, top_k, top_p)| Draw {
+            settings.map(|(temperature, top_k, top_p)| SamplingParams {
                 temperature,
                 top_k,
                 top_p,
                 uniform,
             }),
         );
-        results.push(picks(inputs.kernels.sample(&logits, &draws)?)?);
+        results.push(picks(inputs.kernels.sample(&logits, &params)?)?);
     }
     Ok(results)
 }

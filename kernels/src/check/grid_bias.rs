@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 
 use super::Inputs;
-use crate::{GridBias, Heads, Sequence};
+use crate::types::{GridBias, Heads, Sequence};
 
 pub(super) fn biased_attention(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
     let mut results = Vec::new();

@@ -7,16 +7,19 @@ mod grid_bias;
 
 use candle_core::{DType, Device, Result, Tensor};
 use half::bf16;
+use strum::VariantArray;
 
-use crate::{Kernels, is_out_of_memory};
+use crate::gpu::memory::is_out_of_memory;
+use crate::ops::Kernels;
+use crate::types::Operation;
 
-const ATTEMPTS: usize = 16;
+const MAX_ATTEMPTS: usize = 16;
 
 /// How far one operation is from the reference.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Comparison {
-    pub operation: &'static str,
+    pub operation: Operation,
     /// The largest `|got - expected| / (1 + |expected|)` over all cases; infinite for a NaN.
     pub error: f32,
     pub tolerance: f32,
@@ -28,8 +31,6 @@ impl Comparison {
     }
 }
 
-type Cases = fn(&mut Inputs) -> Result<Vec<Tensor>>;
-
 /// Runs every operation on `kernels` and on the f32 reference, from the same inputs.
 pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
     // bf16 keeps 8 bits, and the plain operations round several times on the way.
@@ -38,13 +39,13 @@ pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
     } else {
         2e-2
     };
-    let compare = |(operation, cases): (&'static str, Cases)| {
-        let run = |kernels| cases(&mut Inputs { kernels, state: 1 });
+    let compare = |&operation: &Operation| {
+        let run = |kernels| cases::run(operation, &mut Inputs { kernels, state: 1 });
         let on_host = |result: &Tensor| result.to_dtype(DType::F32)?.to_device(&Device::Cpu);
         let attempt = || -> Result<Vec<_>> { run(kernels.clone())?.iter().map(on_host).collect() };
         // Memory that is short for a moment says nothing about a kernel.
         let results = std::iter::repeat_with(attempt)
-            .take(ATTEMPTS)
+            .take(MAX_ATTEMPTS)
             .find(|results| !results.as_ref().is_err_and(is_out_of_memory))
             .unwrap_or_else(attempt);
         let results = match results {
@@ -75,11 +76,12 @@ pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
             tolerance,
         })
     };
-    cases::OPERATIONS.into_iter().map(compare).collect()
+    Operation::VARIANTS.iter().map(compare).collect()
 }
 
 /// The operations that disagree with the reference, for [`Kernels::replacing`].
-pub fn faulty_operations(kernels: &Kernels) -> Result<Vec<String>> {
+// TEMP: `T` is `Operation`.
+pub fn faulty_operations<T: From<Operation>>(kernels: &Kernels) -> Result<Vec<T>> {
     let faulty = compare_with_reference(kernels)?
         .into_iter()
         .filter(|comparison| !comparison.passed());

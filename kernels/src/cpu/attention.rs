@@ -1,4 +1,4 @@
-//! Attention with an online softmax, so that the score matrix never leaves the first-level cache.
+//! Flash attention: with an online softmax, the score matrix never leaves the first-level cache.
 //!
 //! Queries lie across the lanes. Keys and values are then only ever broadcast, so they need no
 //! transposing, wherever they lie (in a merged projection or a paged cache) and at any head size,
@@ -16,8 +16,7 @@ use super::math::{dot, exp2, load, shifted_exp, store, vectors};
 use super::memory::{Aligned, Block, Matrix, with_matrices, zeros};
 use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
-use crate::attention::seen_by_any;
-use crate::{GridBias, Heads, Sequence};
+use crate::types::{GridBias, Heads, Sequence, seen_by_any};
 
 /// Queries in a task. They share each block of keys while it is in cache.
 const TASK_QUERIES: usize = 128;
@@ -25,7 +24,7 @@ const TASK_QUERIES: usize = 128;
 const BLOCK_KEYS: usize = 16 * TILE_ROWS;
 /// Rows of a wide matrix compete for a few cache sets. With this many panels to read a block of
 /// them, copying it first pays.
-const LEAST_PANELS_TO_COPY: usize = 4;
+const MIN_PANELS_TO_COPY: usize = 4;
 
 pub fn attend(
     isa: Isa,
@@ -112,7 +111,7 @@ fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
         panels.push(QueryPanel::new(s, task, first + index * width, visible));
     }
     let mut scores = Aligned::zeroed(BLOCK_KEYS * width);
-    let mut copies = (panels.len() >= LEAST_PANELS_TO_COPY)
+    let mut copies = (panels.len() >= MIN_PANELS_TO_COPY)
         .then(|| [(); 2].map(|()| Aligned::zeroed(BLOCK_KEYS * task.k.columns)));
     for (position, rows) in &task.runs {
         for offset in (0..rows.len()).step_by(BLOCK_KEYS) {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::math::{load, store};
 use super::memory::{Block, Matrix, with_matrices};
 use super::{Isa, dispatched};
-use crate::DeltaInputs;
+use crate::types::DeltaInputs;
 
 /// Vectors of a row worked on together, to hide the latency of each one's running sum.
 const STRIP: usize = 4;

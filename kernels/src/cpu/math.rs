@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use pulp::Simd;
 
-use crate::Activation;
+use crate::types::Activation;
 
 /// The vector at `values[at..]`, padded with zeros past the end.
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Matrix products against weights packed once, at load.
+//! GEMM against weights packed once, at load.
 //!
 //! Weights lie in panels of two vectors' worth of outputs, input by input, so that the inner loop
 //! reads them in one stream. bf16 weights stay bf16, which halves the memory traffic that bounds
@@ -17,13 +17,13 @@ use super::math::{activate, load, store};
 use super::memory::{Block, Matrix, weight_memory, with_matrices, zeros};
 use super::tile::{Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
-use crate::{Activation, StoredMatrix};
+use crate::types::{Activation, StoredMatrix};
 
 /// Inputs summed in one pass: that much of a panel stays in the first-level cache.
 const PASS_INPUTS: usize = 384;
 /// Rows in a task: their inputs for one pass stay in the second-level cache.
 const TASK_ROWS: usize = 24 * TILE_ROWS;
-/// Up to this many rows, as in decoding, the speed of memory bounds the product.
+/// Up to this many rows, as in decoding, the speed of memory bounds a GEMM.
 const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// Enough tasks for stealing to even out threads that are sharing a core with other work.
 const TASKS_PER_THREAD: usize = 6;
@@ -89,7 +89,7 @@ impl PackedMatrix {
             // Reused, because zeroing a new one would keep the other threads waiting.
             thread_local!(static TILES: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
             let mut tiles = TILES.take();
-            let product = Product {
+            let gemm = Gemm {
                 weights: self,
                 x: interleave(x, &mut tiles),
                 activation,
@@ -109,7 +109,7 @@ impl PackedMatrix {
             let mut out = zeros(x.rows * self.outputs);
             Block::grid(&mut out, self.outputs, heights, width)
                 .into_par_iter()
-                .for_each(|block| multiply(self.isa, &product, block));
+                .for_each(|block| multiply(self.isa, &gemm, block));
             TILES.set(tiles);
             Tensor::from_vec(out, (x.rows, self.outputs), &Device::Cpu)
         })
@@ -169,7 +169,7 @@ fn interleave<'a>(x: Matrix, buffer: &'a mut Vec<f32>) -> &'a [f32] {
     tiles
 }
 
-struct Product<'a> {
+struct Gemm<'a> {
     weights: &'a PackedMatrix,
     /// From [`interleave`].
     x: &'a [f32],
@@ -177,19 +177,19 @@ struct Product<'a> {
     residual: Option<Matrix<'a>>,
 }
 
-dispatched!(multiply = multiply_block(product: &'a Product<'a>, out: Block<'a>));
+dispatched!(multiply = multiply_block(gemm: &'a Gemm<'a>, out: Block<'a>));
 
 #[inline(always)]
-fn multiply_block<S: Simd>(s: S, product: &Product, mut out: Block) {
-    match (product.weights.bf16, out.rows().len() <= FEW_ROWS) {
-        (true, true) => product.block::<S, true, true>(s, &mut out),
-        (true, false) => product.block::<S, true, false>(s, &mut out),
-        (false, true) => product.block::<S, false, true>(s, &mut out),
-        (false, false) => product.block::<S, false, false>(s, &mut out),
+fn multiply_block<S: Simd>(s: S, gemm: &Gemm, mut out: Block) {
+    match (gemm.weights.bf16, out.rows().len() <= FEW_ROWS) {
+        (true, true) => gemm.block::<S, true, true>(s, &mut out),
+        (true, false) => gemm.block::<S, true, false>(s, &mut out),
+        (false, true) => gemm.block::<S, false, true>(s, &mut out),
+        (false, false) => gemm.block::<S, false, false>(s, &mut out),
     }
 }
 
-impl Product<'_> {
+impl Gemm<'_> {
     #[inline(always)]
     fn block<S: Simd, const BF16: bool, const STREAMING: bool>(&self, s: S, out: &mut Block) {
         let (inputs, panel_width) = (self.weights.inputs, 2 * S::F32_LANES);

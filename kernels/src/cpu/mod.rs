@@ -9,8 +9,11 @@ pub mod delta;
 mod math;
 pub mod matmul;
 pub mod memory;
+pub mod patchify;
 pub mod relative;
+pub mod resize;
 pub mod rows;
+pub mod sampling;
 mod tile;
 
 use pulp::{Arch, Scalar512b, Simd, WithSimd};

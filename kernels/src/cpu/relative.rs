@@ -8,7 +8,7 @@ use super::memory::{Aligned, with_matrices};
 use super::rows::fill_rows;
 use super::tile::{Scalars, accumulate, for_each_tile};
 use super::{Isa, dispatched};
-use crate::Places;
+use crate::types::Places;
 
 pub fn terms(isa: Isa, q: &Tensor, offsets: &Tensor, places: &Places) -> Result<Tensor> {
     dispatched!(run = query_terms(q: &'a [f32], dim: usize, panels: &'a [f32], out: &'a mut [f32]));

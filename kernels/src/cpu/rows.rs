@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::math::{activate, dot, load, shifted_exp, store, sum, vectors};
 use super::memory::{Matrix, with_matrices, zeros};
 use super::{Isa, dispatched};
-use crate::Activation;
+use crate::types::Activation;
 
 /// Less work than this costs more to hand to another thread than to do.
 const TASK_VALUES: usize = 16_384;

@@ -1,20 +1,24 @@
-//! Cuts a batch into tiles for `cuda/attention.cu`, and launches it.
+//! Cuts a batch into tiles for the flash attention of `cuda/attention.cu`, and launches it.
 
+use bytemuck::cast_slice;
 use candle_core::{DType, Result, Tensor};
 
 use super::Gpu;
-use crate::attention::seen_by_any;
-use crate::{GridBias, Heads, Sequence};
+use super::kernel::{AttentionArgs, JoinArgs, Kernel, Tile};
+use crate::types::{GridBias, Heads, Sequence, seen_by_any};
 
 const PAGE: usize = 32;
-const TILE_WORDS: usize = 7;
-/// Fewer keys than this are not worth a block of their own.
-const LEAST_SPLIT_KEYS: usize = 128;
-const MOST_SPLITS: usize = 64;
+const TILE_WORDS: usize = size_of::<Tile>() / size_of::<u32>();
+/// In split-K, fewer keys than this are not worth a block of their own.
+const MIN_SPLIT_KEYS: usize = 128;
+const MAX_SPLITS: usize = 64;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 
+type AttentionKernel = fn(AttentionArgs) -> Kernel;
+
+/// One instance of the kernel's template, with the parameters that `cuda/attention.cu` gives it.
 struct Variant {
-    name: &'static str,
+    kernel: AttentionKernel,
     dim: usize,
     out: usize,
     keys: usize,
@@ -22,9 +26,9 @@ struct Variant {
     bands: usize,
 }
 
-const fn variant(name: &'static str, [dim, out, keys, warps, bands]: [usize; 5]) -> Variant {
+const fn variant(kernel: AttentionKernel, [dim, out, keys, warps, bands]: [usize; 5]) -> Variant {
     Variant {
-        name,
+        kernel,
         dim,
         out,
         keys,
@@ -33,37 +37,37 @@ const fn variant(name: &'static str, [dim, out, keys, warps, bands]: [usize; 5])
     }
 }
 
-/// For each head size, the kernel for a prompt and the one for a single band of rows.
+/// For each head size, the kernel for prefill and the one for a single band of rows, as in decoding.
 static VARIANTS: [[Variant; 2]; 5] = [
     [
-        variant("attend_wide_64", [64, 64, 64, 4, 2]),
-        variant("attend_narrow_64", [64, 64, 64, 1, 1]),
+        variant(Kernel::AttendWide64, [64, 64, 64, 4, 2]),
+        variant(Kernel::AttendNarrow64, [64, 64, 64, 1, 1]),
     ],
     [
-        variant("attend_wide_80", [80, 80, 64, 4, 2]),
-        variant("attend_narrow_80", [80, 80, 64, 1, 1]),
+        variant(Kernel::AttendWide80, [80, 80, 64, 4, 2]),
+        variant(Kernel::AttendNarrow80, [80, 80, 64, 1, 1]),
     ],
     [
-        variant("attend_wide_128", [128, 128, 32, 4, 2]),
-        variant("attend_narrow_128", [128, 128, 64, 1, 1]),
+        variant(Kernel::AttendWide128, [128, 128, 32, 4, 2]),
+        variant(Kernel::AttendNarrow128, [128, 128, 64, 1, 1]),
     ],
     [
-        variant("attend_wide_256", [256, 256, 32, 4, 1]),
-        variant("attend_narrow_256", [256, 256, 32, 1, 1]),
+        variant(Kernel::AttendWide256, [256, 256, 32, 4, 1]),
+        variant(Kernel::AttendNarrow256, [256, 256, 32, 1, 1]),
     ],
     [
-        variant("attend_wide_512", [512, 256, 16, 4, 1]),
-        variant("attend_narrow_512", [512, 256, 16, 1, 1]),
+        variant(Kernel::AttendWide512, [512, 256, 16, 4, 1]),
+        variant(Kernel::AttendNarrow512, [512, 256, 16, 1, 1]),
     ],
 ];
 
 /// The kernels that add a bias, with the shapes of the first [`VARIANTS`].
-static BIASED: [[&str; 2]; 2] = [
-    ["attend_biased_wide_64", "attend_biased_narrow_64"],
-    ["attend_biased_wide_80", "attend_biased_narrow_80"],
+static BIASED: [[AttentionKernel; 2]; 2] = [
+    [Kernel::AttendBiasedWide64, Kernel::AttendBiasedNarrow64],
+    [Kernel::AttendBiasedWide80, Kernel::AttendBiasedNarrow80],
 ];
 /// A row's bias terms lie in shared memory, which has room for this many.
-const MOST_BIAS_TERMS: usize = 192;
+const MAX_BIAS_TERMS: usize = 192;
 
 fn variants_for(heads: Heads) -> Option<usize> {
     VARIANTS.iter().position(|[wide, _]| heads.dim <= wide.dim)
@@ -92,7 +96,7 @@ pub struct Tables {
 impl Tables {
     pub fn can_bias(heads: Heads, bias: GridBias) -> bool {
         let (rows, columns) = bias.grid(heads);
-        rows + columns <= MOST_BIAS_TERMS
+        rows + columns <= MAX_BIAS_TERMS
             && variants_for(heads).is_some_and(|size| size < BIASED.len())
     }
 }
@@ -127,34 +131,36 @@ impl Gpu {
                     all.start.max(seen.start)..all.end.min(seen.end)
                 });
                 let any = seen_by_any(ranges);
-                tiles[which].push([
-                    first_row + first,
-                    count,
-                    pages.len(),
-                    any.start,
-                    any.end,
-                    all.start,
-                    all.end,
-                ]);
+                tiles[which].push(Tile {
+                    first_row: (first_row + first) as u32,
+                    rows: count as u32,
+                    first_page: pages.len() as u32,
+                    any_start: any.start as u32,
+                    any_end: any.end as u32,
+                    all_start: all.start as u32,
+                    all_end: all.end as u32,
+                });
             }
             words.extend(visible.iter().flat_map(|seen| [seen.start, seen.end]));
             pages.extend(key_rows.iter().flat_map(|run| run.clone().step_by(PAGE)));
         }
         // The longest first, so that the last blocks to finish are short ones.
-        tiles[0]
-            .sort_by_key(|&[.., any_start, any_end, _, _]| std::cmp::Reverse(any_end - any_start));
+        tiles[0].sort_by_key(|tile| std::cmp::Reverse(tile.any_end - tile.any_start));
         pages.resize(pages.len().next_power_of_two(), 0);
 
         let blocks = (tiles[0].len() + tiles[1].len()) * heads.key_value;
-        let worthwhile = pages.len() * PAGE / sequences.len().max(1) / LEAST_SPLIT_KEYS;
+        let worthwhile = pages.len() * PAGE / sequences.len().max(1) / MIN_SPLIT_KEYS;
         let splits = (BLOCKS_PER_MULTIPROCESSOR * self.driver.multiprocessors() / blocks.max(1))
             .min(worthwhile)
-            .clamp(1, MOST_SPLITS);
-        let all_words = words
-            .iter()
-            .chain(tiles.iter().flatten().flatten())
-            .chain(&pages)
-            .map(|&word| word as u32);
+            .clamp(1, MAX_SPLITS);
+        let all_words = (words.iter().map(|&word| word as u32))
+            .chain(
+                tiles
+                    .iter()
+                    .flat_map(|tiles| cast_slice::<Tile, u32>(tiles))
+                    .copied(),
+            )
+            .chain(pages.iter().map(|&row| row as u32));
         Ok(Some(Tables {
             words: Tensor::from_iter(all_words, &self.device)?,
             size,
@@ -185,35 +191,47 @@ impl Gpu {
         let terms = bias.map_or(0, |_| (grid_rows + grid_columns).next_multiple_of(16) + 8);
         for (which, variant) in VARIANTS[tables.size].iter().enumerate() {
             let tiles = tables.tiles[which];
-            self.call()
-                .rows([&out, q, k, v].map(Some))?
-                .pointers(DType::F32, [parts.as_ref()])?
-                .pointers(DType::U32, [words, &from(first_word)?, &pages].map(Some))?
-                .integers([
-                    queries,
-                    heads.query,
-                    heads.query / heads.key_value,
-                    heads.dim,
-                    *splits,
-                ])
-                .reals([heads.scale])
-                .rows([bias.map(|bias| bias.rows), bias.map(|bias| bias.columns)])?
-                .integers([grid_rows, grid_columns, terms])
-                .launch(
-                    bias.map_or(variant.name, |_| BIASED[tables.size][which]),
-                    [tiles, heads.key_value, splits * variant.dim / variant.out],
-                    32 * variant.warps,
-                    variant.shared_bytes() + 2 * variant.rows() * terms,
-                )?;
+            let mut call = self.call();
+            let args = AttentionArgs {
+                out: call.rows(&out)?,
+                q: call.rows(q)?,
+                k: call.rows(k)?,
+                v: call.rows(v)?,
+                parts: call.ptr(&parts)?,
+                visible: call.ptr(words)?,
+                tiles: call.ptr(&from(first_word)?)?,
+                pages: call.ptr(&pages)?,
+                queries,
+                heads: heads.query,
+                group: heads.query / heads.key_value,
+                dim: heads.dim,
+                splits: *splits,
+                scale: heads.scale.into(),
+                row_terms: call.rows(bias.map(|bias| bias.rows))?,
+                column_terms: call.rows(bias.map(|bias| bias.columns))?,
+                grid_rows,
+                grid_columns,
+                term_stride: terms,
+            };
+            let kernel = bias.map_or(variant.kernel, |_| BIASED[tables.size][which]);
+            call.launch(
+                kernel(args),
+                [tiles, heads.key_value, splits * variant.dim / variant.out],
+                32 * variant.warps,
+                variant.shared_bytes() + 2 * variant.rows() * terms,
+            )?;
             first_word += TILE_WORDS * tiles;
         }
         if let Some(parts) = &parts {
-            let call = self
-                .call()
-                .pointers(DType::BF16, [Some(&out)])?
-                .pointers(DType::F32, [Some(parts)])?;
-            call.integers([heads.dim, *splits]).launch(
-                "join_splits",
+            let mut call = self.call();
+            let args = JoinArgs {
+                out: call.ptr(&out)?,
+                parts: call.ptr(parts)?,
+                dim: heads.dim,
+                splits: *splits,
+            };
+            call.launch(
+                Kernel::JoinSplits(args),
                 [queries * heads.query, 1, 1],
                 128,
                 0,

@@ -1,22 +1,21 @@
 //! The driver for a real GPU: NVRTC, kernel launches, cuBLAS and graphs, through cudarc.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use candle_core::{DType, Device, Error, Result, Storage, Tensor, bail};
 use cudarc::cublas::{self, CudaBlas};
 use cudarc::driver::{
-    self, CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, LaunchConfig,
-    PushKernelArg, sys,
+    self, CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, sys,
 };
 use cudarc::nvrtc::{CompileError, CompileOptions, Ptx, compile_ptx_with_opts};
 use half::bf16;
+use parking_lot::Mutex;
 
 use super::{Command, Driver};
-use crate::Kernels;
 
 /// The most that every Ampere or newer GPU allows a block.
-const MOST_SHARED_BYTES: i32 = 99 << 10;
+const MAX_SHARED_BYTES: i32 = 99 << 10;
 /// What cuBLAS's manual recommends for Hopper and newer, and more than it does for older GPUs.
 const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
 
@@ -94,7 +93,7 @@ pub fn bind_thread(device: &Device) -> Result<()> {
     stream.context().bind_to_thread().map_err(Error::wrap)
 }
 
-pub(crate) fn trim(device: &Device) -> Result<()> {
+pub(super) fn trim(device: &Device) -> Result<()> {
     let stream = device.as_cuda_device()?.cuda_stream();
     // A block counts as free only once the stream has passed its release.
     stream.synchronize().map_err(Error::wrap)?;
@@ -107,31 +106,12 @@ pub(crate) fn trim(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// The kernels in `ptx`, from [`compile`], on a device from [`open`].
-pub fn kernels(device: &Device, ptx: &str) -> Result<Kernels> {
-    let cuda = device.as_cuda_device()?;
-    let stream = cuda.cuda_stream();
-    let context = stream.context();
-    let capture_stream = context.new_stream().map_err(Error::wrap)?;
-    let driver = Cuda {
-        module: context
-            .load_module(Ptx::from_src(ptx))
-            .map_err(Error::wrap)?,
-        functions: Mutex::default(),
-        workspace: Mutex::default(),
-        multiprocessors: context
-            .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-            .map_err(Error::wrap)? as usize,
-        capturing: Queue {
-            blas: Arc::new(CudaBlas::new(capture_stream.clone()).map_err(Error::wrap)?),
-            stream: capture_stream,
-        },
-        running: Queue {
-            blas: cuda.cublas_handle(),
-            stream,
-        },
-    };
-    Ok(Kernels::on_gpu(device.clone(), Box::new(driver)))
+// TEMP: `Kernels::cuda`.
+pub fn kernels<'a, K: TryFrom<(&'a Device, &'a str), Error = Error>>(
+    device: &'a Device,
+    ptx: &'a str,
+) -> Result<K> {
+    K::try_from((device, ptx))
 }
 
 struct Queue {
@@ -139,7 +119,7 @@ struct Queue {
     blas: Arc<CudaBlas>,
 }
 
-struct Cuda {
+pub(crate) struct Cuda {
     module: Arc<CudaModule>,
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
     multiprocessors: usize,
@@ -147,21 +127,43 @@ struct Cuda {
     running: Queue,
     /// Never runs anything. Apart, so that a tensor freed by another thread is not captured too.
     capturing: Queue,
-    /// For the capturing queue's products, from the first capture on.
+    /// For the capturing queue's GEMMs, from the first capture on.
     workspace: Mutex<Option<CudaSlice<u8>>>,
 }
 
 impl Cuda {
+    pub fn load(device: &Device, ptx: &str) -> Result<Self> {
+        let cuda = device.as_cuda_device()?;
+        let stream = cuda.cuda_stream();
+        let context = stream.context();
+        let capture_stream = context.new_stream().map_err(Error::wrap)?;
+        Ok(Self {
+            module: context
+                .load_module(Ptx::from_src(ptx))
+                .map_err(Error::wrap)?,
+            functions: Mutex::default(),
+            workspace: Mutex::default(),
+            multiprocessors: context
+                .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+                .map_err(Error::wrap)? as usize,
+            capturing: Queue {
+                blas: Arc::new(CudaBlas::new(capture_stream.clone()).map_err(Error::wrap)?),
+                stream: capture_stream,
+            },
+            running: Queue {
+                blas: cuda.cublas_handle(),
+                stream,
+            },
+        })
+    }
+
     fn function(&self, name: &'static str) -> Result<CudaFunction> {
-        let mut functions = self
-            .functions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut functions = self.functions.lock();
         if !functions.contains_key(name) {
             let function = self.module.load_function(name).map_err(Error::wrap)?;
             let shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             function
-                .set_attribute(shared, MOST_SHARED_BYTES)
+                .set_attribute(shared, MAX_SHARED_BYTES)
                 .map_err(Error::wrap)?;
             functions.insert(name, function);
         }
@@ -170,7 +172,7 @@ impl Cuda {
 
     /// Without a workspace, cuBLAS puts allocations of its own into each graph.
     fn set_workspace(&self) -> Result<()> {
-        let mut workspace = (self.workspace.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut workspace = self.workspace.lock();
         if workspace.is_none() {
             let stream = &self.running.stream;
             // SAFETY: only cuBLAS reads this memory, after writing it. The graphs that share it
@@ -191,30 +193,33 @@ impl Cuda {
     /// # Safety
     /// As for [`Driver::run`].
     unsafe fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
+        queue
+            .stream
+            .context()
+            .bind_to_thread()
+            .map_err(Error::wrap)?;
         match *command {
             Command::Kernel {
-                name,
+                name: _, // TEMP
+                ref kernel,
                 grid,
                 threads,
                 shared_bytes,
-                ref arguments,
             } => {
-                let config = LaunchConfig {
-                    grid_dim: grid.into(),
-                    block_dim: (threads, 1, 1),
-                    shared_mem_bytes: shared_bytes,
+                let function = self.function(kernel.name())?;
+                // SAFETY: the module compiled only because the kernel's one parameter has the layout of
+                // this struct. The driver copies it, and the caller vouches for the addresses in it.
+                let enqueued = unsafe {
+                    driver::result::launch_kernel(
+                        function.cu_function(),
+                        grid.into(),
+                        (threads, 1, 1),
+                        shared_bytes,
+                        queue.stream.cu_stream(),
+                        &mut [kernel.args().cast_mut()],
+                    )
                 };
-                // SAFETY: the kernel's one parameter is a struct that is a prefix of `arguments`,
-                // and the caller vouches for the addresses in it.
-                unsafe {
-                    queue
-                        .stream
-                        .launch_builder(&self.function(name)?)
-                        .arg(&**arguments)
-                        .launch(config)
-                }
-                .map(drop)
-                .map_err(Error::wrap)
+                enqueued.map_err(Error::wrap)
             }
             Command::Product {
                 out,
@@ -233,11 +238,6 @@ impl Cuda {
                     (1f32, 0f32),
                     [rows, inputs, outputs, x_stride].map(|size| size as i32),
                 );
-                queue
-                    .stream
-                    .context()
-                    .bind_to_thread()
-                    .map_err(Error::wrap)?;
                 // SAFETY: the caller vouches for the addresses. cuBLAS is column-major, so it sees
                 // each matrix transposed, and this is outᵀ = weight xᵀ.
                 let enqueued = unsafe {

@@ -1,75 +1,44 @@
 //! Launches the CUDA kernels in `cuda/`.
 //!
 //! Work reaches the device as plain [`Command`]s through a [`Driver`]. The same launches therefore
-//! run on a GPU, under the tests' emulation, or again from a recorded graph.
+//! run on a GPU, under the tests' emulation, or again from a captured graph.
 #![allow(unsafe_code)]
 
+mod abi;
 mod attention;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod graph;
+mod kernel;
+pub(crate) mod memory;
 mod operations;
-mod recording;
+mod source;
 
-use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{env, fmt, fs};
+use std::fmt;
 
+use abi::{Element, Ptr};
 pub(crate) use attention::Tables;
-use candle_core::{DType, Device, Error, Result, Shape, Tensor, bail};
+use candle_core::{DType, Device, Result, Shape, Tensor, bail};
+use graph::Capture;
+pub use graph::CudaGraph;
+pub use graph::CudaGraph as Recording; // TEMP
+use kernel::Rows;
+pub use kernel::{Kernel, abi_assertions};
 pub(crate) use operations::Map;
-pub use recording::Recording;
-use recording::Tape;
-
-macro_rules! sources {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../cuda/", $name)))),*] };
-}
-
-/// In the order in which they are compiled, as one unit.
-pub const SOURCES: [(&str, &str); 8] = sources!(
-    "device.cuh",
-    "common.cuh",
-    "rows.cu",
-    "heads.cu",
-    "attention.cu",
-    "delta.cu",
-    "pixels.cu",
-    "select.cu"
-);
-
-/// The kernels' source. The variable `VLRIG_KERNEL_SOURCES` names a folder to read it from, so
-/// that a kernel can be changed on a machine that has no Rust.
-pub fn source() -> Result<String> {
-    let folder = env::var_os("VLRIG_KERNEL_SOURCES").map(PathBuf::from);
-    let part = |(name, embedded): (&str, &str)| {
-        let read = |path: PathBuf| {
-            fs::read_to_string(&path).map_err(|error| {
-                Error::msg(format!(
-                    "{}: {error}; check VLRIG_KERNEL_SOURCES",
-                    path.display()
-                ))
-            })
-        };
-        let text = folder
-            .as_ref()
-            .map_or(Ok(embedded.into()), |folder| read(folder.join(name)))?;
-        Ok(format!("#line 1 \"{name}\"\n{text}\n"))
-    };
-    SOURCES.into_iter().map(part).collect()
-}
-
-/// A kernel's one argument: a struct of eight-byte fields, padded to this many.
-pub type Arguments = [u64; 32];
+use parking_lot::Mutex;
+pub use source::{SOURCES, source};
 
 #[derive(Clone, Debug)]
 pub enum Command {
     Kernel {
-        name: &'static str,
+        name: &'static str, // TEMP
+        kernel: Kernel,
         grid: [u32; 3],
         threads: u32,
         shared_bytes: u32,
-        arguments: Box<Arguments>,
     },
     /// `out[rows, outputs] = x[rows, inputs] weight[outputs, inputs]ᵀ` in bf16, summed in f32.
+    // TEMP: to be named `Gemm`.
     Product {
         out: u64,
         x: u64,
@@ -102,8 +71,8 @@ pub trait Driver: Send + Sync {
 pub(crate) struct Gpu {
     device: Device,
     driver: Box<dyn Driver>,
-    /// Present while a recording is being made.
-    tape: Mutex<Option<Tape>>,
+    /// Present while a graph is being captured.
+    capture: Mutex<Option<Capture>>,
 }
 
 impl fmt::Debug for Gpu {
@@ -117,20 +86,16 @@ impl Gpu {
         Self {
             device,
             driver,
-            tape: Mutex::default(),
+            capture: Mutex::default(),
         }
-    }
-
-    fn tape(&self) -> MutexGuard<'_, Option<Tape>> {
-        self.tape.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn output(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
         let shape = shape.into();
-        if let Some(tape) = &mut *self.tape() {
-            tape.bytes += shape.elem_count() * dtype.size_in_bytes();
+        if let Some(capture) = &mut *self.capture.lock() {
+            capture.bytes += shape.elem_count() * dtype.size_in_bytes();
         }
-        crate::allocating(&self.device, || {
+        memory::allocating(&self.device, || {
             // SAFETY: each caller's kernel writes every element before anything reads one.
             unsafe { Tensor::empty(&shape, dtype, &self.device) }
         })
@@ -139,16 +104,14 @@ impl Gpu {
     fn call(&self) -> Call<'_> {
         Call {
             gpu: self,
-            words: Vec::new(),
             tensors: Vec::new(),
         }
     }
 }
 
-/// Collects a command's arguments, in the order of the fields of its struct in `cuda/`.
+/// One command in the making. It keeps each tensor whose address it has given out.
 struct Call<'a> {
     gpu: &'a Gpu,
-    words: Vec<u64>,
     tensors: Vec<Tensor>,
 }
 
@@ -165,59 +128,44 @@ impl Call<'_> {
         self.gpu.driver.address(tensor)
     }
 
-    /// Pointers to contiguous tensors.
-    fn pointers<const N: usize>(
-        mut self,
-        dtype: DType,
-        tensors: [Option<&Tensor>; N],
-    ) -> Result<Self> {
-        for tensor in tensors {
-            if tensor.is_some_and(|tensor| !tensor.is_contiguous()) {
-                bail!("a GPU kernel needs a contiguous tensor");
-            }
-            let address = tensor.map_or(Ok(0), |tensor| self.address(tensor, dtype))?;
-            self.words.push(address);
+    /// A contiguous tensor, which must have the type of the field that takes it. `None` is null.
+    fn ptr<'t, T: Element, const MUT: bool>(
+        &mut self,
+        tensor: impl Into<Option<&'t Tensor>>,
+    ) -> Result<Ptr<T, MUT>> {
+        match tensor.into() {
+            None => Ok(Ptr::new(0)),
+            Some(tensor) if tensor.is_contiguous() => self.address(tensor, T::DTYPE).map(Ptr::new),
+            Some(_) => bail!("a GPU kernel needs a contiguous tensor"),
         }
-        Ok(self)
     }
 
-    /// `Rows` structs, of bf16 matrices.
-    fn rows<const N: usize>(mut self, matrices: [Option<&Tensor>; N]) -> Result<Self> {
-        for matrix in matrices {
-            let words = match matrix {
-                Some(matrix) => [
-                    self.address(matrix, DType::BF16)?,
-                    row_stride(matrix)? as u64,
-                ],
-                None => [0; 2],
-            };
-            self.words.extend(words);
-        }
-        Ok(self)
-    }
-
-    fn integers<const N: usize>(mut self, values: [usize; N]) -> Self {
-        self.words.extend(values.map(|value| value as u64));
-        self
-    }
-
-    fn reals<const N: usize>(mut self, values: [f32; N]) -> Self {
-        self.words
-            .extend(values.map(|value| f64::from(value).to_bits()));
-        self
+    /// A bf16 matrix whose rows are contiguous. `None` is null.
+    fn rows<'t>(&mut self, matrix: impl Into<Option<&'t Tensor>>) -> Result<Rows> {
+        let (address, stride) = match matrix.into() {
+            Some(matrix) => (self.address(matrix, DType::BF16)?, row_stride(matrix)?),
+            None => (0, 0),
+        };
+        Ok(Rows {
+            data: Ptr::new(address),
+            stride,
+        })
     }
 
     /// Enough blocks of `threads` for `total` threads, which the kernels count in 32 bits.
-    fn launch_over(self, name: &'static str, total: usize, threads: usize) -> Result<()> {
+    fn launch_over(self, kernel: Kernel, total: usize, threads: usize) -> Result<()> {
         if total >= 1 << 31 {
-            bail!("{name}: {total} values are too many for one launch");
+            bail!(
+                "{}: {total} values are too many for one launch",
+                kernel.name()
+            );
         }
-        self.launch(name, [total.div_ceil(threads), 1, 1], threads, 0)
+        self.launch(kernel, [total.div_ceil(threads), 1, 1], threads, 0)
     }
 
     fn launch(
         self,
-        name: &'static str,
+        kernel: Kernel,
         grid: [usize; 3],
         threads: usize,
         shared_bytes: usize,
@@ -225,14 +173,12 @@ impl Call<'_> {
         if grid.contains(&0) {
             return Ok(());
         }
-        let mut arguments: Box<Arguments> = Box::default();
-        arguments[..self.words.len()].copy_from_slice(&self.words);
         self.submit(Command::Kernel {
-            name,
+            name: kernel.name(), // TEMP
+            kernel,
             grid: grid.map(|blocks| blocks as u32),
             threads: threads as u32,
             shared_bytes: shared_bytes as u32,
-            arguments,
         })
     }
 
@@ -240,9 +186,9 @@ impl Call<'_> {
         // SAFETY: the addresses are of `self.tensors`, whose shapes `Kernels` has checked. Device
         // memory is freed in stream order, so they outlive the work even if they are dropped next.
         unsafe { self.gpu.driver.run(&command) }?;
-        if let Some(tape) = &mut *self.gpu.tape() {
-            tape.commands.push(command);
-            tape.tensors.extend(self.tensors);
+        if let Some(capture) = &mut *self.gpu.capture.lock() {
+            capture.commands.push(command);
+            capture.tensors.extend(self.tensors);
         }
         Ok(())
     }

@@ -1,15 +1,22 @@
 //! The launches of every kernel but attention. `Kernels` has checked the shapes.
 
+use bytemuck::cast_slice;
 use candle_core::{DType, Result, Tensor};
 
+use super::kernel::{
+    self, AcrossArgs, ConvolveArgs, DeltaArgs, HeadArgs, Kernel, MapArgs, NormArgs, PatchArgs,
+    RelativeArgs, SampleArgs,
+};
 use super::{Call, Command, Gpu, row_stride};
-use crate::resize::Taps;
-use crate::{Activation, DeltaInputs, Draw, HeadSteps, NewKv, NormWeights, PatchLayout, Places};
+use crate::types::{
+    Activation, DeltaInputs, HeadSteps, NewKv, NormWeights, PatchLayout, Places, SamplingParams,
+    Taps,
+};
 
 const WARP: usize = 32;
 /// What a reduction over a block needs.
 const REDUCTION_BYTES: usize = 4 * WARP;
-const SELECT_THREADS: usize = 512;
+const SAMPLE_THREADS: usize = 512;
 
 /// `clamp((activation(x + bias) * times + plus) * factor)`; each step is optional.
 #[derive(Default)]
@@ -23,7 +30,7 @@ pub struct Map<'a> {
 }
 
 impl Gpu {
-    pub fn product(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    pub fn gemm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let ((rows, inputs), outputs) = (x.dims2()?, weight.dim(0)?);
         let (out, mut call) = (self.output((rows, outputs), DType::BF16)?, self.call());
         let command = Command::Product {
@@ -55,12 +62,21 @@ impl Gpu {
             x.dims2()?,
             map.bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY)),
         );
-        self.call()
-            .rows([Some(&out), Some(x), map.times, map.plus])?
-            .pointers(DType::BF16, [map.bias])?
-            .integers([rows, width, activation])
-            .reals([map.factor.unwrap_or(1.0), low, high])
-            .launch_over("map_rows", rows * width.div_ceil(8), 256)?;
+        let mut call = self.call();
+        let args = MapArgs {
+            out: call.rows(&out)?,
+            x: call.rows(x)?,
+            times: call.rows(map.times)?,
+            plus: call.rows(map.plus)?,
+            bias: call.ptr(map.bias)?,
+            rows,
+            width,
+            activation,
+            factor: map.factor.unwrap_or(1.0).into(),
+            low: low.into(),
+            high: high.into(),
+        };
+        call.launch_over(Kernel::MapRows(args), rows * width.div_ceil(8), 256)?;
         Ok(out)
     }
 
@@ -72,24 +88,24 @@ impl Gpu {
         added: Option<(&Tensor, Option<&Tensor>)>,
     ) -> Result<Tensor> {
         let ((rows, width), out) = (x.dims2()?, self.output(x.shape(), DType::BF16)?);
-        self.call()
-            .rows([Some(&out), Some(x), added.map(|added| added.0)])?
-            .pointers(
-                DType::BF16,
-                [
-                    added.and_then(|added| added.1),
-                    Some(&norm.weight),
-                    norm.bias.as_ref(),
-                ],
-            )?
-            .integers([width])
-            .reals([norm.eps])
-            .launch(
-                "norm_rows",
-                [rows, 1, 1],
-                width.div_ceil(8).next_multiple_of(WARP).min(256),
-                REDUCTION_BYTES,
-            )?;
+        let mut call = self.call();
+        let args = NormArgs {
+            out: call.rows(&out)?,
+            x: call.rows(x)?,
+            residual: call.rows(added.map(|(residual, _)| residual))?,
+            x_bias: call.ptr(added.and_then(|(_, bias)| bias))?,
+            weight: call.ptr(&norm.weight)?,
+            bias: call.ptr(&norm.bias)?,
+            width,
+            eps: norm.eps.into(),
+        };
+        let threads = width.div_ceil(8).next_multiple_of(WARP).min(256);
+        call.launch(
+            Kernel::NormRows(args),
+            [rows, 1, 1],
+            threads,
+            REDUCTION_BYTES,
+        )?;
         Ok(out)
     }
 
@@ -97,10 +113,16 @@ impl Gpu {
         let (tap_count, width) = taps.dims2()?;
         let rows = x.dim(0)? + 1 - tap_count;
         let out = self.output((rows, width), DType::BF16)?;
-        self.call()
-            .rows([&out, x, taps].map(Some))?
-            .integers([rows, width, tap_count])
-            .launch_over("convolve_silu", rows * width.div_ceil(8), 256)?;
+        let mut call = self.call();
+        let args = ConvolveArgs {
+            out: call.rows(&out)?,
+            x: call.rows(x)?,
+            taps: call.rows(taps)?,
+            rows,
+            width,
+            tap_count,
+        };
+        call.launch_over(Kernel::ConvolveSilu(args), rows * width.div_ceil(8), 256)?;
         Ok(out)
     }
 
@@ -115,43 +137,47 @@ impl Gpu {
             width / steps.dim,
             kv.map_or(0, |kv| kv.k.dims()[1] / steps.dim),
         );
-        self.call()
-            .rows([
-                Some(&out),
-                Some(q),
-                kv.map(|kv| kv.k),
-                kv.map(|kv| kv.v),
-                kv.map(|kv| kv.keys),
-                kv.map(|kv| kv.values),
-            ])?
-            .pointers(DType::U32, [kv.and_then(|kv| kv.slots.table())])?
-            .pointers(DType::BF16, [steps.q_norm, steps.k_norm])?
-            .pointers(DType::F32, [steps.cos, steps.sin].map(Some))?
-            .integers([
-                tokens,
-                q_heads,
-                kv_heads,
-                steps.dim,
-                steps.cos.dim(1)?,
-                steps.value_norm.into(),
-            ])
-            .reals([steps.eps])
-            .launch_over(
-                "prepare_heads",
-                tokens * (q_heads + 2 * kv_heads) * WARP,
-                128,
-            )?;
+        let mut call = self.call();
+        let args = HeadArgs {
+            q_out: call.rows(&out)?,
+            q: call.rows(q)?,
+            k: call.rows(kv.map(|kv| kv.k))?,
+            v: call.rows(kv.map(|kv| kv.v))?,
+            keys: call.rows(kv.map(|kv| kv.keys))?,
+            values: call.rows(kv.map(|kv| kv.values))?,
+            slots: call.ptr(kv.and_then(|kv| kv.slots.table()))?,
+            q_weight: call.ptr(steps.q_norm)?,
+            k_weight: call.ptr(steps.k_norm)?,
+            cos: call.ptr(steps.cos)?,
+            sin: call.ptr(steps.sin)?,
+            tokens,
+            q_heads,
+            kv_heads,
+            dim: steps.dim,
+            pairs: steps.cos.dim(1)?,
+            value_norm: steps.value_norm.into(),
+            eps: steps.eps.into(),
+        };
+        let warps = tokens * (q_heads + 2 * kv_heads);
+        call.launch_over(Kernel::PrepareHeads(args), warps * WARP, 128)?;
         Ok(out)
     }
 
     pub fn relative_terms(&self, q: &Tensor, offsets: &Tensor, places: &Places) -> Result<Tensor> {
         let ((queries, width), dim) = (q.dims2()?, offsets.dim(1)?);
         let out = self.output((queries, width / dim * places.side), DType::BF16)?;
-        self.call()
-            .rows([&out, q, offsets].map(Some))?
-            .pointers(DType::U32, [Some(&places.table)])?
-            .integers([queries, width / dim, dim, places.side])
-            .launch_over("relative_terms", out.elem_count(), 256)?;
+        let mut call = self.call();
+        let args = RelativeArgs {
+            out: call.rows(&out)?,
+            q: call.rows(q)?,
+            offsets: call.rows(offsets)?,
+            places: call.ptr(&places.table)?,
+            queries,
+            heads: width / dim,
+            dim,
+            side: places.side,
+        };
+        call.launch_over(Kernel::RelativeTerms(args), out.elem_count(), 256)?;
         Ok(out)
     }
 
@@ -164,26 +190,23 @@ impl Gpu {
             self.output(state.shape(), DType::F32)?,
         );
         let gate = |gate: &Tensor| gate.to_dtype(DType::F32)?.contiguous();
-        self.call()
-            .rows([&out, &inputs.q, &inputs.k, &inputs.v].map(Some))?
-            .pointers(
-                DType::F32,
-                [
-                    &gate(&inputs.decay)?,
-                    &gate(&inputs.beta)?,
-                    state,
-                    &new_state,
-                ]
-                .map(Some),
-            )?
-            .integers([
-                tokens,
-                heads,
-                heads * key_dim / key_width,
-                key_dim,
-                value_dim,
-            ])
-            .launch_over("delta_rule", heads * value_dim * WARP, 256)?;
+        let mut call = self.call();
+        let args = DeltaArgs {
+            out: call.rows(&out)?,
+            q: call.rows(&inputs.q)?,
+            k: call.rows(&inputs.k)?,
+            v: call.rows(&inputs.v)?,
+            decay: call.ptr(&gate(&inputs.decay)?)?,
+            beta: call.ptr(&gate(&inputs.beta)?)?,
+            state: call.ptr(state)?,
+            new_state: call.ptr(&new_state)?,
+            tokens,
+            heads,
+            group: heads * key_dim / key_width,
+            key_dim,
+            value_dim,
+        };
+        call.launch_over(Kernel::DeltaRule(args), heads * value_dim * WARP, 256)?;
         Ok((out, new_state))
     }
 
@@ -198,68 +221,58 @@ impl Gpu {
         } = *layout;
         let frames = pixels.len() / (3 * from.0 * from.1);
         let across = self.output(frames * from.1 * to.0 * 3, DType::U8)?;
-        self.call()
-            .pointers(
-                DType::U8,
-                [
-                    &across,
-                    &Tensor::from_slice(pixels, pixels.len(), &self.device)?,
-                ]
-                .map(Some),
-            )?
-            .taps(&Taps::new(from.0, to.0, layout.filter))?
-            .integers([across.elem_count(), from.0, to.0])
-            .launch_over("resize_across", across.elem_count(), 256)?;
+        let mut call = self.call();
+        let args = AcrossArgs {
+            out: call.ptr(&across)?,
+            pixels: call.ptr(&Tensor::from_slice(pixels, pixels.len(), &self.device)?)?,
+            taps: call.taps(&Taps::new(from.0, to.0, layout.filter))?,
+            values: across.elem_count(),
+            width: from.0,
+            new_width: to.0,
+        };
+        call.launch_over(Kernel::ResizeAcross(args), across.elem_count(), 256)?;
+
         let out = self.output(layout.shape(), DType::BF16)?;
-        self.call()
-            .pointers(DType::BF16, [Some(&out)])?
-            .pointers(DType::U8, [Some(&across)])?
-            .taps(&Taps::new(from.1, to.1, layout.filter))?
-            .pointers(
-                DType::F32,
-                [Some(&Tensor::new(
-                    layout.levels.as_flattened(),
-                    &self.device,
-                )?)],
-            )?
-            .integers([
-                out.elem_count(),
-                frames,
-                to.0,
-                from.1,
-                patch,
-                block,
-                depth,
-                layout.channels_last.into(),
-            ])
-            .launch_over("patchify", out.elem_count(), 256)?;
+        let mut call = self.call();
+        let args = PatchArgs {
+            out: call.ptr(&out)?,
+            pixels: call.ptr(&across)?,
+            taps: call.taps(&Taps::new(from.1, to.1, layout.filter))?,
+            levels: call.ptr(&Tensor::new(layout.levels.as_flattened(), &self.device)?)?,
+            values: out.elem_count(),
+            frames,
+            width: to.0,
+            height: from.1,
+            patch,
+            block,
+            depth,
+            channels_last: layout.channels_last.into(),
+        };
+        call.launch_over(Kernel::Patchify(args), out.elem_count(), 256)?;
         Ok(out)
     }
 
-    pub fn sample(&self, logits: &Tensor, draws: &[Draw]) -> Result<Vec<(u32, f32)>> {
-        let fields = draws.iter().flat_map(|draw| {
-            [
-                draw.temperature,
-                draw.top_k as f32,
-                draw.top_p,
-                draw.uniform,
-            ]
-        });
-        let out = self.output(2 * draws.len(), DType::F32)?;
-        let call = self.call().pointers(
-            DType::F32,
-            [
-                &out,
-                &logits.contiguous()?,
-                &Tensor::from_iter(fields, &self.device)?,
-            ]
-            .map(Some),
-        )?;
-        call.integers([logits.dim(1)?]).launch(
-            "sample",
-            [draws.len(), 1, 1],
-            SELECT_THREADS,
-            REDUCTION_BYTES + 4 * SELECT_THREADS,
+    pub fn sample(&self, logits: &Tensor, params: &[SamplingParams]) -> Result<Vec<(u32, f32)>> {
+        let pack = |row: &SamplingParams| kernel::SamplingParams {
+            temperature: row.temperature,
+            top_k: row.top_k as f32,
+            top_p: row.top_p,
+            uniform: row.uniform,
+        };
+        let packed: Vec<_> = params.iter().map(pack).collect();
+        let out = self.output(2 * params.len(), DType::F32)?;
+        let mut call = self.call();
+        let args = SampleArgs {
+            out: call.ptr(&out)?,
+            logits: call.ptr(&logits.contiguous()?)?,
+            params: call.ptr(&Tensor::new(cast_slice::<_, f32>(&packed), &self.device)?)?,
+            count: logits.dim(1)?,
+        };
+        call.launch(
+            Kernel::Sample(args),
+            [params.len(), 1, 1],
+            SAMPLE_THREADS,
+            REDUCTION_BYTES + 4 * SAMPLE_THREADS,
         )?;
         download_pairs(&out)
     }
@@ -276,7 +289,7 @@ fn download_pairs(pairs: &Tensor) -> Result<Vec<(u32, f32)>> {
 }
 
 impl Call<'_> {
-    fn taps(self, taps: &Taps) -> Result<Self> {
+    fn taps(&mut self, taps: &Taps) -> Result<kernel::Taps> {
         let stride = 2 + taps
             .outputs
             .iter()
@@ -294,8 +307,10 @@ impl Call<'_> {
                 .take(stride)
         });
         let table = Tensor::from_iter(entries, &self.gpu.device)?;
-        Ok(self
-            .pointers(DType::U32, [Some(&table)])?
-            .integers([stride, taps.fraction_bits as usize]))
+        Ok(kernel::Taps {
+            table: self.ptr(&table)?,
+            stride,
+            fraction_bits: taps.fraction_bits as usize,
+        })
     }
 }

@@ -2,7 +2,9 @@
 
 use candle_core::{DType, Device, Tensor};
 use vlrig_kernels::check::compare_with_reference;
-use vlrig_kernels::{Draw, Heads, Kernels, NormWeights, Sequence, StoredMatrix};
+use vlrig_kernels::{
+    Heads, Kernels, NormWeights, Operation, SamplingParams, Sequence, StoredMatrix,
+};
 
 fn both() -> [Kernels; 2] {
     [Kernels::cpu(), Kernels::reference(Device::Cpu)]
@@ -24,7 +26,8 @@ fn every_kernel_matches_the_reference() {
             // Two implementations round differently; no difference would mean one ran twice.
             assert!(
                 comparison.error > 0.0
-                    || ["clamp", "scaled_sum", "patchify"].contains(&comparison.operation),
+                    || [Operation::Clamp, Operation::ScaledSum, Operation::Patchify]
+                        .contains(&comparison.operation),
                 "{comparison:?}"
             );
         }
@@ -148,7 +151,7 @@ fn draws_follow_the_distribution_that_their_settings_describe() {
     ] {
         let mut counts = [0f32; 5];
         for step in 0..1000 {
-            counts[Draw {
+            counts[SamplingParams {
                 temperature,
                 top_k,
                 top_p,
@@ -167,7 +170,7 @@ fn draws_follow_the_distribution_that_their_settings_describe() {
 #[test]
 fn the_largest_come_in_order_with_ties_to_the_earlier() {
     assert_eq!(
-        vlrig_kernels::largest(&[1.0, 3.0, 2.0, 3.0], 3),
+        vlrig_kernels::top_k(&[1.0, 3.0, 2.0, 3.0], 3),
         [(1, 3.0), (3, 3.0), (2, 2.0)]
     );
 }

@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use vlrig_kernels::Operation;
 use vlrig_kernels::check::{compare_with_reference, faulty_operations};
-use vlrig_kernels::gpu::{Command, SOURCES};
+use vlrig_kernels::gpu::{Command, Kernel, SOURCES};
 
-use crate::emulator::{emulated, short_of_memory};
+use crate::emulator::{compile, emulated, emulated_source, short_of_memory};
 
 #[test]
 fn every_kernel_is_launched_and_matches_the_reference() {
     let launched = Arc::new(Mutex::new(BTreeSet::new()));
     let seen = launched.clone();
     let kernels = emulated(move |command, _| {
-        if let Command::Kernel { name, .. } = command {
-            seen.lock().unwrap().insert(*name);
+        if let Command::Kernel { kernel, .. } = command {
+            seen.lock().unwrap().insert(kernel.name());
         }
     });
     let comparisons = compare_with_reference(&kernels).unwrap();
@@ -33,21 +34,21 @@ fn a_wrong_kernel_is_found_and_the_reference_takes_its_place() {
     let kernels = emulated(|command, _| match command {
         // A scale that is a quarter too large, and a norm with the wrong epsilon.
         Command::Kernel {
-            name: "attend_narrow_128",
-            arguments,
+            kernel: Kernel::AttendNarrow128(args),
             ..
-        } => arguments[17] = (f64::from_bits(arguments[17]) * 1.25).to_bits(),
+        } => args.scale *= 1.25,
         Command::Kernel {
-            name: "norm_rows",
-            arguments,
+            kernel: Kernel::NormRows(args),
             ..
-        } => arguments[10] = 1e-6f64.to_bits(),
+        } => args.eps = 1e-6,
         _ => {}
     });
-    let faulty = faulty_operations(&kernels).unwrap();
-    assert_eq!(faulty, ["norm", "attention"]);
+    let faulty = faulty_operations::<Operation>(&kernels).unwrap();
+    assert_eq!(faulty, [Operation::Norm, Operation::Attention]);
+    let names: Vec<_> = faulty.iter().map(Operation::to_string).collect();
+    assert_eq!(names, ["norm", "attention"]);
     let mended = kernels.replacing(&faulty);
-    assert!(faulty_operations(&mended).unwrap().is_empty() && !mended.can_record());
+    assert!(faulty_operations::<Operation>(&mended).unwrap().is_empty() && !mended.can_capture());
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn the_reference_holds_in_bf16_too() {
     let all: Vec<_> = compare_with_reference(&vlrig_kernels::Kernels::cpu())
         .unwrap()
         .iter()
-        .map(|row| row.operation.to_string())
+        .map(|row| row.operation)
         .collect();
     let comparisons = compare_with_reference(&kernels.replacing(&all)).unwrap();
     assert!(
@@ -69,8 +70,43 @@ fn the_reference_holds_in_bf16_too() {
 fn a_shortage_of_memory_is_not_taken_for_a_wrong_kernel() {
     let launches = AtomicUsize::new(0);
     let at_first = move || launches.fetch_add(1, Ordering::Relaxed) < 3;
-    let passing = faulty_operations(&short_of_memory(|_, _| {}, at_first));
+    let passing = faulty_operations::<Operation>(&short_of_memory(|_, _| {}, at_first));
     assert!(passing.unwrap().is_empty());
-    let lasting = faulty_operations(&short_of_memory(|_, _| {}, || true));
+    let lasting = faulty_operations::<Operation>(&short_of_memory(|_, _| {}, || true));
     assert!(vlrig_kernels::is_out_of_memory(&lasting.unwrap_err()));
+}
+
+#[test]
+fn a_kernel_that_differs_from_its_rust_declaration_does_not_compile() {
+    for (declared, changed, complaint) in [
+        (
+            "i64 dim, splits;",
+            "i64 splits, dim;",
+            "JoinArgs has i64 dim at byte 16",
+        ),
+        (
+            "i64 dim, splits;",
+            "double dim; i64 splits;",
+            "JoinArgs has i64 dim at byte 16",
+        ),
+        (
+            "i64 dim, splits;",
+            "i64 dim, splits, more;",
+            "JoinArgs has 32 bytes",
+        ),
+        (
+            "const u32* slots;",
+            "const int* slots;",
+            "HeadArgs has const u32* slots at byte 96",
+        ),
+        (
+            "KERNEL(join_splits, JoinArgs",
+            "struct Other : JoinArgs {};\nKERNEL(join_splits, Other",
+            "join_splits takes JoinArgs",
+        ),
+    ] {
+        let errors = compile(&emulated_source().replace(declared, changed)).unwrap_err();
+        let expected = format!("static assertion failed: src/gpu/kernel.rs says that {complaint}");
+        assert!(errors.contains(&expected), "{changed}: {errors}");
+    }
 }

@@ -9,6 +9,7 @@
 #undef _FORTIFY_SOURCE  // It forbids jumping between stacks.
 #include <math.h>
 #include <setjmp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,13 +20,15 @@
 #include <vector>
 
 #define DEVICE static inline
-#define KERNEL(name, Arguments, most_threads)                                                           \
-    static void name##_thread(const Arguments a);                                                       \
-    extern "C" void name(const void* arguments, const unsigned* grid, unsigned threads, unsigned shared) { \
-        emulator::require(threads <= most_threads && threads % 32 == 0, "wrong number of threads");     \
-        emulator::launch([](const void* a) { name##_thread(*(const Arguments*)a); }, arguments, grid, threads, shared); \
-    }                                                                                                   \
-    static void name##_thread(const Arguments a)
+#define OFFSET_OF offsetof
+#define KERNEL(name, Args, max_threads)                                                                             \
+    typedef Args name##_args;                                                                                       \
+    static void name##_thread(const Args a);                                                                        \
+    extern "C" void name(const void* arguments, const unsigned* grid, unsigned threads, unsigned shared) {          \
+        emulator::require(threads <= max_threads && threads % 32 == 0, "wrong number of threads");                  \
+        emulator::launch([](const void* a) { name##_thread(*(const Args*)a); }, arguments, grid, threads, shared);  \
+    }                                                                                                               \
+    static void name##_thread(const Args a)
 
 struct Index {
     unsigned x, y, z;
@@ -57,8 +60,8 @@ struct Fiber {
     char stack[64 << 10];
 };
 
-constexpr unsigned MOST_SHARED = 99 << 10, GUARD = 4 << 10;
-alignas(16) static char shared[MOST_SHARED + GUARD];
+constexpr unsigned MAX_SHARED = 99 << 10, GUARD = 4 << 10;
+alignas(16) static char shared[MAX_SHARED + GUARD];
 static unsigned shared_bytes;
 static std::vector<std::unique_ptr<Fiber>> fibers;
 static jmp_buf scheduler;
@@ -126,7 +129,7 @@ static void run_block(bool backwards) {
 static void launch(void (*kernel)(const void*), const void* arguments, const unsigned* grid, unsigned threads, unsigned bytes) {
     static std::mutex one_at_a_time;
     const std::lock_guard<std::mutex> lock(one_at_a_time);
-    require(bytes <= MOST_SHARED, "too much shared memory");
+    require(bytes <= MAX_SHARED, "too much shared memory");
     require(grid[0] && grid[1] && grid[2] && grid[1] <= 65535 && grid[2] <= 65535, "a grid that CUDA refuses");
     while (fibers.size() < threads) add_fiber();
     body = kernel, body_arguments = arguments, shared_bytes = bytes;

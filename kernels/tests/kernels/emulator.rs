@@ -1,8 +1,9 @@
 //! A driver that runs the CUDA sources on the CPU, compiled by the C++ compiler over `emulator.h`.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command as Process;
 use std::sync::{Arc, LazyLock};
 use std::{fs, slice};
@@ -11,18 +12,19 @@ use candle_core::{CpuStorage, Device, Result, Storage, Tensor};
 use half::bf16;
 use libloading::Library;
 use vlrig_kernels::Kernels;
-use vlrig_kernels::gpu::{Command, Driver, SOURCES};
+use vlrig_kernels::gpu::{Command, Driver, SOURCES, abi_assertions};
 
-static KERNELS: LazyLock<Library> = LazyLock::new(|| {
-    let source: String = SOURCES
-        .map(|(name, text)| {
-            if name == "device.cuh" {
-                include_str!("emulator.h")
-            } else {
-                text
-            }
-        })
-        .concat();
+/// What NVRTC is given, with the emulation in place of the device.
+pub fn emulated_source() -> String {
+    let files = SOURCES.map(|(name, text)| match name {
+        "device.cuh" => include_str!("emulator.h"),
+        _ => text,
+    });
+    files.concat() + &abi_assertions()
+}
+
+/// The path of a shared library made from `source`, or the compiler's errors.
+pub fn compile(source: &str) -> std::result::Result<PathBuf, String> {
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let library =
@@ -34,17 +36,22 @@ static KERNELS: LazyLock<Library> = LazyLock::new(|| {
         );
         fs::write(&input, source).unwrap();
         let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -o";
-        assert!(
-            Process::new("g++")
-                .args(flags.split(' '))
-                .arg(&built)
-                .arg(&input)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let output = Process::new("g++")
+            .args(flags.split(' '))
+            .arg(&built)
+            .arg(&input)
+            .output()
+            .unwrap();
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        }
         fs::rename(built, &library).unwrap();
     }
+    Ok(library)
+}
+
+static KERNELS: LazyLock<Library> = LazyLock::new(|| {
+    let library = compile(&emulated_source()).unwrap_or_else(|errors| panic!("{errors}"));
     // SAFETY: it was just built from our own sources, and has no initialisers of note.
     unsafe { Library::new(library) }.unwrap()
 });
@@ -77,18 +84,20 @@ unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
     tap(&mut command, in_graph);
     match command {
         Command::Kernel {
-            name,
+            name: _, // TEMP
+            kernel,
             grid,
             threads,
             shared_bytes,
-            arguments,
         } => {
             // SAFETY: this is the signature that `KERNEL` gives, and the caller vouches for the rest.
             unsafe {
-                let kernel = KERNELS
-                    .get::<unsafe extern "C" fn(*const u64, *const u32, u32, u32)>(name.as_bytes())
+                let entry = KERNELS
+                    .get::<unsafe extern "C" fn(*const c_void, *const u32, u32, u32)>(
+                        kernel.name().as_bytes(),
+                    )
                     .unwrap();
-                kernel(arguments.as_ptr(), grid.as_ptr(), threads, shared_bytes);
+                entry(kernel.args(), grid.as_ptr(), threads, shared_bytes);
             }
         }
         Command::Product {

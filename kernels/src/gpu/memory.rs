@@ -2,8 +2,6 @@
 
 use candle_core::{Device, Error, Result};
 
-use crate::Kernels;
-
 /// Whether the same work could succeed once memory has been freed.
 pub fn is_out_of_memory(error: &Error) -> bool {
     // candle boxes the errors of the driver and of cuBLAS, so only their names are left.
@@ -14,10 +12,10 @@ pub fn is_out_of_memory(error: &Error) -> bool {
 }
 
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-fn trim(device: &Device) -> Result<()> {
+pub(crate) fn trim(device: &Device) -> Result<()> {
     #[cfg(feature = "cuda")]
     if device.is_cuda() {
-        return crate::gpu::cuda::trim(device);
+        return super::cuda::trim(device);
     }
     Ok(())
 }
@@ -27,17 +25,5 @@ pub fn allocating<T>(device: &Device, allocate: impl Fn() -> Result<T>) -> Resul
     match allocate() {
         Err(error) if is_out_of_memory(&error) => trim(device).and_then(|()| allocate()),
         result => result,
-    }
-}
-
-impl Kernels {
-    /// Gives the driver back what freed tensors held, which its pool otherwise keeps.
-    pub fn trim_memory(&self) -> Result<()> {
-        trim(&self.device)
-    }
-
-    /// To be called once a model has loaded, so that unloading it frees all of its memory.
-    pub fn finish_loading(&self) {
-        crate::cpu::memory::end_slab();
     }
 }

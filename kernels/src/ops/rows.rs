@@ -2,34 +2,13 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
+use super::{Kernels, expect_width};
 use crate::gpu::Map;
-use crate::{Kernels, cpu, expect_width, reference};
-
-/// An elementwise non-linearity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Activation {
-    /// GELU by the error function.
-    Gelu,
-    /// GELU by its tanh approximation.
-    GeluTanh,
-    /// `x * sigmoid(1.702 x)`.
-    QuickGelu,
-    /// `x * sigmoid(x)`.
-    Silu,
-    Sigmoid,
-    Relu,
-}
-
-/// Layer norm if there is a bias, and RMS norm if not.
-pub struct NormWeights {
-    pub weight: Tensor,
-    pub bias: Option<Tensor>,
-    pub eps: f32,
-}
+use crate::types::{Activation, NormWeights, Operation};
+use crate::{cpu, reference};
 
 impl NormWeights {
-    pub(crate) fn expect_to_fit(&self, x: &Tensor) -> Result<()> {
+    pub(super) fn expect_to_fit(&self, x: &Tensor) -> Result<()> {
         std::iter::once(&self.weight)
             .chain(&self.bias)
             .try_for_each(|vector| expect_width("norm", x, vector.dims1()?))
@@ -46,7 +25,7 @@ fn expect_same_shape(operation: &str, a: &Tensor, b: &Tensor) -> Result<()> {
 impl Kernels {
     pub fn norm(&self, x: &Tensor, norm: &NormWeights) -> Result<Tensor> {
         norm.expect_to_fit(x)?;
-        match (self.gpu_for("norm"), self.isa) {
+        match (self.gpu_for(Operation::Norm), self.isa) {
             (Some(gpu), _) => gpu.norm(x, norm, None),
             (_, Some(isa)) => cpu::rows::norm(isa, x, &norm.weight, norm.bias.as_ref(), norm.eps),
             _ => reference::norm(x, norm),
@@ -54,7 +33,7 @@ impl Kernels {
     }
 
     pub fn activate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        match (self.gpu_for("activate"), self.isa) {
+        match (self.gpu_for(Operation::Activate), self.isa) {
             (Some(gpu), _) => gpu.map(
                 x,
                 Map {
@@ -70,7 +49,7 @@ impl Kernels {
     /// `activation(gate) * x`.
     pub fn gated(&self, gate: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
         expect_same_shape("gated", gate, x)?;
-        match (self.gpu_for("gated"), self.isa) {
+        match (self.gpu_for(Operation::Gated), self.isa) {
             (Some(gpu), _) => gpu.map(
                 gate,
                 Map {
@@ -87,7 +66,7 @@ impl Kernels {
     /// `(x + y) * factor`.
     pub fn scaled_sum(&self, x: &Tensor, y: Option<&Tensor>, factor: f32) -> Result<Tensor> {
         y.map_or(Ok(()), |y| expect_same_shape("scaled_sum", x, y))?;
-        if let Some(gpu) = self.gpu_for("scaled_sum") {
+        if let Some(gpu) = self.gpu_for(Operation::ScaledSum) {
             return gpu.map(
                 x,
                 Map {
@@ -107,7 +86,7 @@ impl Kernels {
 
     /// Limits every value to `low..=high`.
     pub fn clamp(&self, x: &Tensor, low: f32, high: f32) -> Result<Tensor> {
-        match (self.gpu_for("clamp"), self.isa) {
+        match (self.gpu_for(Operation::Clamp), self.isa) {
             (Some(gpu), _) => gpu.map(
                 x,
                 Map {
@@ -128,7 +107,7 @@ impl Kernels {
         if width == 0 || x.dim(0)? < width {
             bail!("convolve_silu: {width} taps do not fit {:?}", x.dims());
         }
-        match (self.gpu_for("convolve_silu"), self.isa) {
+        match (self.gpu_for(Operation::ConvolveSilu), self.isa) {
             (Some(gpu), _) => gpu.convolve_silu(x, taps),
             (_, Some(isa)) => cpu::rows::convolve_silu(isa, x, taps),
             _ => reference::convolve_silu(x, taps),

@@ -1,40 +1,13 @@
-//! Linear layers, with the bias, activation and residual folded into the product.
+//! Linear layers, with the bias, activation and residual fused into the GEMM or its epilogue.
 
-use std::ops::Range;
+use candle_core::{Result, Tensor, bail};
 
-use candle_core::{DType, Result, Tensor, bail};
-
+use super::{Kernels, expect_width};
 use crate::cpu::matmul::PackedMatrix;
 use crate::gpu::Map;
-use crate::{Activation, Kernels, NormWeights, expect_width, reference};
-
-/// A row-major `[outputs, inputs]` matrix as a checkpoint stores it, little-endian.
-#[derive(Clone, Copy)]
-pub struct StoredMatrix<'a> {
-    pub dtype: DType,
-    pub outputs: usize,
-    pub inputs: usize,
-    pub bytes: &'a [u8],
-}
-
-impl StoredMatrix<'_> {
-    /// Some of the outputs, such as the queries of a fused projection.
-    ///
-    /// # Panics
-    /// If they lie past the matrix's end.
-    pub fn rows(self, outputs: Range<usize>) -> Self {
-        let row_bytes = self.inputs * self.dtype.size_in_bytes();
-        Self {
-            outputs: outputs.len(),
-            bytes: &self.bytes[outputs.start * row_bytes..outputs.end * row_bytes],
-            ..self
-        }
-    }
-
-    pub(crate) fn to_tensor(self, device: &candle_core::Device) -> Result<Tensor> {
-        Tensor::from_raw_buffer(self.bytes, self.dtype, &[self.outputs, self.inputs], device)
-    }
-}
+use crate::gpu::memory::allocating;
+use crate::reference;
+use crate::types::{Activation, NormWeights, Operation, StoredMatrix};
 
 /// `x Wᵀ + bias`, with the weights in the form that their kernels want.
 pub struct Linear {
@@ -75,7 +48,7 @@ impl Kernels {
                 let joined =
                     || Tensor::cat(&parts.iter().map(load).collect::<Result<Vec<_>>>()?, 0);
                 Weights::Plain {
-                    weight: crate::allocating(&self.device, joined)?,
+                    weight: allocating(&self.device, joined)?,
                     bias: bias.cloned(),
                 }
             }
@@ -127,11 +100,11 @@ impl Linear {
         norm: &NormWeights,
     ) -> Result<(Tensor, Tensor)> {
         if let (Weights::Plain { weight, bias }, Some(gpu)) =
-            (&self.weights, self.kernels.gpu_for("linear"))
+            (&self.weights, self.kernels.gpu_for(Operation::Linear))
         {
             self.expect_to_fit(x, Some(residual))
                 .and(norm.expect_to_fit(residual))?;
-            let sum = gpu.product(x, weight)?;
+            let sum = gpu.gemm(x, weight)?;
             return gpu
                 .norm(&sum, norm, Some((residual, bias.as_ref())))
                 .map(|normed| (sum, normed));
@@ -162,7 +135,7 @@ impl Linear {
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
         self.expect_to_fit(x, residual)?;
-        match (&self.weights, self.kernels.gpu_for("linear")) {
+        match (&self.weights, self.kernels.gpu_for(Operation::Linear)) {
             (Weights::Packed(matrix), _) => matrix.apply(x, activation, residual),
             (Weights::Plain { weight, bias }, None) => {
                 reference::linear(x, weight, bias.as_ref(), activation, residual)
@@ -170,13 +143,13 @@ impl Linear {
             (Weights::Plain { weight, bias: None }, Some(gpu))
                 if activation.is_none() && residual.is_none() =>
             {
-                gpu.product(x, weight)
+                gpu.gemm(x, weight)
             }
             (Weights::Plain { weight, bias }, Some(gpu)) => {
-                let product = gpu.product(x, weight)?;
+                let out = gpu.gemm(x, weight)?;
                 gpu.map_into(
-                    product.clone(),
-                    &product,
+                    out.clone(),
+                    &out,
                     Map {
                         bias: bias.as_ref(),
                         activation,

@@ -5,25 +5,12 @@
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::{Heads, Kernels, Sequence, cpu, reference};
-
-/// Added to the scaled scores. The keys of every sequence fill the grid, row by row.
-#[derive(Clone, Copy)]
-pub struct GridBias<'a> {
-    /// `[queries, heads.query * grid rows]`, in the type of activations.
-    pub rows: &'a Tensor,
-    /// `[queries, heads.query * grid columns]`.
-    pub columns: &'a Tensor,
-}
+use super::Kernels;
+use crate::types::{GridBias, Heads, Operation, Places, Sequence};
+use crate::{cpu, reference};
 
 impl GridBias<'_> {
-    /// The grid's rows and columns.
-    pub(crate) fn grid(&self, heads: Heads) -> (usize, usize) {
-        let side = |terms: &Tensor| terms.dims()[1] / heads.query;
-        (side(self.rows), side(self.columns))
-    }
-
-    pub(crate) fn expect_to_fit(
+    pub(super) fn expect_to_fit(
         &self,
         heads: Heads,
         queries: usize,
@@ -43,13 +30,6 @@ impl GridBias<'_> {
         }
         Ok(())
     }
-}
-
-/// Where each query lies along one axis of a grid.
-pub struct Places {
-    pub(crate) side: usize,
-    pub(crate) values: Vec<u32>,
-    pub(crate) table: Tensor,
 }
 
 impl Kernels {
@@ -82,7 +62,7 @@ impl Kernels {
                 places.side
             );
         }
-        match (self.gpu_for("relative_terms"), self.isa) {
+        match (self.gpu_for(Operation::RelativeTerms), self.isa) {
             (Some(gpu), _) => gpu.relative_terms(q, offsets, places),
             (_, Some(isa)) => cpu::relative::terms(isa, q, offsets, places),
             _ => reference::relative_terms(q, offsets, places),

@@ -1,13 +1,13 @@
 // Picking a token from each row of logits. One block takes one row.
 // Indices and counts pass through float reductions, which hold them exactly up to 2^24.
 
-constexpr int SELECT_THREADS = 512;
+constexpr int SAMPLE_THREADS = 512;
 
 // The largest value and its first index. The index is `count` if no value is a number.
 DEVICE void argmax(const float* values, int count, float& value, int& index) {
     float best = MINUS_INFINITY;
     int at = count;
-    for (int i = threadIdx.x; i < count; i += SELECT_THREADS) {
+    for (int i = threadIdx.x; i < count; i += SAMPLE_THREADS) {
         const float candidate = values[i];
         if (candidate >= MINUS_INFINITY && (candidate > best || at == count)) {
             best = candidate;
@@ -18,15 +18,15 @@ DEVICE void argmax(const float* values, int count, float& value, int& index) {
     index = (int)-block_max(-(float)(best == value ? at : count));
 }
 
-struct Draw {
+struct SamplingParams {
     float temperature, top_k, top_p, uniform;
 };
 
-struct SampleArguments {
+struct SampleArgs {
     // [row][2]: a token and its log-probability.
     float* out;
     const float* logits;
-    const Draw* draws;
+    const SamplingParams* params;
     i64 count;
 };
 
@@ -38,7 +38,7 @@ DEVICE float highest_cut(Weight weight, int count, float goal) {
     for (u32 bit = 1u << 29; bit; bit >>= 1) {
         const float cut = __uint_as_float(bits | bit);
         float reached = 0.0f;
-        for (int i = threadIdx.x; i < count; i += SELECT_THREADS) {
+        for (int i = threadIdx.x; i < count; i += SAMPLE_THREADS) {
             const float w = weight(i);
             if (w >= cut) reached += COUNTING ? 1.0f : w;
         }
@@ -47,42 +47,42 @@ DEVICE float highest_cut(Weight weight, int count, float goal) {
     return __uint_as_float(bits);
 }
 
-KERNEL(sample, SampleArguments, SELECT_THREADS) {
+KERNEL(sample, SampleArgs, SAMPLE_THREADS) {
     const float* const logits = a.logits + blockIdx.x * a.count;
     const int count = (int)a.count;
-    const Draw draw = a.draws[blockIdx.x];
+    const SamplingParams params = a.params[blockIdx.x];
     float top, total = 0.0f;
     int token;
     argmax(logits, count, top, token);
-    for (int i = threadIdx.x; i < count; i += SELECT_THREADS) total += fast_exp2((logits[i] - top) * LOG2_E);
+    for (int i = threadIdx.x; i < count; i += SAMPLE_THREADS) total += fast_exp2((logits[i] - top) * LOG2_E);
     const float log_total = logf(block_sum(total));
 
-    if (draw.temperature > 0.0f) {
-        const float to_exponent = LOG2_E / fmaxf(draw.temperature, 1e-20f);
+    if (params.temperature > 0.0f) {
+        const float to_exponent = LOG2_E / fmaxf(params.temperature, 1e-20f);
         float cut = 0.0f;
         auto weight = [&](int i) {
             const float w = fast_exp2((logits[i] - top) * to_exponent);
             return w >= cut ? w : 0.0f;
         };
-        if (draw.top_k > 0.0f) cut = highest_cut<true>(weight, count, draw.top_k);
-        if (draw.top_p < 1.0f) {
+        if (params.top_k > 0.0f) cut = highest_cut<true>(weight, count, params.top_k);
+        if (params.top_p < 1.0f) {
             float kept = 0.0f;
-            for (int i = threadIdx.x; i < count; i += SELECT_THREADS) kept += weight(i);
+            for (int i = threadIdx.x; i < count; i += SAMPLE_THREADS) kept += weight(i);
             // The best token weighs 1, so it always stays.
-            cut = fmaxf(cut, highest_cut<false>(weight, count, fmaxf(block_sum(kept) * draw.top_p, 1.0f)));
+            cut = fmaxf(cut, highest_cut<false>(weight, count, fmaxf(block_sum(kept) * params.top_p, 1.0f)));
         }
 
         // The draw lands in the order of the ids: first in one thread's run, then within it.
         float* const by_thread = (float*)shared_memory() + WARP;
-        const int run = (count + SELECT_THREADS - 1) / SELECT_THREADS;
+        const int run = (count + SAMPLE_THREADS - 1) / SAMPLE_THREADS;
         float sum = 0.0f;
-        for (int i = threadIdx.x * run; i < least(count, (threadIdx.x + 1) * run); i++) sum += weight(i);
+        for (int i = threadIdx.x * run; i < min_int(count, (threadIdx.x + 1) * run); i++) sum += weight(i);
         by_thread[threadIdx.x] = sum;
-        float left = block_sum(sum) * draw.uniform;
+        float left = block_sum(sum) * params.uniform;
         if (threadIdx.x == 0) {
             int owner = 0;
-            for (; owner < SELECT_THREADS - 1 && left >= by_thread[owner]; owner++) left -= by_thread[owner];
-            for (int i = owner * run; i < least(count, (owner + 1) * run) && left >= 0.0f; i++) {
+            for (; owner < SAMPLE_THREADS - 1 && left >= by_thread[owner]; owner++) left -= by_thread[owner];
+            for (int i = owner * run; i < min_int(count, (owner + 1) * run) && left >= 0.0f; i++) {
                 const float w = weight(i);
                 if (w > 0.0f) token = i;
                 left -= w;

@@ -1,34 +1,8 @@
-//! Picking from rows of f32 scores: the largest few, or a token by chance.
+//! Top-k selection and sampling from one row of f32 scores.
 
-use candle_core::{Device, Result, Tensor, bail};
-use rayon::prelude::*;
+use crate::types::SamplingParams;
 
-use crate::Kernels;
-
-/// The GPU's kernel passes indices as f32.
-const MOST_GPU_COLUMNS: usize = 1 << 24;
-
-/// How to choose one token. Tokens that tie at a cut all stay.
-#[derive(Clone, Copy, Debug)]
-pub struct Draw {
-    /// 0 takes the first of the likeliest, as torch's argmax does.
-    pub temperature: f32,
-    /// 0 is off.
-    pub top_k: usize,
-    /// Within the top k; 1 is off.
-    pub top_p: f32,
-    /// In `0..1`: where the draw lands among the tokens that stay, in the order of their ids.
-    pub uniform: f32,
-}
-
-impl Draw {
-    pub const GREEDY: Self = Self {
-        temperature: 0.0,
-        top_k: 0,
-        top_p: 1.0,
-        uniform: 0.0,
-    };
-
+impl SamplingParams {
     pub fn choose(&self, logits: &[f32]) -> u32 {
         let top = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let best = || logits.iter().position(|&logit| logit == top).unwrap_or(0) as u32;
@@ -74,7 +48,7 @@ fn reaching<T>(weighted: impl Iterator<Item = (T, f64)>, goal: f64) -> Option<T>
 }
 
 /// The `count` largest values with their indices, largest first and the earlier of equals first.
-pub fn largest(values: &[f32], count: usize) -> Vec<(u32, f32)> {
+pub fn top_k(values: &[f32], count: usize) -> Vec<(u32, f32)> {
     let mut ranked: Vec<_> = (0..).zip(values.iter().copied()).collect();
     // Adding zero makes the two zeros equal.
     let order =
@@ -85,30 +59,4 @@ pub fn largest(values: &[f32], count: usize) -> Vec<(u32, f32)> {
     }
     ranked.sort_unstable_by(order);
     ranked
-}
-
-impl Kernels {
-    /// A token from each row, with its log-probability before the temperature and the cuts.
-    pub fn sample(&self, logits: &Tensor, draws: &[Draw]) -> Result<Vec<(u32, f32)>> {
-        let (rows, columns) = logits.dims2()?;
-        if rows != draws.len() || !(1..MOST_GPU_COLUMNS).contains(&columns) {
-            bail!(
-                "sample: {} draws do not fit {:?}",
-                draws.len(),
-                logits.dims()
-            );
-        }
-        if let Some(gpu) = self.gpu_for("sample") {
-            return gpu.sample(logits, draws);
-        }
-        let (logits, logprobs) = (
-            logits.to_device(&Device::Cpu)?,
-            self.log_softmax(logits)?.to_device(&Device::Cpu)?,
-        );
-        let pick = |(row, draw): (usize, &Draw)| {
-            let token = draw.choose(&logits.get(row)?.to_vec1()?);
-            Ok((token, logprobs.get(row)?.get(token as usize)?.to_scalar()?))
-        };
-        draws.par_iter().enumerate().map(pick).collect()
-    }
 }

@@ -3,93 +3,10 @@
 //! That is what transformers' default image processors run. Equality needs their order of work:
 //! across, round to 8 bits, then down, with weights rounded to 16-bit fixed point.
 
-use std::f64::consts::PI;
-
 use pulp::Simd;
 
-use crate::cpu::{Isa, dispatched};
-
-/// A resampling filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Filter {
-    Bilinear,
-    Bicubic,
-    Lanczos,
-}
-
-impl Filter {
-    fn radius(self) -> f64 {
-        match self {
-            Self::Bilinear => 1.0,
-            Self::Bicubic => 2.0,
-            Self::Lanczos => 3.0,
-        }
-    }
-
-    fn weight(self, distance: f64) -> f64 {
-        let x = distance.abs();
-        let sinc = |x: f64| {
-            if x == 0.0 {
-                1.0
-            } else {
-                (PI * x).sin() / (PI * x)
-            }
-        };
-        match self {
-            _ if x >= self.radius() => 0.0,
-            Self::Bilinear => 1.0 - x,
-            Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
-            Self::Bicubic => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
-            Self::Lanczos => sinc(x) * sinc(x / 3.0),
-        }
-    }
-}
-
-/// For each output position on one axis, its first input and the weights from there on.
-pub(crate) struct Taps {
-    pub outputs: Vec<(usize, Vec<i16>)>,
-    pub fraction_bits: u32,
-}
-
-impl Taps {
-    pub fn new(from: usize, to: usize, filter: Filter) -> Self {
-        let scale = from as f64 / to as f64;
-        let stretch = scale.max(1.0);
-        let reach = filter.radius() * stretch;
-        let exact = |output: usize| {
-            let centre = scale * (output as f64 + 0.5);
-            let inputs = (centre - reach + 0.5) as usize..from.min((centre + reach + 0.5) as usize);
-            let weight = |input| filter.weight((input as f64 - centre + 0.5) * stretch.recip());
-            let weights: Vec<f64> = inputs.clone().map(weight).collect();
-            let total: f64 = weights.iter().sum();
-            (
-                inputs.start,
-                weights
-                    .iter()
-                    .map(|weight| weight / total)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let exact: Vec<_> = (0..to).map(exact).collect();
-        let largest = exact
-            .iter()
-            .flat_map(|(_, weights)| weights)
-            .copied()
-            .fold(0.0, f64::max);
-        let overflows = |bits: &u32| (largest * f64::from(2 << bits)).round() > f64::from(i16::MAX);
-        let fraction_bits = (0..22).find(overflows).unwrap_or(22);
-        let fixed = |weight: &f64| (weight * f64::from(1 << fraction_bits)).round() as i16;
-        let outputs = exact
-            .iter()
-            .map(|(first, weights)| (*first, weights.iter().map(fixed).collect()))
-            .collect();
-        Self {
-            outputs,
-            fraction_bits,
-        }
-    }
-}
+use super::{Isa, dispatched};
+use crate::types::{Filter, Taps};
 
 /// Resizes packed RGB `pixels` from one `(width, height)` to another.
 ///

@@ -5,18 +5,19 @@
 
 use candle_core::{Error, Tensor};
 
-use super::Command;
-use crate::Kernels;
+use super::{Command, Gpu};
 
+/// What has run since a capture began.
 #[derive(Default)]
-pub(super) struct Tape {
+pub(super) struct Capture {
     pub commands: Vec<Command>,
     pub tensors: Vec<Tensor>,
     /// Of the tensors that the work allocated.
     pub bytes: usize,
 }
 
-pub struct Recording {
+/// Work that can be run again in one launch.
+pub struct CudaGraph {
     launch: Box<dyn Fn() -> candle_core::Result<()>>,
     inputs: Vec<Tensor>,
     output: Tensor,
@@ -24,38 +25,28 @@ pub struct Recording {
     _addressed: Vec<Tensor>,
 }
 
-impl Kernels {
-    /// Whether [`Self::record`] can be used: on a GPU, with none of its kernels replaced.
-    pub fn can_record(&self) -> bool {
-        self.gpu.is_some() && self.replaced.is_empty()
-    }
-
-    /// Runs `work` and records it. Only these kernels are recorded, so it may use candle for
-    /// views and for nothing else, and whatever varies between replays must be among `inputs`.
-    pub fn record<E: From<Error>>(
+impl Gpu {
+    pub fn capture<E: From<Error>>(
         &self,
         inputs: Vec<Tensor>,
         work: impl FnOnce() -> Result<Tensor, E>,
-    ) -> Result<Recording, E> {
-        let Some(gpu) = self.gpu.as_ref().filter(|_| self.can_record()) else {
-            return Err(Error::msg("only the GPU's own kernels can be recorded").into());
-        };
-        *gpu.tape() = Some(Tape::default());
+    ) -> Result<CudaGraph, E> {
+        *self.capture.lock() = Some(Capture::default());
         let output = work();
-        let (tape, output) = (gpu.tape().take().unwrap_or_default(), output?);
-        // SAFETY: the recording keeps every tensor that the commands address.
-        let launch = unsafe { gpu.driver.capture(tape.commands) }?;
-        Ok(Recording {
+        let (capture, output) = (self.capture.lock().take().unwrap_or_default(), output?);
+        // SAFETY: the graph keeps every tensor that the commands address.
+        let launch = unsafe { self.driver.capture(capture.commands) }?;
+        Ok(CudaGraph {
             launch,
             inputs,
             output,
-            bytes: tape.bytes,
-            _addressed: tape.tensors,
+            bytes: capture.bytes,
+            _addressed: capture.tensors,
         })
     }
 }
 
-impl Recording {
+impl CudaGraph {
     /// The memory that it keeps for its activations.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -66,7 +57,7 @@ impl Recording {
         &self.output
     }
 
-    /// Does the work again on `inputs`, which have the shapes of the recorded ones.
+    /// Does the work again on `inputs`, which have the shapes of the captured ones.
     pub fn replay(&self, inputs: &[Tensor]) -> candle_core::Result<&Tensor> {
         if !self
             .inputs
@@ -74,12 +65,12 @@ impl Recording {
             .map(Tensor::dims)
             .eq(inputs.iter().map(Tensor::dims))
         {
-            candle_core::bail!("a replay's inputs differ in shape from the recorded ones");
+            candle_core::bail!("a replay's inputs differ in shape from the captured ones");
         }
         self.inputs
             .iter()
             .zip(inputs)
-            .try_for_each(|(recorded, new)| recorded.slice_set(new, 0, 0))?;
+            .try_for_each(|(captured, new)| captured.slice_set(new, 0, 0))?;
         (self.launch)().map(|()| &self.output)
     }
 }

@@ -1,64 +1,11 @@
-//! Attention over a batch of unequal sequences, whose keys may lie in scattered pages.
-
-use std::ops::Range;
+//! Attention over a batch of unequal sequences, whose keys may lie in a paged KV cache.
 
 use candle_core::{Result, Tensor, bail};
 
+use super::{Kernels, expect_width};
 use crate::gpu::Tables;
-use crate::{GridBias, Kernels, cpu, expect_width, reference};
-
-/// How the columns of queries, keys and values divide into heads.
-#[derive(Clone, Copy, Debug)]
-pub struct Heads {
-    pub query: usize,
-    /// Each serves `query / key_value` consecutive query heads.
-    pub key_value: usize,
-    pub dim: usize,
-    /// Multiplies scores before the softmax.
-    pub scale: f32,
-}
-
-/// One sequence of a batch. Its queries follow those of the sequence before it.
-#[derive(Clone, Debug)]
-pub struct Sequence {
-    /// The runs of key and value rows that hold the sequence, in order.
-    pub key_rows: Vec<Range<usize>>,
-    /// For each query, the key positions that it sees. One range a query expresses causal,
-    /// sliding-window and blockwise bidirectional masks alike.
-    pub visible: Vec<Range<usize>>,
-}
-
-impl Sequence {
-    /// `queries` queries that each see all of `key_rows`.
-    pub fn full(queries: usize, key_rows: Range<usize>) -> Self {
-        Self {
-            visible: vec![0..key_rows.len(); queries],
-            key_rows: vec![key_rows],
-        }
-    }
-
-    pub(crate) fn key_count(&self) -> usize {
-        self.key_rows.iter().map(Range::len).sum()
-    }
-
-    /// The parts of the runs that hold `positions`, as (first position, rows).
-    pub(crate) fn runs(&self, positions: Range<usize>) -> Vec<(usize, Range<usize>)> {
-        let mut run_start = 0;
-        let clipped = self.key_rows.iter().filter_map(|rows| {
-            let start = run_start;
-            run_start += rows.len();
-            let (first, end) = (positions.start.max(start), positions.end.min(run_start));
-            (first < end).then(|| (first, rows.start + first - start..rows.start + end - start))
-        });
-        clipped.collect()
-    }
-}
-
-/// The positions that at least one of the queries sees, gaps included.
-pub(crate) fn seen_by_any(visible: &[Range<usize>]) -> Range<usize> {
-    let start = visible.iter().map(|range| range.start).min();
-    start.unwrap_or(0)..visible.iter().map(|range| range.end).max().unwrap_or(0)
-}
+use crate::types::{GridBias, Heads, Operation, Sequence};
+use crate::{cpu, reference};
 
 /// A checked batch, ready for every layer that has its heads and masks.
 pub struct AttentionPlan {
@@ -71,7 +18,7 @@ pub struct AttentionPlan {
 }
 
 impl AttentionPlan {
-    /// What a GPU reads, and so an input of a recording.
+    /// What a GPU reads, and so an input of a CUDA graph.
     pub fn table(&self) -> Option<&Tensor> {
         self.tables.as_ref().map(|tables| &tables.words)
     }
@@ -105,7 +52,7 @@ impl Kernels {
                 .max()
                 .unwrap_or(0),
             tables: self
-                .gpu_for("attention")
+                .gpu_for(Operation::Attention)
                 .map_or(Ok(None), |gpu| gpu.plan_attention(heads, &sequences))?,
             sequences,
         })
@@ -164,7 +111,7 @@ impl Kernels {
         let gpu = match bias {
             None => self.gpu.as_deref(),
             Some(bias) => self
-                .gpu_for("biased_attention")
+                .gpu_for(Operation::BiasedAttention)
                 .filter(|_| Tables::can_bias(heads, bias)),
         };
         match (gpu.zip(plan.tables.as_ref()), self.isa) {

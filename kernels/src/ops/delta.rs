@@ -2,20 +2,9 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use crate::{Kernels, cpu, reference};
-
-/// Consecutive tokens of one sequence, a row each.
-pub struct DeltaInputs {
-    /// `[tokens, key heads * key dim]`. Each key head serves consecutive value heads.
-    pub q: Tensor,
-    pub k: Tensor,
-    /// `[tokens, value heads * value dim]`.
-    pub v: Tensor,
-    /// `[tokens, value heads]`: the share of the state that survives each token.
-    pub decay: Tensor,
-    /// `[tokens, value heads]`: how far each token moves the state towards its value.
-    pub beta: Tensor,
-}
+use super::Kernels;
+use crate::types::{DeltaInputs, Operation};
+use crate::{cpu, reference};
 
 impl Kernels {
     /// For each token, `S = decay S`, then `S += k ⊗ beta (v - kᵀS)`, and the output is `qᵀS`.
@@ -47,7 +36,10 @@ impl Kernels {
                 state.dims()
             );
         }
-        if let Some(gpu) = self.gpu_for("delta_rule").filter(|_| key_dim <= 256) {
+        if let Some(gpu) = self
+            .gpu_for(Operation::DeltaRule)
+            .filter(|_| key_dim <= 256)
+        {
             return gpu.delta_rule(inputs, state);
         }
         let wide = |x: &Tensor| x.to_dtype(DType::F32);

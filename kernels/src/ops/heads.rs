@@ -5,44 +5,9 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::{Kernels, NormWeights, cpu, reference};
-
-/// The steps for each head, in order.
-pub struct HeadSteps<'a> {
-    pub dim: usize,
-    /// Weights of RMS norms.
-    pub q_norm: Option<&'a Tensor>,
-    pub k_norm: Option<&'a Tensor>,
-    /// An RMS norm without a weight.
-    pub value_norm: bool,
-    pub eps: f32,
-    /// f32 `[tokens, n]`. Dimension `i < n` of a query or key turns with `i + n`, and dimensions
-    /// from `2 n` on pass through. The angles carry any scaling or M-RoPE.
-    pub cos: &'a Tensor,
-    pub sin: &'a Tensor,
-}
-
-/// Tokens' keys and values, and the pool's rows that they go to.
-pub struct NewKv<'a> {
-    pub k: &'a Tensor,
-    pub v: &'a Tensor,
-    pub keys: &'a Tensor,
-    pub values: &'a Tensor,
-    pub slots: &'a Slots,
-}
-
-/// A pool's row for each token of a step.
-pub struct Slots {
-    runs: Vec<Range<usize>>,
-    table: Option<Tensor>,
-}
-
-impl Slots {
-    /// What a GPU reads, and so an input of a recording.
-    pub fn table(&self) -> Option<&Tensor> {
-        self.table.as_ref()
-    }
-}
+use super::Kernels;
+use crate::types::{HeadSteps, NewKv, NormWeights, Operation, Slots};
+use crate::{cpu, reference};
 
 impl Kernels {
     pub fn slots(&self, runs: Vec<Range<usize>>) -> Result<Slots> {
@@ -122,7 +87,7 @@ impl Kernels {
                 q.dims()
             );
         }
-        if let Some(gpu) = self.gpu_for("prepare_heads") {
+        if let Some(gpu) = self.gpu_for(Operation::PrepareHeads) {
             return gpu.prepare_heads(q, kv, steps);
         }
 

@@ -1,0 +1,225 @@
+//! Every CUDA kernel and the struct that it takes. The twins in `cuda/` explain the fields.
+
+use bytemuck::{Pod, Zeroable};
+use candle_core::DType;
+use half::bf16;
+
+use super::abi::{Element, MutPtr, Ptr, cuda_kernels, cuda_structs};
+
+cuda_kernels! {
+    MapRows(MapArgs) = "map_rows",
+    NormRows(NormArgs) = "norm_rows",
+    ConvolveSilu(ConvolveArgs) = "convolve_silu",
+    PrepareHeads(HeadArgs) = "prepare_heads",
+    AttendWide64(AttentionArgs) = "attend_wide_64",
+    AttendWide80(AttentionArgs) = "attend_wide_80",
+    AttendWide128(AttentionArgs) = "attend_wide_128",
+    AttendWide256(AttentionArgs) = "attend_wide_256",
+    AttendWide512(AttentionArgs) = "attend_wide_512",
+    AttendNarrow64(AttentionArgs) = "attend_narrow_64",
+    AttendNarrow80(AttentionArgs) = "attend_narrow_80",
+    AttendNarrow128(AttentionArgs) = "attend_narrow_128",
+    AttendNarrow256(AttentionArgs) = "attend_narrow_256",
+    AttendNarrow512(AttentionArgs) = "attend_narrow_512",
+    AttendBiasedWide64(AttentionArgs) = "attend_biased_wide_64",
+    AttendBiasedWide80(AttentionArgs) = "attend_biased_wide_80",
+    AttendBiasedNarrow64(AttentionArgs) = "attend_biased_narrow_64",
+    AttendBiasedNarrow80(AttentionArgs) = "attend_biased_narrow_80",
+    RelativeTerms(RelativeArgs) = "relative_terms",
+    JoinSplits(JoinArgs) = "join_splits",
+    DeltaRule(DeltaArgs) = "delta_rule",
+    ResizeAcross(AcrossArgs) = "resize_across",
+    Patchify(PatchArgs) = "patchify",
+    Sample(SampleArgs) = "sample",
+}
+
+cuda_structs! {
+    struct Rows {
+        data: MutPtr<bf16>,
+        stride: usize,
+    }
+
+    struct Taps {
+        table: Ptr<i32>,
+        stride: usize,
+        fraction_bits: usize,
+    }
+
+    #[derive(Pod, Zeroable)]
+    struct Tile {
+        first_row: u32,
+        rows: u32,
+        first_page: u32,
+        any_start: u32,
+        any_end: u32,
+        all_start: u32,
+        all_end: u32,
+    }
+
+    #[derive(Pod, Zeroable)]
+    struct SamplingParams {
+        temperature: f32,
+        top_k: f32,
+        top_p: f32,
+        uniform: f32,
+    }
+
+    struct MapArgs {
+        out: Rows,
+        x: Rows,
+        times: Rows,
+        plus: Rows,
+        bias: Ptr<bf16>,
+        rows: usize,
+        width: usize,
+        activation: usize,
+        factor: f64,
+        low: f64,
+        high: f64,
+    }
+
+    struct NormArgs {
+        out: Rows,
+        x: Rows,
+        residual: Rows,
+        x_bias: Ptr<bf16>,
+        weight: Ptr<bf16>,
+        bias: Ptr<bf16>,
+        width: usize,
+        eps: f64,
+    }
+
+    struct ConvolveArgs {
+        out: Rows,
+        x: Rows,
+        taps: Rows,
+        rows: usize,
+        width: usize,
+        tap_count: usize,
+    }
+
+    struct HeadArgs {
+        q_out: Rows,
+        q: Rows,
+        k: Rows,
+        v: Rows,
+        keys: Rows,
+        values: Rows,
+        slots: Ptr<u32>,
+        q_weight: Ptr<bf16>,
+        k_weight: Ptr<bf16>,
+        cos: Ptr<f32>,
+        sin: Ptr<f32>,
+        tokens: usize,
+        q_heads: usize,
+        kv_heads: usize,
+        dim: usize,
+        pairs: usize,
+        value_norm: usize,
+        eps: f64,
+    }
+
+    struct AttentionArgs {
+        out: Rows,
+        q: Rows,
+        k: Rows,
+        v: Rows,
+        parts: MutPtr<f32>,
+        visible: Ptr<u32>,
+        tiles: Ptr<Tile>,
+        pages: Ptr<u32>,
+        queries: usize,
+        heads: usize,
+        group: usize,
+        dim: usize,
+        splits: usize,
+        scale: f64,
+        row_terms: Rows,
+        column_terms: Rows,
+        grid_rows: usize,
+        grid_columns: usize,
+        term_stride: usize,
+    }
+
+    struct RelativeArgs {
+        out: Rows,
+        q: Rows,
+        offsets: Rows,
+        places: Ptr<u32>,
+        queries: usize,
+        heads: usize,
+        dim: usize,
+        side: usize,
+    }
+
+    struct JoinArgs {
+        out: MutPtr<bf16>,
+        parts: Ptr<f32>,
+        dim: usize,
+        splits: usize,
+    }
+
+    struct DeltaArgs {
+        out: Rows,
+        q: Rows,
+        k: Rows,
+        v: Rows,
+        decay: Ptr<f32>,
+        beta: Ptr<f32>,
+        state: Ptr<f32>,
+        new_state: MutPtr<f32>,
+        tokens: usize,
+        heads: usize,
+        group: usize,
+        key_dim: usize,
+        value_dim: usize,
+    }
+
+    struct AcrossArgs {
+        out: MutPtr<u8>,
+        pixels: Ptr<u8>,
+        taps: Taps,
+        values: usize,
+        width: usize,
+        new_width: usize,
+    }
+
+    struct PatchArgs {
+        out: MutPtr<bf16>,
+        pixels: Ptr<u8>,
+        taps: Taps,
+        levels: Ptr<f32>,
+        values: usize,
+        frames: usize,
+        width: usize,
+        height: usize,
+        patch: usize,
+        block: usize,
+        depth: usize,
+        channels_last: usize,
+    }
+
+    struct SampleArgs {
+        out: MutPtr<f32>,
+        logits: Ptr<f32>,
+        params: Ptr<SamplingParams>,
+        count: usize,
+    }
+}
+
+impl Element for Tile {
+    const DTYPE: DType = DType::U32;
+}
+
+impl Element for SamplingParams {
+    const DTYPE: DType = DType::F32;
+}
+
+/// C++ to follow the kernels, which compiles only if they agree with the declarations here.
+pub fn abi_assertions() -> String {
+    format!(
+        "#line 1 \"abi\"\n{}{}",
+        struct_assertions(),
+        kernel_assertions()
+    )
+}

@@ -1,0 +1,69 @@
+//! The weights and inputs of linear, norm and recurrent layers.
+
+use std::ops::Range;
+
+use candle_core::{DType, Result, Tensor};
+
+/// An elementwise non-linearity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by its tanh approximation.
+    GeluTanh,
+    /// `x * sigmoid(1.702 x)`.
+    QuickGelu,
+    /// `x * sigmoid(x)`.
+    Silu,
+    Sigmoid,
+    Relu,
+}
+
+/// Layer norm if there is a bias, and RMS norm if not.
+pub struct NormWeights {
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    pub eps: f32,
+}
+
+/// A row-major `[outputs, inputs]` matrix as a checkpoint stores it, little-endian.
+#[derive(Clone, Copy)]
+pub struct StoredMatrix<'a> {
+    pub dtype: DType,
+    pub outputs: usize,
+    pub inputs: usize,
+    pub bytes: &'a [u8],
+}
+
+impl StoredMatrix<'_> {
+    /// Some of the outputs, such as the queries of a fused projection.
+    ///
+    /// # Panics
+    /// If they lie past the matrix's end.
+    pub fn rows(self, outputs: Range<usize>) -> Self {
+        let row_bytes = self.inputs * self.dtype.size_in_bytes();
+        Self {
+            outputs: outputs.len(),
+            bytes: &self.bytes[outputs.start * row_bytes..outputs.end * row_bytes],
+            ..self
+        }
+    }
+
+    pub(crate) fn to_tensor(self, device: &candle_core::Device) -> Result<Tensor> {
+        Tensor::from_raw_buffer(self.bytes, self.dtype, &[self.outputs, self.inputs], device)
+    }
+}
+
+/// Consecutive tokens of one sequence, a row each.
+pub struct DeltaInputs {
+    /// `[tokens, key heads * key dim]`. Each key head serves consecutive value heads.
+    pub q: Tensor,
+    pub k: Tensor,
+    /// `[tokens, value heads * value dim]`.
+    pub v: Tensor,
+    /// `[tokens, value heads]`: the share of the state that survives each token.
+    pub decay: Tensor,
+    /// `[tokens, value heads]`: how far each token moves the state towards its value.
+    pub beta: Tensor,
+}

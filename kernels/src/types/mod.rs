@@ -1,0 +1,15 @@
+//! What the operations take, as plain data that every back end reads.
+
+mod attention;
+mod image;
+mod layers;
+mod operation;
+mod sampling;
+
+pub(crate) use attention::seen_by_any;
+pub use attention::{GridBias, HeadSteps, Heads, NewKv, Places, Sequence, Slots};
+pub(crate) use image::Taps;
+pub use image::{Filter, PatchLayout, block_order};
+pub use layers::{Activation, DeltaInputs, NormWeights, StoredMatrix};
+pub use operation::Operation;
+pub use sampling::SamplingParams;

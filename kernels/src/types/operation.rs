@@ -1,0 +1,22 @@
+//! The operations that are checked, and replaced, one by one.
+
+/// It displays as `vlrig doctor` names it, such as `biased_attention`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
+    Linear,
+    Norm,
+    Activate,
+    Gated,
+    ScaledSum,
+    Clamp,
+    Softmax,
+    PrepareHeads,
+    Attention,
+    BiasedAttention,
+    RelativeTerms,
+    ConvolveSilu,
+    DeltaRule,
+    Patchify,
+    Sample,
+}
