@@ -1,48 +1,42 @@
 //! When to send a request again.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 
-use super::Failure;
+use crate::error::Failure;
 
-const RETRIES: u32 = 4;
+const MAX_RETRIES: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 /// A longer wait means an hourly or daily limit, which a run should not sit out in silence.
-const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(120);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 
 /// The wait before another try, or the failure to report if there is to be none.
-pub(super) fn wait(
-    retries: u32,
-    asked: Option<Duration>,
-    failure: Failure,
-) -> Result<Duration, Failure> {
+pub fn wait(retries: u32, asked: Option<Duration>, failure: Failure) -> Result<Duration, Failure> {
     match asked {
-        Some(asked) if asked > LONGEST_ASKED_WAIT => Err(Failure {
+        Some(asked) if asked > MAX_RETRY_AFTER => Err(Failure {
             message: format!(
                 "{failure}; it asks for a wait of {} s, over the limit of {} s, so try again later",
                 asked.as_secs(),
-                LONGEST_ASKED_WAIT.as_secs()
+                MAX_RETRY_AFTER.as_secs()
             ),
             permanent: true,
             refused: false,
         }),
-        _ if retries == RETRIES => Err(Failure {
-            message: format!("after {} tries, {failure}", RETRIES + 1),
+        _ if retries == MAX_RETRIES => Err(Failure {
+            message: format!("after {} tries, {failure}", MAX_RETRIES + 1),
             ..failure
         }),
         Some(asked) => Ok(asked),
         None => {
             // Unseeded on purpose: runs that share a seed and a key must not retry in step.
-            let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-            Ok((FIRST_WAIT * 2u32.pow(retries)).mul_f64(1.0 - 0.25 * chance))
+            Ok((FIRST_WAIT * 2u32.pow(retries)).mul_f64(rand::random_range(0.75..=1.0)))
         }
     }
 }
 
 /// Both services can overrule what a status implies.
-pub(super) fn told_to_retry(headers: &HeaderMap) -> Option<bool> {
+pub fn should_retry(headers: &HeaderMap) -> Option<bool> {
     headers.get("x-should-retry")?.to_str().ok()?.parse().ok()
 }
 

@@ -1,68 +1,54 @@
-//! A conversation with tools and pictures as a body of Chat Completions, and the calls in a reply.
-
-use std::collections::HashSet;
+//! The engine's conversation with tools and pictures as a request of Chat Completions, and its size.
 
 use serde_json::{Map, Value, json};
 use vlrig_media::encode_jpeg;
 use vlrig_models::{Error, Image, Part, Request, Result, Sampling, ToolCall, ToolChoice, Turn};
 
-use super::{Shape, estimate_tokens, openai};
+use crate::wire::openai::{self, ChatMessage, ChatRequest};
+use crate::wire::{Block, Content, estimate_tokens};
 
 /// OpenAI shrinks larger pictures to this itself.
-const LONGEST_SIDE: u32 = 2048;
+const MAX_SIDE: u32 = 2048;
 const JPEG_QUALITY: u8 = 92;
 /// A guess at an image's tokens, since each service counts them in its own way.
 const IMAGE_TOKENS: u64 = 1000;
-const MOST_STOP_STRINGS: usize = 4;
+const MAX_STOP_STRINGS: usize = 4;
 
-/// The fields that a server may refuse, as reasoning models refuse most of them.
-pub(super) const SAMPLING_FIELDS: [&str; 9] = [
-    "temperature",
-    "top_p",
-    "top_k",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-    "seed",
-    "stop",
-    "parallel_tool_calls",
-];
-
-/// All of the body that does not depend on its [`Shape`].
-pub(super) fn body(model: &str, request: &Request, is_official: bool) -> Result<Value> {
-    let mut body = sampling(&request.sampling, is_official);
-    body["model"] = model.into();
-    body["messages"] = messages(&request.turns())?.into();
-    body["stream"] = false.into();
+pub fn chat_request<'a>(
+    model: &'a str,
+    request: &Request,
+    is_official: bool,
+) -> Result<ChatRequest<'a>> {
+    let mut options = sampling(&request.sampling, is_official);
+    let mut set = |field: &str, value| options.insert(field.into(), value);
     if let Some(schema) = &request.sampling.schema {
         let format = json!({"name": "reply", "schema": schema});
-        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
+        set(
+            "response_format",
+            json!({"type": "json_schema", "json_schema": format}),
+        );
     }
     if !request.tools.is_empty() {
-        body["tools"] = request
-            .tools
-            .iter()
-            .map(|tool| tool.declaration())
-            .collect();
-        body["tool_choice"] = match &request.tool_choice {
+        let tools = request.tools.iter().map(|tool| tool.declaration());
+        set("tools", tools.collect());
+        let choice = match &request.tool_choice {
             ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
             other => json!(other),
         };
+        set("tool_choice", choice);
         if !request.parallel_calls {
-            body["parallel_tool_calls"] = false.into();
+            set("parallel_tool_calls", false.into());
         }
     }
-    Ok(body)
+    Ok(ChatRequest {
+        model,
+        messages: messages(&request.turns())?,
+        max_tokens: request.max_tokens,
+        options,
+    })
 }
 
-pub(super) fn shaped(body: &Value, max_tokens: usize, shape: Shape) -> Value {
-    let mut body = body.as_object().cloned().unwrap_or_default();
-    body.retain(|field, _| !shape.refused_fields().any(|refused| refused == field));
-    body.insert(shape.limit_field().into(), max_tokens.into());
-    body.into()
-}
-
-fn sampling(sampling: &Sampling, is_official: bool) -> Value {
+fn sampling(sampling: &Sampling, is_official: bool) -> Map<String, Value> {
     // By way of its text, or 0.7 would be sent as 0.699999988079071.
     let number = |number: f32| json!(number.to_string().parse::<f64>().ok());
     let (drawn, stops) = (sampling.temperature > 0.0, sampling.stop.len());
@@ -81,7 +67,7 @@ fn sampling(sampling: &Sampling, is_official: bool) -> Value {
         (
             "stop",
             json!(sampling.stop),
-            (1..=MOST_STOP_STRINGS).contains(&stops),
+            (1..=MAX_STOP_STRINGS).contains(&stops),
         ),
         // These two are not OpenAI's, but servers of open models take them.
         (
@@ -96,29 +82,25 @@ fn sampling(sampling: &Sampling, is_official: bool) -> Value {
         ),
     ];
     (fields.into_iter().filter(|(.., is_set)| *is_set))
-        .map(|(name, value, _)| (name, value))
+        .map(|(name, value, _)| (name.into(), value))
         .collect()
 }
 
-fn messages(turns: &[Turn]) -> Result<Vec<Value>> {
+fn messages(turns: &[Turn]) -> Result<Vec<ChatMessage>> {
     // A tool's message holds only text, so its pictures follow the last result as the user's.
     let (mut messages, mut pictures) = (Vec::new(), Vec::new());
     for (index, turn) in turns.iter().enumerate() {
         messages.push(match turn {
-            Turn::System(text) => json!({"role": "system", "content": text}),
-            Turn::User(parts) => json!({"role": "user", "content": content(parts)?}),
-            Turn::Assistant { text, calls } if calls.is_empty() => {
-                json!({"role": "assistant", "content": text})
-            }
-            Turn::Assistant { text, calls } => {
-                let call = |call: &ToolCall| {
-                    let function =
-                        json!({"name": call.name, "arguments": call.arguments.to_string()});
-                    json!({"id": call.id, "type": "function", "function": function})
-                };
-                let (text, calls) = ((!text.is_empty()).then_some(text), calls.iter().map(call));
-                json!({"role": "assistant", "content": text, "tool_calls": Value::from_iter(calls)})
-            }
+            Turn::System(text) => ChatMessage::System {
+                content: text.clone(),
+            },
+            Turn::User(parts) => ChatMessage::User {
+                content: content(parts)?,
+            },
+            Turn::Assistant { text, calls } => ChatMessage::Assistant {
+                content: (calls.is_empty() || !text.is_empty()).then(|| text.clone()),
+                tool_calls: calls.iter().map(openai::tool_call).collect(),
+            },
             Turn::Tool {
                 call_id,
                 name,
@@ -130,23 +112,24 @@ fn messages(turns: &[Turn]) -> Result<Vec<Value>> {
                     pictures.push(Part::Text(format!("Result of {name}:")));
                     pictures.extend(others);
                 }
-                json!({"role": "tool", "tool_call_id": call_id, "content": content(&texts)?})
+                ChatMessage::Tool {
+                    tool_call_id: call_id.clone(),
+                    content: content(&texts)?,
+                }
             }
             _ => return Err(Error::Request("a hosted model takes no such turn".into())),
         });
         if !pictures.is_empty() && !matches!(turns.get(index + 1), Some(Turn::Tool { .. })) {
             let content = content(&std::mem::take(&mut pictures))?;
-            messages.push(json!({"role": "user", "content": content}));
+            messages.push(ChatMessage::User { content });
         }
     }
     Ok(messages)
 }
 
-/// Plain text, which every server takes, or blocks if there are images.
-fn content(parts: &[Part]) -> Result<Value> {
+fn content(parts: &[Part]) -> Result<Content> {
     let (mut blocks, mut text) = (Vec::new(), String::new());
-    let text_block =
-        |text: String| (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
+    let text_block = |text: String| (!text.is_empty()).then_some(Block::Text { text });
     for part in parts {
         if let Part::Text(more) = part {
             text += more;
@@ -157,10 +140,10 @@ fn content(parts: &[Part]) -> Result<Value> {
         }
     }
     if blocks.is_empty() {
-        return Ok(text.into());
+        return Ok(Content::Text(text));
     }
     blocks.extend(text_block(text));
-    Ok(blocks.into())
+    Ok(Content::Blocks(blocks))
 }
 
 fn images_of(part: &Part) -> &[Image] {
@@ -172,11 +155,11 @@ fn images_of(part: &Part) -> &[Image] {
 }
 
 fn jpeg(image: &Image) -> Result<Vec<u8>> {
-    encode_jpeg(&image.shrunk_to(LONGEST_SIDE).pixels()?, JPEG_QUALITY)
+    encode_jpeg(&image.shrunk_to(MAX_SIDE).pixels()?, JPEG_QUALITY)
         .map_err(|error| Error::Request(format!("cannot send an image: {error}")))
 }
 
-pub(super) fn estimate_prompt(request: &Request) -> u64 {
+pub fn estimate_prompt(request: &Request) -> u64 {
     let of_part = |part: &Part| match part {
         Part::Text(text) => estimate_tokens(text),
         other => IMAGE_TOKENS * images_of(other).len() as u64,
@@ -192,44 +175,9 @@ pub(super) fn estimate_prompt(request: &Request) -> u64 {
     request.turns().iter().map(of_turn).chain(tools).sum()
 }
 
-pub(super) fn estimate_reply(text: &str, calls: &[ToolCall]) -> u64 {
+pub fn estimate_reply(text: &str, calls: &[ToolCall]) -> u64 {
     let calls = calls
         .iter()
         .map(|call| estimate_tokens(&json!(call).to_string()));
     estimate_tokens(text) + calls.sum::<u64>()
-}
-
-/// The calls of a reply's message that can be read, and what is wrong with the first that cannot.
-/// `salt` sets the ids that we supply apart from those of other turns.
-pub(super) fn calls(message: &Value, salt: usize) -> (Vec<ToolCall>, Option<String>) {
-    let (mut calls, mut problem, mut ids) = (Vec::new(), None, HashSet::new());
-    let listed = message["tool_calls"].as_array().into_iter().flatten();
-    for (index, call) in listed.enumerate() {
-        let function = &call["function"];
-        let arguments: Result<Map<_, _>, _> = match &function["arguments"] {
-            Value::String(text) if !text.trim().is_empty() => serde_json::from_str(text),
-            // Some servers send nothing for a tool without parameters, and some send an object.
-            Value::String(_) | Value::Null => Ok(Map::new()),
-            other => serde_json::from_value(other.clone()),
-        };
-        let id = call["id"]
-            .as_str()
-            .filter(|id| !id.is_empty() && ids.insert(*id));
-        match (
-            function["name"].as_str().filter(|name| !name.is_empty()),
-            arguments,
-        ) {
-            (Some(name), Ok(arguments)) => calls.push(ToolCall {
-                id: id.map_or_else(|| format!("call_{salt}_{index}"), Into::into),
-                name: name.into(),
-                arguments: arguments.into(),
-            }),
-            (None, _) => _ = problem.get_or_insert("it names no tool".into()),
-            (Some(name), Err(error)) => {
-                let found = format!("the arguments of {name} are not one JSON object ({error})");
-                problem.get_or_insert(found);
-            }
-        }
-    }
-    (calls, problem)
 }

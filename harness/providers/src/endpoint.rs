@@ -3,14 +3,15 @@
 //! No message here repeats a value: a misplaced key could be in any of them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
-use super::anthropic;
-use crate::http::{self, Secrets, percent_decoded};
+use crate::http::{self, Secrets};
+use crate::wire::anthropic;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Protocol {
+pub enum Protocol {
     OpenAi,
     Anthropic,
 }
@@ -54,7 +55,7 @@ impl Protocol {
     }
 }
 
-pub(super) struct Endpoint {
+pub struct Endpoint {
     pub protocol: Protocol,
     pub model: String,
     pub url: Url,
@@ -64,7 +65,13 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub fn from_env(name: &str) -> Result<Self, String> {
+        Self::new(name, |variable| {
+            std::env::var_os(variable).map(|value| value.to_string_lossy().into_owned())
+        })
+    }
+
+    fn new(name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let (protocol, model) = match name.split_once(':') {
             Some(("openai", model)) if !model.trim().is_empty() => (Protocol::OpenAi, model),
             Some(("anthropic", model)) if !model.trim().is_empty() => (Protocol::Anthropic, model),
@@ -140,14 +147,20 @@ impl Endpoint {
     }
 
     /// Without the user, the password and the query, any of which may be a credential.
-    pub fn address(&self) -> String {
+    fn address(&self) -> String {
         let path = self.secrets.redact_reply(self.url.path());
         self.url.origin().ascii_serialization() + &path
     }
 
-    pub fn is_loopback(&self) -> bool {
+    fn is_loopback(&self) -> bool {
         http::is_loopback(&self.url)
     }
+}
+
+/// Where a hosted model's requests go, without credentials. `None` for any other model, and for
+/// one that cannot be asked.
+pub fn address(name: &str) -> Option<String> {
+    Some(Endpoint::from_env(name).ok()?.address())
 }
 
 fn bearer(key: &str) -> Option<HeaderValue> {
@@ -161,9 +174,10 @@ fn bearer(key: &str) -> Option<HeaderValue> {
 
 /// Adds whatever in a URL may be a credential, in each spelling that a server could echo.
 fn add_credentials(url: &Url, secrets: &mut Secrets) {
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
     let (user, password) = (url.username(), url.password().unwrap_or_default());
     if !user.is_empty() || !password.is_empty() {
-        let basic = format!("{}:{}", percent_decoded(user), percent_decoded(password));
+        let basic = format!("{}:{}", decoded(user), decoded(password));
         secrets.add(&BASE64_STANDARD.encode(basic));
     }
     let query = url.query().unwrap_or_default().split('&');
@@ -174,7 +188,7 @@ fn add_credentials(url: &Url, secrets: &mut Secrets) {
     // A user with no password is a token.
     for value in values.chain([if password.is_empty() { user } else { password }]) {
         secrets.add(value);
-        secrets.add(&percent_decoded(value));
+        secrets.add(&decoded(value));
     }
 }
 

@@ -1,46 +1,55 @@
 //! A hosted model in a local one's place: it takes the engine's requests, several at a time.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use vlrig_models::{
     Error, Event, Finish, Observer, Request, Result, Settings, ToolCall, ToolChoice,
 };
 
-use super::conversation::{self, estimate_prompt, estimate_reply};
-use super::{Client, Completion, Ending, Failure, Remedies, Shape, openai};
+use crate::client::{Client, Outcome};
+use crate::conversation::{self, estimate_prompt, estimate_reply};
+use crate::error::Remedies;
 use crate::http::{POLL, Secrets};
+use crate::quirks::Quirks;
 use crate::semaphore::Semaphore;
+use crate::wire::{ChatResponse, Ending, openai};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// More would mostly meet rate limits, and each holds its pictures in memory.
-const MOST_AT_ONCE: usize = 16;
+const MAX_CONCURRENCY: usize = 16;
 const REMEDIES: Remedies = Remedies {
     timed_out: "try again later, or lower --max-tokens",
     too_long: "lower --frames or --max-tokens, or shorten the text",
 };
 
+/// A model behind a server of Chat Completions.
 pub struct HostedModel {
     client: Client,
     /// What the server last accepted, so that it rejects each field once and not in every request.
-    shape: Mutex<Shape>,
-    turns: Semaphore,
+    quirks: Mutex<Quirks>,
+    permits: Semaphore,
 }
 
 /// A hosted model's reply, in the engine's terms.
 #[derive(Clone, Debug)]
 pub struct Reply {
+    /// Without the reasoning, and cut at the first stop string.
     pub text: String,
     /// They can name any tool, and need not follow its schema.
     pub calls: Vec<ToolCall>,
     /// What to tell the model about a call that could not be used.
     pub malformed: Option<String>,
+    /// The server's count, or an estimate if it gives none.
     pub prompt_tokens: usize,
+    /// Counted likewise, reasoning included.
     pub reply_tokens: usize,
+    /// Whether the reply ended or met the limit on its length.
     pub finish: Finish,
 }
 
@@ -54,35 +63,37 @@ impl HostedModel {
     /// One for each name in the process, since they share the server's limits. Opens no connection.
     pub fn named(name: &str, settings: &Settings) -> Result<Arc<Self>> {
         static OPENED: Mutex<BTreeMap<String, Arc<HostedModel>>> = Mutex::new(BTreeMap::new());
-        let mut opened = lock(&OPENED);
+        let mut opened = OPENED.lock();
         if !opened.contains_key(name) {
             let client = Client::open(name, TIMEOUT, REMEDIES).map_err(Error::Checkpoint)?;
-            let backbone = Self {
-                shape: Mutex::new(Shape::first(&client.endpoint, false)),
+            let model = Self {
+                quirks: Mutex::new(client.known_quirks()),
                 client,
-                turns: Semaphore::new(MOST_AT_ONCE),
+                permits: Semaphore::new(MAX_CONCURRENCY),
             };
-            opened.insert(name.into(), Arc::new(backbone));
+            opened.insert(name.into(), Arc::new(model));
         }
-        let backbone = opened[name].clone();
-        (backbone.client.endpoint.check_reach(settings.offline)).map_err(Error::Checkpoint)?;
-        Ok(backbone)
+        let model = opened[name].clone();
+        (model.client.endpoint.check_reach(settings.offline)).map_err(Error::Checkpoint)?;
+        Ok(model)
     }
 
+    /// A guess at the size of the prompt, since services do not count one ahead of time.
     pub fn estimate_tokens(request: &Request) -> usize {
         estimate_prompt(request) as usize
     }
 
+    /// Asks on a thread of its own. `observer` is warned of each field that the server refuses.
     pub fn start(self: &Arc<Self>, request: &Request, observer: &Observer) -> Result<PendingReply> {
         request.check()?;
-        let (backbone, request, observer) = (self.clone(), request.clone(), observer.clone());
+        let (model, request, observer) = (self.clone(), request.clone(), observer.clone());
         let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
         let wanted = Arc::downgrade(&interest);
         let ask = move || {
-            let _turn = backbone.turns.acquire();
+            let _permit = model.permits.acquire();
             let is_wanted = || wanted.strong_count() > 0;
             if is_wanted() {
-                let _ = sender.send(backbone.ask(&request, &observer, &is_wanted));
+                let _ = sender.send(model.ask(&request, &observer, &is_wanted));
             }
         };
         (thread::Builder::new().name("hosted".into()).spawn(ask))
@@ -100,52 +111,40 @@ impl HostedModel {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Reply> {
         let endpoint = &self.client.endpoint;
-        let body = conversation::body(&endpoint.model, request, endpoint.is_official)?;
-        let mut shape = *lock(&self.shape);
-        shape.sent_fields = conversation::SAMPLING_FIELDS.map(|field| body.get(field).is_some());
-        let write = |shape| conversation::shaped(&body, request.max_tokens, shape);
-        let (completion, reply) =
-            (self
-                .client
-                .send(&mut shape, &write, openai::completion, is_wanted))?;
-
-        let mut known = lock(&self.shape);
-        let before = *known;
-        known.learn(shape);
-        drop(known);
-        for field in (shape.refused_fields())
-            .filter(|field| before.refused_fields().all(|old| old != *field))
-        {
+        let chat = conversation::chat_request(&endpoint.model, request, endpoint.is_official)?;
+        let mut quirks = self.quirks.lock().clone();
+        let outcome = (self.client).send(&mut quirks, &|quirks| chat.body(quirks), is_wanted)?;
+        let refused = self.quirks.lock().learn(&quirks);
+        for field in refused {
             let warning = format!("{} refuses {field}, so it is asked without", endpoint.model);
             observer(Event::Warning(&warning));
         }
-        let choice = &reply["choices"][0];
-        if reply.is_null() {
-            let problem = format!("filtered the request out: {}", completion.text);
-            return Err(Error::Request(self.client.failure(&problem, false).message));
+        match outcome {
+            Outcome::Filtered(explanation) => {
+                let problem = format!("filtered the request out: {explanation}");
+                Err(Error::Request(self.client.failure(&problem, false).message))
+            }
+            Outcome::Replied(response) if response.is_aborted => {
+                let problem = "broke off its reply; try again later";
+                Err(self.client.failure(problem, false).into())
+            }
+            Outcome::Replied(response) => Ok(reply(request, response, &endpoint.secrets)),
         }
-        // What vLLM and OpenRouter say of a reply that a fault of their own cut short.
-        if matches!(choice["finish_reason"].as_str(), Some("abort" | "error")) {
-            let problem = "broke off its reply; try again later";
-            return Err(self.client.failure(problem, false).into());
-        }
-        Ok(answered(
-            request,
-            completion,
-            &choice["message"],
-            &endpoint.secrets,
-        ))
     }
 }
 
 const SURPLUS_CALLS: &str = "Only the first of your calls was taken; make one call a turn.";
 
 /// The calls that the request allows, since not every server heeds it, and what went wrong.
-fn allowed_calls(request: &Request, message: &Value, cut: bool) -> (Vec<ToolCall>, Option<String>) {
+fn allowed_calls(
+    request: &Request,
+    listed: &[Value],
+    cut: bool,
+) -> (Vec<ToolCall>, Option<String>) {
     if request.tools.is_empty() || request.tool_choice == ToolChoice::None {
         return (Vec::new(), None);
     }
-    let (mut calls, mut problem) = conversation::calls(message, request.history.len());
+    let (mut calls, mut problem) = openai::tool_calls(listed, request.history.len());
     // The start of a call can read as one without arguments.
     let is_bare = |call: &mut ToolCall| call.arguments == serde_json::json!({});
     let lost = calls.pop_if(|call| cut && is_bare(call)).is_some();
@@ -164,14 +163,10 @@ fn allowed_calls(request: &Request, message: &Value, cut: bool) -> (Vec<ToolCall
     (calls, malformed)
 }
 
-fn answered(
-    request: &Request,
-    completion: Completion,
-    message: &Value,
-    secrets: &Secrets,
-) -> Reply {
+fn reply(request: &Request, response: ChatResponse, secrets: &Secrets) -> Reply {
+    let completion = response.completion;
     let cut = completion.ending == Ending::Truncated;
-    let (mut calls, malformed) = allowed_calls(request, message, cut);
+    let (mut calls, malformed) = allowed_calls(request, &response.tool_calls, cut);
     // Only now, since arguments come as JSON within JSON, which has many ways to spell a key.
     for call in &mut calls {
         (call.id, call.name) = (
@@ -203,6 +198,7 @@ fn answered(
 }
 
 impl PendingReply {
+    /// Gives `None`, and hangs up, once `cancelled` holds.
     pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Reply>> {
         loop {
             match self.result.recv_timeout(POLL) {
@@ -217,18 +213,4 @@ impl PendingReply {
             }
         }
     }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            _ if failure.permanent => Self::Checkpoint(failure.message),
-            _ if failure.refused => Self::Request(failure.message),
-            _ => Self::Service(failure.message),
-        }
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

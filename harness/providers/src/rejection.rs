@@ -1,10 +1,11 @@
-//! Reads a server's error: what caused it, and whether another shape of request would pass.
+//! Reads a server's error: what caused it, and whether an adapted request would pass.
 
 use serde_json::Value;
 
-use super::endpoint::Protocol;
-use super::{Remedies, Shape};
+use crate::endpoint::Protocol;
+use crate::error::Remedies;
 use crate::http::Response;
+use crate::quirks::{OPTIONAL_FIELDS, Quirks};
 
 // Statuses do not tell these causes apart, so they are found by codes and phrases in the body.
 /// OpenAI sends these with 429, as it does a rate limit; Anthropic with 400 or 429.
@@ -42,7 +43,7 @@ const BAD_SCHEMA: &[&str] = &["invalid schema", "invalid_json_schema"];
 const IMAGES: &[&str] = &["image", "multimodal", "multi-modal"];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cause {
+pub enum Cause {
     /// A limit, an overload or a fault that may pass.
     Busy,
     Filtered,
@@ -82,7 +83,7 @@ impl Cause {
 }
 
 /// Its text is the server's own, and may hold credentials.
-pub(super) struct Rejection {
+pub struct Rejection {
     pub status: u16,
     pub explanation: String,
     lowercase_body: String,
@@ -141,31 +142,25 @@ impl Rejection {
             }
     }
 
-    /// A shape that the server may accept. Each change goes one way, so reshaping ends.
-    pub fn reshape(&self, shape: Shape) -> Option<Shape> {
+    /// Changes `quirks` so that the server may accept the `sent` request, and says whether it did.
+    /// Each change goes one way, so adapting ends.
+    pub fn adapt(&self, quirks: &mut Quirks, sent: &Value) -> bool {
         let cause = self.cause();
-        if cause == Cause::Invalid
-            && !shape.max_completion_tokens
-            && self.mentions(&["max_completion_tokens"])
-        {
-            return Some(Shape {
-                max_completion_tokens: true,
-                ..shape
-            });
-        }
-        if cause == Cause::Invalid
-            && let Some(shape) = shape.without_field(|field| self.mentions(&[field]))
-        {
-            return Some(shape);
+        if cause == Cause::Invalid {
+            if !quirks.max_completion_tokens && self.mentions(&["max_completion_tokens"]) {
+                quirks.max_completion_tokens = true;
+                return true;
+            }
+            let is_blamed = |field: &&str| sent.get(field).is_some() && self.mentions(&[field]);
+            if let Some(field) = OPTIONAL_FIELDS.into_iter().find(is_blamed) {
+                return quirks.refused.insert(field);
+            }
         }
         // Servers word their refusal of images in too many ways to list, so any bad request
         // counts. OpenRouter refuses them with 404 and llama.cpp with 500.
         let blames_images = matches!(cause, Cause::Invalid | Cause::TooLong)
             || (matches!(self.status, 404 | 500) && self.mentions(IMAGES));
-        (shape.images && blames_images).then_some(Shape {
-            images: false,
-            ..shape
-        })
+        blames_images && std::mem::take(&mut quirks.images)
     }
 
     fn mentions(&self, phrases: &[&str]) -> bool {

@@ -1,7 +1,8 @@
 //! Stops the calls of a question that has ended.
 
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 
 use crate::error::Error;
 
@@ -14,15 +15,15 @@ pub struct Abandoned {
 
 impl Abandoned {
     pub fn set(&self) {
-        *self.is_set.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        *self.is_set.lock() = true;
         self.changed.notify_all();
     }
 
     /// Sleeps, unless or until the call is abandoned.
     pub fn pause(&self, time: Duration) -> Result<(), Error> {
-        let is_set = self.is_set.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = (self.changed).wait_timeout_while(is_set, time, |is_set| !*is_set);
-        match *waited.unwrap_or_else(PoisonError::into_inner).0 {
+        let mut is_set = self.is_set.lock();
+        (self.changed).wait_while_for(&mut is_set, |is_set| !*is_set, time);
+        match *is_set {
             true => Err(Error::Failed("the question has ended".into())),
             false => Ok(()),
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-pub const LONGEST_URL: usize = 8192;
+pub const MAX_URL_BYTES: usize = 8192;
 
 /// The blocks of IANA's special-purpose registry that are not globally reachable, multicast, and
 /// the one address outside them at which a cloud (Azure) serves its own machines.
@@ -38,14 +38,15 @@ pub struct NotPublic(pub String);
     untagged,
     expecting = "write true, false, or a list such as [\"wiki.internal\", \"10.0.0.7:8080\"]"
 )]
-pub enum Allowance {
+pub enum AllowPrivate {
+    /// All of them, or none.
     Everything(bool),
     /// Each is `HOST` or `HOST:PORT`, as a URL would spell it.
     Hosts(Vec<String>),
 }
 
-impl Allowance {
-    pub(super) fn check(&self) -> Result<(), String> {
+impl AllowPrivate {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let Self::Hosts(entries) = self else {
             return Ok(());
         };
@@ -58,7 +59,7 @@ impl Allowance {
     }
 
     /// All that can be told of a URL before its name is looked up.
-    pub(super) fn admit(&self, url: &Url) -> Result<(), String> {
+    pub(crate) fn admit(&self, url: &Url) -> Result<(), String> {
         check_scheme(url)?;
         match literal(url) {
             Some(address) if !is_public(address) && !self.covers(url) => {
@@ -68,7 +69,7 @@ impl Allowance {
         }
     }
 
-    pub(super) fn covers(&self, url: &Url) -> bool {
+    pub(crate) fn covers(&self, url: &Url) -> bool {
         let matches = |(host, port): (Host, Option<u16>)| {
             url.host().is_some_and(|own| own.to_owned() == host)
                 && (port.is_none() || port == url.port_or_known_default())
@@ -93,8 +94,8 @@ fn host_and_port(entry: &str) -> Option<(Host, Option<u16>)> {
 
 /// Reads a URL that a model wrote. The fragment goes, since no server sees it.
 pub fn parse(text: &str) -> Result<Url, String> {
-    if text.len() > LONGEST_URL {
-        return Err(format!("the URL is longer than {LONGEST_URL} bytes"));
+    if text.len() > MAX_URL_BYTES {
+        return Err(format!("the URL is longer than {MAX_URL_BYTES} bytes"));
     }
     let mut url = Url::parse(text).map_err(|error| {
         format!("{text:.200} is not a URL ({error}); give a whole one, as a search result has it")
@@ -192,9 +193,10 @@ mod tests {
 
     #[test]
     fn an_allowance_names_hosts_and_perhaps_their_ports() {
-        let list = |entries: &[&str]| Allowance::Hosts(entries.iter().map(|&e| e.into()).collect());
-        let allowance = list(&["Wiki.Internal", "10.0.0.7:80", "[::1]:8080", "[fd00::1]"]);
-        assert_eq!(allowance.check(), Ok(()));
+        let list =
+            |entries: &[&str]| AllowPrivate::Hosts(entries.iter().map(|&e| e.into()).collect());
+        let allow_private = list(&["Wiki.Internal", "10.0.0.7:80", "[::1]:8080", "[fd00::1]"]);
+        assert_eq!(allow_private.check(), Ok(()));
         for (url, covered) in [
             ("https://wiki.internal:8443/a", true),
             ("http://wiki.internal.example.org/", false),
@@ -206,7 +208,7 @@ mod tests {
             ("http://[::1]:8081/", false),
             ("http://[fd00::1]:1/", true),
         ] {
-            assert_eq!(allowance.covers(&parse(url).unwrap()), covered, "{url}");
+            assert_eq!(allow_private.covers(&parse(url).unwrap()), covered, "{url}");
         }
         for entry in [
             "",

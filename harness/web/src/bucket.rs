@@ -1,9 +1,8 @@
-//! Lends a picture to Lens through the user's own bucket: put, signed for minutes, then deleted.
+//! Shows a picture to Lens through the user's own bucket: put, signed for minutes, then deleted.
 //!
 //! Left without credentials, object_store asks a cloud's instance-metadata address for some. So a
 //! store is built only from those that the environment spells out, and never by `from_env`.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +13,10 @@ use object_store::signer::{Method, Signer};
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 use url::Url;
-
-use super::{WebSettings, variable};
 use vlrig_providers::http::{self, Secrets, is_loopback};
+
+use crate::env::{self, variable};
+use crate::settings::{BucketUrl, WebSettings};
 
 /// Outlasts Lens's tries. It matters only if the process dies before it deletes the picture.
 const SIGNED_FOR: Duration = Duration::from_secs(15 * 60);
@@ -26,44 +26,19 @@ const SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
 const KEY_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
-pub struct Place {
-    is_google: bool,
-    bucket: String,
-    prefix: Path,
-}
-
-impl Place {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let read = || {
-            let (scheme, rest) = text.trim().split_once("://")?;
-            let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-            let is_name = (bucket.chars()).all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-            (matches!(scheme, "s3" | "gs") && is_name && !bucket.is_empty()).then_some(Self {
-                is_google: scheme == "gs",
-                bucket: bucket.into(),
-                prefix: Path::parse(prefix).ok()?,
-            })
-        };
-        read().ok_or_else(|| "bucket is not written as s3://NAME[/PREFIX] or gs://NAME[/PREFIX]; a server's address goes in bucket_endpoint".into())
-    }
-
-    /// Says which variable is missing, if one is.
-    pub fn check_credentials(&self) -> Result<(), String> {
-        let needed: &[&str] = if self.is_google {
-            &[KEY_FILE]
-        } else {
-            &[KEY_ID, SECRET_KEY]
-        };
-        needed
-            .iter()
-            .try_for_each(|name| credential(name).map(drop))
-    }
+/// Says which variable is missing, if one is.
+pub fn check_credentials(bucket: &BucketUrl) -> Result<(), String> {
+    let needed: &[&str] = match bucket.is_google {
+        true => &[KEY_FILE],
+        false => &[KEY_ID, SECRET_KEY],
+    };
+    (needed.iter()).try_for_each(|name| credential(name).map(drop))
 }
 
 fn credential(name: &str) -> Result<String, String> {
     let value = match name {
         KEY_FILE => variable(name),
-        _ => super::credential(name)?,
+        _ => env::credential(name)?,
     };
     value.ok_or_else(|| {
         format!("the bucket needs {name}; set it, since no profile or instance role is looked for")
@@ -97,7 +72,7 @@ pub struct Bucket {
 impl Bucket {
     /// Opens no connection.
     pub fn new(settings: &WebSettings) -> Result<Self, String> {
-        let place = Place::parse(settings.bucket.as_deref().unwrap_or_default())?;
+        let place = BucketUrl::parse(settings.bucket.as_deref().unwrap_or_default())?;
         let endpoint = (settings.bucket_endpoint.as_deref()).and_then(|url| Url::parse(url).ok());
         let timeout = Duration::from_secs_f64(settings.page_timeout);
         let mut options = ClientOptions::new()
@@ -167,10 +142,13 @@ impl Bucket {
 
     /// Runs `work` while the picture can be read at the URL that it is given. A picture that
     /// cannot be deleted is an error, so that no more are left behind unnoticed.
-    pub fn lend<T>(&self, jpeg: Vec<u8>, work: impl FnOnce(&Url) -> T) -> Result<T, String> {
+    pub fn with_signed_url<T>(
+        &self,
+        jpeg: Vec<u8>,
+        work: impl FnOnce(&Url) -> T,
+    ) -> Result<T, String> {
         // Not named by content: two questions about one picture must not delete each other's copy.
-        let [high, low] = [(); 2].map(|()| RandomState::new().hash_one(()));
-        let path = (self.prefix.clone()).join(format!("vlrig-{high:016x}{low:016x}.jpg"));
+        let path = (self.prefix.clone()).join(format!("vlrig-{:032x}.jpg", rand::random::<u128>()));
         let signed = self.runtime.block_on(async {
             self.store.put(&path, jpeg.into()).await?;
             self.store.signed_url(Method::GET, &path, SIGNED_FOR).await

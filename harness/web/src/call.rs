@@ -3,28 +3,30 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use vlrig_models::{Engine, Image};
+use vlrig_models::Image;
 
-use crate::Web;
 use crate::abandoned::Abandoned;
 use crate::error::Error;
-use crate::found::Found;
-use crate::routes::Route;
+use crate::results::Found;
 
 /// How often a waiting caller is asked whether it has been cancelled.
 const POLL: Duration = Duration::from_millis(50);
 
 /// What a harness asks of the web.
 pub enum Request {
-    /// `kind` is a search type, such as `search`, `news` or `images`.
+    /// Pages or pictures that match some words.
     TextSearch {
+        /// Plain words, for the corpus, or whatever Google takes.
         query: String,
+
+        /// A search type, such as `search`, `news` or `images`.
         kind: String,
     },
+    /// Pictures like this one.
     ImageSearch(Image),
-    /// The URL, as a model wrote it.
+    /// The page at this URL, as a model wrote it.
     Visit(String),
 }
 
@@ -36,45 +38,24 @@ pub struct PendingCall {
     uploads: bool,
 }
 
-impl Web {
-    /// The back end that serves `request`: `serper`, `corpus`, `fetch` or `off`.
-    pub fn backend(&self, request: &Request) -> &'static str {
-        match request {
-            Request::TextSearch { .. } => self.routes.text_search.name(),
-            Request::ImageSearch(_) => self.routes.image_search.name(),
-            Request::Visit(_) => self.routes.visit.name(),
-        }
-    }
-
-    /// The call begins once fewer than `concurrency` others are under way.
-    pub fn start(self: Arc<Self>, request: Request, engine: &Engine) -> Result<PendingCall, Error> {
-        let uploads =
-            matches!(request, Request::ImageSearch(_)) && self.routes.image_search == Route::Serper;
-        let (engine, abandoned) = (engine.clone(), Arc::<Abandoned>::default());
+impl PendingCall {
+    pub(crate) fn spawn(
+        uploads: bool,
+        work: impl FnOnce(&Abandoned) -> (Result<Found, Error>, Duration) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let abandoned = Arc::<Abandoned>::default();
         let (watched, (sender, done)) = (abandoned.clone(), mpsc::channel());
-        let serve = move || {
-            let (_permit, started) = (self.turns.acquire(), Instant::now());
-            let result = watched.pause(Duration::ZERO).and_then(|()| match request {
-                Request::TextSearch { query, kind } => {
-                    self.text_search(&query, &kind, &engine, &watched)
-                }
-                Request::ImageSearch(image) => self.image_search(image, &engine, &watched),
-                Request::Visit(url) => self.visit(&url, &engine, &watched),
-            });
-            // Nobody listens to a call that was abandoned.
-            drop(sender.send((result, started.elapsed())));
-        };
+        // Nobody listens to a call that was abandoned.
+        let serve = move || drop(sender.send(work(&watched)));
         (thread::Builder::new().name("web".into()).spawn(serve))
             .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
-        Ok(PendingCall {
+        Ok(Self {
             done,
             abandoned,
             uploads,
         })
     }
-}
 
-impl PendingCall {
     /// The result and the time that it took, or `None` once `cancelled` holds.
     pub fn wait_or_cancel(
         self,

@@ -9,23 +9,23 @@ use image::{DynamicImage, ImageDecoder, ImageReader};
 use vlrig_media::{Profile, over_white};
 use vlrig_models::Image;
 
-use super::address;
-use super::fetch::{Fetcher, Wanted};
-use super::found::Hit;
+use crate::address;
+use crate::fetch::{FetchOptions, Fetcher};
+use crate::results::Hit;
 
-pub const LONGEST_SIDE: u32 = 1024;
-const LARGEST_BYTES: usize = 2 << 20;
+pub const MAX_SIDE: u32 = 1024;
+const MAX_BYTES: usize = 2 << 20;
 /// A few kilobytes of PNG can claim gigabytes of pixels.
-const MOST_PIXELS: u64 = 25_000_000;
+const MAX_PIXELS: u64 = 25_000_000;
 
 /// Gives each hit the first of its pictures that can be had. Returns why others have none.
 pub fn attach(hits: &mut [Hit], fetcher: &Fetcher, timeout: Duration) -> Vec<String> {
-    let wanted = Wanted {
+    let options = FetchOptions {
         accept: "image/jpeg, image/png, image/webp, image/gif;q=0.8",
-        largest_bytes: LARGEST_BYTES,
+        max_bytes: MAX_BYTES,
         timeout,
     };
-    let get = |url: &str| decode(&fetcher.get(&address::parse(url)?, &wanted)?.body);
+    let get = |url: &str| decode(&fetcher.get(&address::parse(url)?, &options)?.body);
     let attach_one = |hit: &mut Hit| {
         let mut failure = None;
         for url in &hit.picture_urls {
@@ -55,16 +55,16 @@ fn decode(bytes: &[u8]) -> Result<Image, String> {
     let reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut decoder = reader.into_decoder().map_err(unreadable)?;
     let (width, height) = decoder.dimensions();
-    if !(1..=MOST_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
         return Err(format!(
-            "{width}x{height} is outside the limit of {MOST_PIXELS} pixels"
+            "{width}x{height} is outside the limit of {MAX_PIXELS} pixels"
         ));
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let profile = decoder.icc_profile().ok().flatten();
     let mut picture = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
-    if width.max(height) > LONGEST_SIDE {
-        picture = picture.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
+    if width.max(height) > MAX_SIDE {
+        picture = picture.thumbnail(MAX_SIDE, MAX_SIDE);
     }
     picture.apply_orientation(orientation);
     let mut pixels = over_white(&picture.into_rgba8());

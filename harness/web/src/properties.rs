@@ -8,9 +8,10 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
-use super::document::{Document, Format};
-use super::found::MOST_HITS;
-use super::{address, corpus, listings};
+use crate::document::{Document, Format};
+use crate::results::MAX_HITS;
+use crate::serper::response;
+use crate::{address, corpus};
 
 /// Markup, and the words in it that a reader sees.
 fn markup() -> impl Strategy<Value = (String, Vec<String>)> {
@@ -121,9 +122,9 @@ proptest! {
 
     #[test]
     fn any_reply_gives_a_few_hits_of_single_lines(reply in reply()) {
-        for kind in listings::SEARCH_TYPES.into_iter().chain([listings::LENS]) {
-            let hits = listings::hits(kind, &reply);
-            prop_assert!(hits.len() <= MOST_HITS);
+        for kind in response::SEARCH_TYPES.into_iter().chain([response::LENS]) {
+            let hits = response::hits(kind, &reply);
+            prop_assert!(hits.len() <= MAX_HITS);
             for hit in hits {
                 let texts = [hit.title, hit.url, hit.snippet].concat();
                 prop_assert!(!texts.is_empty() && !texts.contains(char::is_control));
@@ -131,7 +132,7 @@ proptest! {
             }
         }
         let url = address::parse("https://example.org/").unwrap();
-        prop_assert!(is_plain(&listings::page(&url, &reply).text));
+        prop_assert!(is_plain(&response::page(&url, &reply).text));
     }
 
     #[test]
@@ -153,7 +154,7 @@ proptest! {
             format!("[2002:{:x}:{:x}::]", number >> 16, number & 0xffff),
         ] {
             let url = address::parse(&format!("http://{host}/")).unwrap();
-            prop_assert_eq!(address::Allowance::Everything(false).admit(&url).is_ok(), is_public);
+            prop_assert_eq!(address::AllowPrivate::Everything(false).admit(&url).is_ok(), is_public);
         }
     }
 

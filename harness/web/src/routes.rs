@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::bucket::Place;
-use super::{WebSettings, corpus, listings, serper};
 use crate::error::Error;
+use crate::settings::{BucketUrl, WebSettings};
+use crate::{bucket, corpus, serper};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
@@ -64,8 +64,8 @@ impl Routes {
             _ => local("no search is configured; set SERPER_API_KEY, or give --corpus DIR"),
         };
         let image_search = match (&text_search, &settings.bucket) {
-            (Route::Serper, Some(bucket)) => (Place::parse(bucket))
-                .and_then(|place| place.check_credentials())
+            (Route::Serper, Some(bucket)) => (BucketUrl::parse(bucket))
+                .and_then(|url| bucket::check_credentials(&url))
                 .map_or_else(Route::Broken, |()| Route::Serper),
             (Route::Serper | Route::Broken(_), None) => local(
                 "Lens reads a picture from a public URL; set bucket under [web], or give --corpus DIR",
@@ -96,7 +96,7 @@ impl Routes {
 
     pub fn search_types(&self) -> &'static [&'static str] {
         match self.text_search {
-            Route::Serper | Route::Broken(_) => &listings::SEARCH_TYPES,
+            Route::Serper | Route::Broken(_) => &serper::SEARCH_TYPES,
             Route::Off(_) => &[],
             _ => &corpus::SEARCH_TYPES,
         }

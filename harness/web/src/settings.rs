@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::address::Allowance;
-use super::bucket::Place;
-use super::corpus::check_folder;
-use super::{serper, variable};
+use crate::address::AllowPrivate;
+use crate::corpus::check_folder;
+use crate::env::{SERPER_KEY, variable};
 
-const LONGEST_SECONDS: f64 = 3600.0;
+const MAX_SECONDS: f64 = 3600.0;
 
 /// Where `textSearch`, `imageSearch` and `visit` look. Times are in seconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,21 +21,27 @@ pub struct WebSettings {
     pub corpus: Option<PathBuf>,
     /// Whether to use Serper. `None` does so if `SERPER_API_KEY` is set and there is no corpus.
     pub serper: Option<bool>,
+    /// The address of Serper's search and Lens.
     pub serper_url: String,
+    /// The address of Serper's scraper.
     pub scrape_url: String,
     /// Whether `visit` fetches pages from this machine.
     pub fetch: bool,
     /// The addresses that may be fetched although they are not public.
-    pub allow_private: Allowance,
+    pub allow_private: AllowPrivate,
     /// `s3://NAME[/PREFIX]` or `gs://NAME[/PREFIX]`, where pictures are put for Lens to read.
     pub bucket: Option<String>,
+    /// The bucket's server, if it is not Amazon's or Google's own.
     pub bucket_endpoint: Option<String>,
+    /// The region of an `s3://` bucket.
     pub bucket_region: Option<String>,
     /// The model behind `summarise`; empty for the loaded one.
     pub summariser: String,
+    /// For each try of a text search.
     pub search_timeout: f64,
     /// For Lens, the bucket, and a page however it is fetched.
     pub page_timeout: f64,
+    /// For each result's picture.
     pub picture_timeout: f64,
     /// How often a request is sent to a service that is busy or does not answer.
     pub tries: u8,
@@ -55,7 +61,7 @@ impl Default for WebSettings {
             serper_url: "https://google.serper.dev".into(),
             scrape_url: "https://scrape.serper.dev".into(),
             fetch: false,
-            allow_private: Allowance::Everything(false),
+            allow_private: AllowPrivate::Everything(false),
             bucket: None,
             bucket_endpoint: None,
             bucket_region: None,
@@ -75,7 +81,7 @@ impl WebSettings {
     /// Whether Serper is wanted, were vlrig online.
     pub fn uses_serper(&self) -> bool {
         // Whoever names a corpus may well want nothing to leave the machine.
-        (self.serper).unwrap_or_else(|| variable(serper::KEY).is_some() && self.corpus.is_none())
+        (self.serper).unwrap_or_else(|| variable(SERPER_KEY).is_some() && self.corpus.is_none())
     }
 
     /// Fails if a corpus is named and is not there.
@@ -115,7 +121,7 @@ impl WebSettings {
             ("page_characters", self.page_characters, 4_000_000),
             ("concurrency", self.concurrency, 256),
         ];
-        let times = times.map(|(key, value, least)| (key, value, least, LONGEST_SECONDS));
+        let times = times.map(|(key, value, least)| (key, value, least, MAX_SECONDS));
         let counts = counts.map(|(key, value, most)| (key, value as f64, 1.0, f64::from(most)));
         for (key, value, least, most) in times.into_iter().chain(counts) {
             if !(least..=most).contains(&value) {
@@ -130,7 +136,30 @@ impl WebSettings {
                 "bucket_region = {region:?} is not a region; write it like \"eu-west-1\""
             ));
         }
-        self.bucket.as_deref().map(Place::parse).transpose()?;
+        self.bucket.as_deref().map(BucketUrl::parse).transpose()?;
         self.allow_private.check()
+    }
+}
+
+/// The setting `bucket`, taken apart.
+pub struct BucketUrl {
+    pub is_google: bool,
+    pub bucket: String,
+    pub prefix: Path,
+}
+
+impl BucketUrl {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let read = || {
+            let (scheme, rest) = text.trim().split_once("://")?;
+            let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+            let is_name = (bucket.chars()).all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+            (matches!(scheme, "s3" | "gs") && is_name && !bucket.is_empty()).then_some(Self {
+                is_google: scheme == "gs",
+                bucket: bucket.into(),
+                prefix: Path::parse(prefix).ok()?,
+            })
+        };
+        read().ok_or_else(|| "bucket is not written as s3://NAME[/PREFIX] or gs://NAME[/PREFIX]; a server's address goes in bucket_endpoint".into())
     }
 }

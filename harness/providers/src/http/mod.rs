@@ -1,8 +1,8 @@
 //! What the clients of hosted models and of the web share.
 
+mod retry_after;
 mod secrets;
 mod transport;
-mod wait;
 
 use std::error::Error;
 use std::net::IpAddr;
@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder, redirect};
 use tokio::runtime::Runtime;
-use url::{Url, form_urlencoded};
+use url::Url;
 
+pub use retry_after::retry_after;
 pub use secrets::Secrets;
-pub use transport::{Fault, LARGEST_BODY, Response, Transport};
-pub use wait::asked_wait;
+pub use transport::{MAX_BODY_BYTES, Response, Transport, TransportError};
 
 /// How often a wait asks whether it is still wanted.
-pub const POLL: Duration = Duration::from_millis(200);
+pub(crate) const POLL: Duration = Duration::from_millis(200);
 
 /// The settings of every client, to be finished by [`build`].
 pub fn client() -> ClientBuilder {
@@ -29,6 +29,7 @@ pub fn client() -> ClientBuilder {
         .pool_max_idle_per_host(0)
 }
 
+/// An error gives the cause, such as a system without certificates.
 pub fn build(client: ClientBuilder) -> Result<Client, String> {
     client.build().map_err(|error| not_set_up(&error))
 }
@@ -50,27 +51,9 @@ pub fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
+/// Whether the URL names this machine, as far as can be told without a look-up.
 pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-}
-
-pub fn percent_decoded(text: &str) -> String {
-    // `url` decodes only queries, where these two characters have meanings of their own.
-    let query = format!("={}", text.replace('+', "%2B").replace('&', "%26"));
-    let pairs = form_urlencoded::parse(query.as_bytes());
-    pairs.map(|(_, value)| value).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_percent_signs_are_decoded() {
-        assert_eq!(
-            super::percent_decoded("a+b&c=d%20%C3%A9%zz"),
-            "a+b&c=d é%zz"
-        );
-        assert_eq!(super::percent_decoded(""), "");
-    }
 }

@@ -8,14 +8,16 @@ use vlrig_media::excerpt::shorten;
 const MASK: &str = "[redacted]";
 /// Local servers are given stand-in keys such as `x` and `none`. Masking those would ruin the code
 /// in a reply; in an error it only costs legibility, so the bar is lower there.
-const SHORTEST_IN_REPLY: usize = 8;
-const SHORTEST_IN_ERROR: usize = 3;
-const LONGEST_QUOTE: usize = 400;
+const MIN_SECRET_IN_REPLY: usize = 8;
+const MIN_SECRET_IN_ERROR: usize = 3;
+const MAX_QUOTE_CHARS: usize = 400;
 
+/// Credentials to mask, in each spelling that a server could echo.
 #[derive(Default)]
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
+    /// Masks `secret` from now on.
     pub fn add(&mut self, secret: &str) {
         // An error with no message of its own is quoted as JSON, escapes and all.
         let json = Value::from(secret).to_string();
@@ -26,11 +28,12 @@ impl Secrets {
         self.0.dedup();
     }
 
+    /// Masks all but the secrets that are so short that they may be ordinary words.
     pub fn redact_reply(&self, text: &str) -> String {
-        self.redact(text, SHORTEST_IN_REPLY)
+        self.redact(text, MIN_SECRET_IN_REPLY)
     }
 
-    /// In keys too.
+    /// Masks every string in `value`, its keys included.
     pub fn redact_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.redact_reply(text),
@@ -47,15 +50,15 @@ impl Secrets {
 
     /// One short line that is safe in a terminal. It is masked first, so that no cut splits a key.
     pub fn quote(&self, text: &str) -> String {
-        let text = self.redact(text, SHORTEST_IN_ERROR);
+        let text = self.redact(text, MIN_SECRET_IN_ERROR);
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());
         let words: Vec<_> = (words.filter(|word| !word.is_empty()))
-            .take(LONGEST_QUOTE)
+            .take(MAX_QUOTE_CHARS)
             .collect();
         if words.is_empty() {
             return "(no text)".into();
         }
-        let line = shorten(&words.join(" "), LONGEST_QUOTE);
+        let line = shorten(&words.join(" "), MAX_QUOTE_CHARS);
         line.trim_end_matches('.').into()
     }
 

@@ -11,18 +11,20 @@ use tokio::time::timeout;
 use super::{POLL, build, client, is_loopback, root_cause, runtime};
 
 /// Many times the longest reply that a model writes.
-pub const LARGEST_BODY: usize = 8 << 20;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Posts JSON to one server, with that server's credentials.
 pub struct Transport {
     http: reqwest::Client,
     runtime: Runtime,
-    url: Url,
-    timeout: Duration,
 }
 
+/// A whole reply, of any status.
 pub struct Response {
+    /// The HTTP status code.
     pub status: u16,
+    /// They may ask for a wait, or overrule the status.
     pub headers: HeaderMap,
     /// A body that is not JSON is held as a string.
     pub body: Value,
@@ -35,60 +37,63 @@ impl Response {
     }
 }
 
-pub enum Fault {
+/// Why an exchange brought no reply. A cause may hold credentials.
+pub enum TransportError {
+    /// No connection was made, for this cause.
     Unreachable(String),
+    /// The exchange ended early, for this cause.
     Broken(String),
+    /// The exchange outlasted this limit.
     TimedOut(Duration),
+    /// The body is larger than [`MAX_BODY_BYTES`].
     TooLarge,
 }
 
 impl Transport {
-    pub fn new(url: Url, headers: HeaderMap, timeout: Duration) -> Result<Self, String> {
+    /// `headers` go with every request to `server`. Opens no connection.
+    pub fn new(server: &Url, headers: HeaderMap) -> Result<Self, String> {
         let mut builder = client()
             .default_headers(headers)
             .connect_timeout(CONNECT_TIMEOUT);
-        if is_loopback(&url) {
+        if is_loopback(server) {
             // A cluster's `http_proxy` would look for the server on the proxy's own machine.
             builder = builder.no_proxy();
         }
         Ok(Self {
             http: build(builder)?,
             runtime: runtime()?,
-            url,
-            timeout,
         })
     }
 
-    /// Hangs up once the reply is no longer wanted, which tells the server to stop writing it.
-    pub fn post(&self, body: &Value, is_wanted: &dyn Fn() -> bool) -> Result<Response, Fault> {
+    /// `url` must be on the server, since the credentials go with it. Hangs up once the reply is no
+    /// longer wanted, which tells the server to stop writing it.
+    pub fn post(
+        &self,
+        url: &Url,
+        body: &Value,
+        limit: Duration,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Response, TransportError> {
         self.runtime.block_on(async {
-            let mut exchange = Box::pin(timeout(self.timeout, self.exchange(&self.url, body)));
+            let mut exchange = Box::pin(timeout(limit, self.exchange(url, body)));
             while is_wanted() {
                 if let Ok(ended) = timeout(POLL, &mut exchange).await {
-                    return ended.unwrap_or(Err(Fault::TimedOut(self.timeout)));
+                    return ended.unwrap_or(Err(TransportError::TimedOut(limit)));
                 }
             }
             // The connection is a task of its own, which closes only while the runtime runs.
             drop(exchange);
             tokio::time::sleep(POLL).await;
-            Err(Fault::Broken("the request was given up".into()))
+            Err(TransportError::Broken("the request was given up".into()))
         })
     }
 
-    /// `url` is on the same server, since the credentials go with it.
-    pub fn post_to(&self, url: &Url, timeout: Duration, body: &Value) -> Result<Response, Fault> {
-        self.runtime.block_on(async {
-            let exchange = tokio::time::timeout(timeout, self.exchange(url, body));
-            exchange.await.unwrap_or(Err(Fault::TimedOut(timeout)))
-        })
-    }
-
-    async fn exchange(&self, url: &Url, body: &Value) -> Result<Response, Fault> {
+    async fn exchange(&self, url: &Url, body: &Value) -> Result<Response, TransportError> {
         let mut response = self.http.post(url.clone()).json(body).send().await?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > LARGEST_BODY {
-                return Err(Fault::TooLarge);
+            if body.len() + chunk.len() > MAX_BODY_BYTES {
+                return Err(TransportError::TooLarge);
             }
             body.extend_from_slice(&chunk);
         }
@@ -101,7 +106,7 @@ impl Transport {
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for TransportError {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
         if error.is_connect() {
@@ -127,17 +132,21 @@ mod tests {
             TcpListener::bind("127.0.0.1:0").unwrap(),
             Duration::from_secs(60),
         );
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let transport = Transport::new(url.parse().unwrap(), HeaderMap::new(), patience).unwrap();
+        let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+        let transport = Transport::new(&url, HeaderMap::new()).unwrap();
         let wanted = AtomicBool::new(true);
         thread::scope(|scope| {
-            let asking = scope.spawn(|| transport.post(&Value::Null, &|| wanted.load(SeqCst)));
+            let asking = scope
+                .spawn(|| transport.post(&url, &Value::Null, patience, &|| wanted.load(SeqCst)));
             let (mut stream, _) = listener.accept().unwrap();
             stream.set_read_timeout(Some(patience)).unwrap();
             stream.read_exact(&mut [0; 4]).unwrap();
             wanted.store(false, SeqCst);
             stream.read_to_end(&mut Vec::new()).unwrap();
-            assert!(matches!(asking.join().unwrap(), Err(Fault::Broken(_))));
+            assert!(matches!(
+                asking.join().unwrap(),
+                Err(TransportError::Broken(_))
+            ));
         });
     }
 }

@@ -11,9 +11,9 @@ use super::files::{Content, Entry, Files, linked, unreadable};
 use super::text_index::Indexer;
 use crate::address;
 use crate::document::{Document, Format};
-use crate::found::one_line;
+use crate::text::one_line;
 
-const LARGEST_PAGE: u64 = 32 << 20;
+const MAX_PAGE_BYTES: u64 = 32 << 20;
 /// What browsers add to a page's name for the folder of its parts, by the user's language.
 const PARTS_SUFFIXES: [&str; 14] = [
     "_files",
@@ -164,10 +164,11 @@ pub fn title_from(name: &str) -> String {
 /// The outer error may pass, and must not be kept in an index. The inner one is the file's own.
 fn read(entry: &Entry, format: Format) -> Result<Result<Document, String>, String> {
     let mut bytes = Vec::new();
-    (File::open(&entry.path).and_then(|file| file.take(LARGEST_PAGE + 1).read_to_end(&mut bytes)))
-        .map_err(|error| unreadable(&entry.path, &error))?;
-    if bytes.len() as u64 > LARGEST_PAGE {
-        let limit = LARGEST_PAGE >> 20;
+    (File::open(&entry.path)
+        .and_then(|file| file.take(MAX_PAGE_BYTES + 1).read_to_end(&mut bytes)))
+    .map_err(|error| unreadable(&entry.path, &error))?;
+    if bytes.len() as u64 > MAX_PAGE_BYTES {
+        let limit = MAX_PAGE_BYTES >> 20;
         return Ok(Err(format!("it is larger than {limit} MiB; split it")));
     }
     Ok(Document::read(&bytes, format, None))

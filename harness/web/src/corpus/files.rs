@@ -6,15 +6,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 use url::{Url, form_urlencoded};
 use walkdir::{DirEntry, WalkDir};
 
 use super::cache::IndexCache;
 use crate::document::Format;
-use vlrig_providers::http::percent_decoded;
-
-pub const SCHEME: &str = "corpus";
+use crate::results::CORPUS_SCHEME;
 
 /// A file may be edited twice within one tick of its clock, so younger times are not trusted.
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
@@ -200,7 +199,7 @@ fn digest(entries: &[Entry]) -> Result<String, String> {
 pub fn url_of(name: &str) -> String {
     let escaped = String::from_iter(form_urlencoded::byte_serialize(name.as_bytes()));
     format!(
-        "{SCHEME}:///{}",
+        "{CORPUS_SCHEME}:///{}",
         escaped.replace("%2F", "/").replace('+', "%20")
     )
 }
@@ -221,7 +220,8 @@ pub fn linked(from: &str, link: &str) -> Option<String> {
         Some(rest) => page.join(&format!("{ROOT}{rest}")),
         None => page.join(&link),
     };
-    let is_local = |url: &Url| url.scheme() == SCHEME && url.host_str().is_none_or(str::is_empty);
+    let is_local =
+        |url: &Url| url.scheme() == CORPUS_SCHEME && url.host_str().is_none_or(str::is_empty);
     target
         .ok()
         .filter(is_local)?
@@ -231,7 +231,7 @@ pub fn linked(from: &str, link: &str) -> Option<String> {
 }
 
 fn decoded(path: &str) -> String {
-    percent_decoded(path).nfc().collect()
+    percent_decode_str(path).decode_utf8_lossy().nfc().collect()
 }
 
 #[cfg(test)]

@@ -9,13 +9,13 @@ use super::cache::IndexCache;
 use super::catalogue::Catalogue;
 use super::files::Files;
 use super::warn;
-use crate::found::MOST_HITS;
+use crate::results::MAX_HITS;
 
 /// Each holds its pixels until it is embedded.
-const PICTURES_AT_ONCE: usize = 64;
-const PIXELS_AT_ONCE: u64 = 100_000_000;
+const MAX_BATCH_PICTURES: usize = 64;
+const MAX_BATCH_PIXELS: u64 = 100_000_000;
 /// A saved page's parts with a side this short are icons, rules and trackers.
-const LARGEST_ICON: u32 = 48;
+const MAX_ICON_SIDE: u32 = 48;
 
 /// The numbers of the pictures that can be found, each with its unit vector.
 pub struct ImageIndex(Vec<(usize, Vec<f32>)>);
@@ -47,7 +47,7 @@ impl ImageIndex {
             match open(files, &picture.name, engine) {
                 Ok(image) => {
                     let (width, height) = image.size();
-                    if !picture.is_part || width.min(height) > LARGEST_ICON {
+                    if !picture.is_part || width.min(height) > MAX_ICON_SIDE {
                         pixels += u64::from(width) * u64::from(height);
                         waiting.push((number, image));
                     }
@@ -57,7 +57,7 @@ impl ImageIndex {
                 Err(problem) => warnings.push(format!("a picture is left out: {problem}")),
             }
             let is_last = number + 1 == catalogue.pictures.len();
-            if is_last || waiting.len() == PICTURES_AT_ONCE || pixels > PIXELS_AT_ONCE {
+            if is_last || waiting.len() == MAX_BATCH_PICTURES || pixels > MAX_BATCH_PIXELS {
                 let (numbers, images): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
                 let vectors = engine.vectors(&engine.embed_images(&images)?)?;
                 rows.extend(numbers.into_iter().zip(vectors));
@@ -78,7 +78,7 @@ impl ImageIndex {
             .map(|(number, vector)| (*number, cosine(vector)))
             .collect();
         scores.sort_by(|a, b| b.1.total_cmp(&a.1));
-        scores.truncate(MOST_HITS);
+        scores.truncate(MAX_HITS);
         Ok(scores)
     }
 

@@ -5,8 +5,8 @@
 
 mod cache;
 mod catalogue;
-mod current;
 mod files;
+mod folder;
 mod image_index;
 mod pack;
 mod text_index;
@@ -15,34 +15,35 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use once_cell::sync::OnceCell;
 use tantivy::directory::{Directory, RamDirectory};
 use url::Url;
 use vlrig_models::{Embeddings, Engine, Event, Image};
 
-use super::Lazy;
-use super::found::{Hit, Page, one_line};
-use super::pictures::LONGEST_SIDE;
 use crate::error::Error;
+use crate::pictures::MAX_SIDE;
+use crate::results::{CORPUS_SCHEME, Hit, Page};
+use crate::text::one_line;
 use cache::IndexCache;
 use catalogue::Catalogue;
 use files::Files;
 use image_index::ImageIndex;
 use text_index::{Indexer, SNIPPET_LENGTH, TextIndex};
 
-pub use current::Folder;
-pub use files::{SCHEME, check_folder, name_in, url_of};
+pub use files::{check_folder, name_in, url_of};
+pub use folder::Folder;
 
 pub const SEARCH_TYPES: [&str; 2] = ["search", "images"];
 
 const CATALOGUE: &str = "catalogue.json";
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 /// The folder's content at one time.
 pub struct Corpus {
     files: Files,
     cache: Arc<IndexCache>,
-    index: Lazy<(Catalogue, TextIndex)>,
-    image_index: Lazy<ImageIndex>,
+    index: OnceCell<(Catalogue, TextIndex)>,
+    image_index: OnceCell<ImageIndex>,
 }
 
 impl Corpus {
@@ -50,8 +51,8 @@ impl Corpus {
         Self {
             files,
             cache,
-            index: Lazy::default(),
-            image_index: Lazy::default(),
+            index: OnceCell::default(),
+            image_index: OnceCell::default(),
         }
     }
 
@@ -71,7 +72,7 @@ impl Corpus {
     }
 
     fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, TextIndex), String> {
-        self.index.get(|| {
+        self.index.get_or_try_init(|| {
             let files = &self.files;
             let key = format!("index {} {}", files.digest, tantivy::version_string());
             let _alone = self.cache.lock(&key);
@@ -127,8 +128,8 @@ impl Corpus {
             return Ok(Vec::new());
         }
         let files = &self.files;
-        let image_index =
-            (self.image_index).get(|| ImageIndex::open(files, catalogue, &self.cache, engine))?;
+        let image_index = (self.image_index)
+            .get_or_try_init(|| ImageIndex::open(files, catalogue, &self.cache, engine))?;
         let hit = |(number, cosine): (usize, f32)| {
             let picture = &catalogue.pictures[number];
             let mut hit = match picture.page {
@@ -143,7 +144,7 @@ impl Corpus {
             };
             (hit.facts).insert("similarity".into(), format!("{cosine:.2}").into());
             let image = image_index::open(files, &picture.name, engine).map_err(Error::Failed)?;
-            hit.image = Some(Image::from_pixels(image.shrunk_to(LONGEST_SIDE).pixels()?));
+            hit.image = Some(Image::from_pixels(image.shrunk_to(MAX_SIDE).pixels()?));
             Ok(hit)
         };
         let nearest = image_index.nearest(&embed()?, engine)?;
@@ -153,7 +154,7 @@ impl Corpus {
     /// The page with this corpus URL, or that was saved from this web address.
     pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Error> {
         let (catalogue, words) = self.index(engine)?;
-        let number = if url.scheme() == SCHEME {
+        let number = if url.scheme() == CORPUS_SCHEME {
             catalogue.position(&name_in(url))
         } else {
             let mut pages = catalogue.pages.iter();
@@ -188,11 +189,11 @@ fn failed(error: tantivy::TantivyError) -> Error {
 }
 
 fn warn(engine: &Engine, warnings: &[String]) {
-    let more = (warnings.len() > MOST_WARNINGS).then(|| {
-        let count = warnings.len() - MOST_WARNINGS;
+    let more = (warnings.len() > MAX_WARNINGS).then(|| {
+        let count = warnings.len() - MAX_WARNINGS;
         format!("{count} more files have problems")
     });
-    for warning in warnings.iter().take(MOST_WARNINGS).chain(&more) {
+    for warning in warnings.iter().take(MAX_WARNINGS).chain(&more) {
         let line = one_line(&format!("in the corpus, {warning}"), 1000);
         (engine.settings().observer)(Event::Warning(&line));
     }

@@ -17,7 +17,8 @@ use tantivy::{
 };
 use unicode_normalization::UnicodeNormalization;
 
-use crate::found::{MOST_HITS, one_line};
+use crate::results::MAX_HITS;
+use crate::text::one_line;
 
 const TITLE: Field = Field::from_field_id(0);
 const TEXT: Field = Field::from_field_id(1);
@@ -95,7 +96,7 @@ impl TextIndex {
         let query = self.any_of(query)?;
         let mut snippets = SnippetGenerator::create(&self.0, &query, TEXT)?;
         snippets.set_max_num_chars(SNIPPET_LENGTH);
-        let best = TopDocs::with_limit(MOST_HITS).order_by_score();
+        let best = TopDocs::with_limit(MAX_HITS).order_by_score();
         let describe = |(_, address): (f32, DocAddress)| {
             let page = address.doc_id as usize;
             let text = self.text(page)?;

@@ -1,17 +1,17 @@
 //! What searches and visits give, whichever back end served them.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use unicode_normalization::UnicodeNormalization;
 use vlrig_models::Image;
 
-pub const MOST_HITS: usize = 10;
+use crate::text::one_line;
+
+pub const MAX_HITS: usize = 10;
+/// The scheme of the URLs of a corpus's pages.
+pub const CORPUS_SCHEME: &str = "corpus";
 
 /// Longer pages that use these words are about challenges, not made of one.
-const LONGEST_CHALLENGE: usize = 4000;
+const MAX_CHALLENGE_CHARS: usize = 4000;
 const CHALLENGE_MARKERS: [&str; 14] = [
     "just a moment...",
     "checking your browser",
@@ -29,24 +29,29 @@ const CHALLENGE_MARKERS: [&str; 14] = [
     "pardon our interruption",
 ];
 
-/// Saved logs have these, and what is left of one would join the next word.
-static COLOUR_CODE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[A-Za-z]").expect("the pattern is valid"));
-
+/// The result of a call.
 pub enum Found {
+    /// Of a search.
     Hits {
+        /// At most ten, best first.
         hits: Vec<Hit>,
         /// For each picture that was left out, its URL and why.
         dropped: Vec<String>,
     },
+    /// Of a visit.
     Page(Page),
 }
 
+/// One result of a search, which serialises as scripts see it. Each text is one line.
 #[derive(Default, Serialize)]
 pub struct Hit {
+    /// The page's title, or the name of a picture that has no page.
     pub title: String,
+    /// Empty if there is no page to visit.
     pub url: String,
+    /// The passage that matches best.
     pub snippet: String,
+    /// The site or the publisher, if it is known.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub source: String,
     /// Texts by name, in the order in which they are worth reading.
@@ -54,16 +59,22 @@ pub struct Hit {
     pub facts: Map<String, Value>,
     /// Where its picture may be fetched, best first.
     #[serde(skip)]
-    pub picture_urls: Vec<String>,
+    pub(crate) picture_urls: Vec<String>,
+    /// Its picture, if it has one that could be had.
     #[serde(skip)]
     pub image: Option<Image>,
 }
 
+/// A visited page, which serialises as scripts see it.
 #[derive(Serialize)]
 pub struct Page {
+    /// After redirects.
     pub url: String,
+    /// Empty if it has none.
     pub title: String,
+    /// What a reader sees, without markup.
     pub text: String,
+    /// Whether the text was cut to `page_characters`.
     pub truncated: bool,
 }
 
@@ -79,7 +90,7 @@ impl Page {
 
     /// Refuses what a site sent in place of its content.
     pub(crate) fn with_content(self) -> Result<Self, String> {
-        if self.text.chars().nth(LONGEST_CHALLENGE - 1).is_none() {
+        if self.text.chars().nth(MAX_CHALLENGE_CHARS - 1).is_none() {
             let words = one_line(&format!("{} {}", self.title, self.text), usize::MAX);
             let words = words.to_lowercase().replace('…', "...").replace('’', "'");
             if CHALLENGE_MARKERS.iter().any(|text| words.contains(text)) {
@@ -94,7 +105,7 @@ impl Page {
 
     /// Whether the corpus served it, as it does a saved page whatever the back end.
     pub fn is_from_corpus(&self) -> bool {
-        self.url.starts_with(crate::corpus::SCHEME)
+        self.url.starts_with(CORPUS_SCHEME)
     }
 
     pub(crate) fn cut_to(mut self, characters: usize) -> Self {
@@ -104,20 +115,4 @@ impl Page {
         }
         self
     }
-}
-
-/// In composed Unicode, and with no control characters but line ends and tabs.
-pub fn plain(text: &str) -> String {
-    let is_shown = |c: &char| !c.is_control() || matches!(c, '\n' | '\t');
-    let text = COLOUR_CODE.replace_all(text, "");
-    let shown = String::from_iter(text.chars().filter(is_shown).nfc());
-    shown.trim().into()
-}
-
-/// The first `characters` of `text`, with single spaces and nothing that a terminal would obey.
-pub fn one_line(text: &str, characters: usize) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    let spaced =
-        (words.filter(|word| !word.is_empty())).flat_map(|word| " ".chars().chain(word.chars()));
-    spaced.skip(1).take(characters).collect()
 }

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use html5ever::tendril::TendrilSink;
 use scraper::{ElementRef, Html, HtmlTreeSink, Node};
 
-use super::document::{Document, Shown};
-use super::found::one_line;
+use super::{Document, PictureLink};
+use crate::text::one_line;
 
 /// The parser's time grows with the square of a page's depth, so it is fed in pieces and watched.
-const PIECE_BYTES: usize = 4096;
-const LONGEST_PARSE: Duration = Duration::from_secs(20);
+const CHUNK_BYTES: usize = 4096;
+const MAX_PARSE_TIME: Duration = Duration::from_secs(20);
 /// Elements below this depth are read as plain text, which bounds the recursion.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 
-const UNREAD: &str = "script style noscript template svg canvas iframe object select nav rp";
+const SKIPPED: &str = "script style noscript template svg canvas iframe object select nav rp";
 const BLOCKS: &str = "address article aside blockquote br caption center dd details div dl dt \
     fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main ol p pre \
     section summary table tr ul";
@@ -46,11 +46,11 @@ fn parse(source: &str) -> Result<Html, String> {
     let (started, mut rest) = (Instant::now(), source);
     while !rest.is_empty() {
         let piece;
-        (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+        (piece, rest) = rest.split_at(rest.floor_char_boundary(CHUNK_BYTES));
         parser.process(piece.into());
         // Misnested tags are cloned into each later block, which takes memory as well as time.
         let nodes = parser.tokenizer.sink.sink.0.borrow().tree.values().len();
-        if started.elapsed() > LONGEST_PARSE || nodes > 1000 + source.len() / 2 {
+        if started.elapsed() > MAX_PARSE_TIME || nodes > 1000 + source.len() / 2 {
             return Err("its HTML is too tangled to read".into());
         }
     }
@@ -75,10 +75,10 @@ impl Reader {
     fn element(&mut self, element: ElementRef, outer: Context) {
         let name = element.value().name();
         let among = |names: &str| names.split(' ').any(|known| known == name);
-        if among(UNREAD) || is_hidden(element) || self.note(element, outer.caption) {
+        if among(SKIPPED) || is_hidden(element) || self.note(element, outer.caption) {
             return;
         }
-        if outer.depth > DEEPEST {
+        if outer.depth > MAX_DEPTH {
             return element.text().for_each(|text| self.words(text));
         }
         let is_block = among(BLOCKS);
@@ -143,7 +143,7 @@ impl Reader {
             "img" => {
                 let mut labels = vec![caption, attribute("alt"), attribute("title")];
                 labels.dedup();
-                self.document.pictures.push(Shown {
+                self.document.pictures.push(PictureLink {
                     source: attribute("src").trim().into(),
                     caption: one_line(&labels.join(" "), 300),
                 });
@@ -207,7 +207,7 @@ mod tests {
             page.text,
             "# Tea\nOne two\n10^2\n- x\n- y\nYear | Cups\n1999 | 7\na\n  b\nA brown one"
         );
-        let Shown { source, caption } = &page.pictures[0];
+        let PictureLink { source, caption } = &page.pictures[0];
         assert_eq!([source, caption], ["a b.png", "A brown one Pot"]);
     }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::header::HeaderMap;
 
-/// `None` for a wait that is absent, malformed or already over.
-pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+/// Reads `retry-after-ms` and `Retry-After`. `None` for a wait that is absent, malformed or already over.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let number = |name, seconds_per_unit: f64| {
         let seconds = header(name)?.parse::<f64>().ok()? * seconds_per_unit;
@@ -30,7 +30,7 @@ mod tests {
         let headers = (pairs.iter())
             .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
             .collect();
-        asked_wait(&headers)
+        retry_after(&headers)
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! A corpus as its folder now is. A process that lives long, such as a server, follows its changes.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use vlrig_models::Engine;
 
 use super::Corpus;
@@ -47,7 +48,7 @@ impl Folder {
     }
 
     fn look(&self, pin: bool) -> Result<Arc<Corpus>, String> {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.seen.lock();
         let started = Instant::now();
         if let Some(seen) = &*seen
             && seen.next_look.is_none_or(|time| !pin && started < time)

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::address::LONGEST_URL;
-use super::found::{Hit, MOST_HITS, Page, one_line, plain};
+use crate::address::MAX_URL_BYTES;
+use crate::results::{Hit, MAX_HITS, Page};
+use crate::text::{one_line, plain};
 
 pub const SEARCH_TYPES: [&str; 8] = [
     "search", "images", "news", "scholar", "patents", "places", "maps", "shopping",
@@ -14,9 +15,9 @@ pub const SEARCH_TYPES: [&str; 8] = [
 /// Not a type of text search, but its reply has the same shape.
 pub const LENS: &str = "lens";
 
-const LONGEST_TEXT: usize = 1000;
-const MOST_STORIES: usize = 3;
-const MOST_ATTRIBUTES: usize = 20;
+const MAX_TEXT_CHARS: usize = 1000;
+const MAX_STORIES: usize = 3;
+const MAX_ATTRIBUTES: usize = 20;
 
 /// Serper's name for each fact, and ours.
 const FACTS: [(&str, &str); 19] = [
@@ -50,8 +51,8 @@ pub fn hits(kind: &str, reply: &Value) -> Vec<Hit> {
         "search" => {
             // Stories follow the first pages, so that the limit cuts off neither kind.
             let mut entries = Vec::from_iter(list("organic"));
-            let place = entries.len().min(MOST_HITS / 2);
-            entries.splice(place..place, list("topStories").take(MOST_STORIES));
+            let place = entries.len().min(MAX_HITS / 2);
+            entries.splice(place..place, list("topStories").take(MAX_STORIES));
             [vec![&reply["answerBox"], &reply["knowledgeGraph"]], entries].concat()
         }
         _ => list("organic").collect(),
@@ -60,7 +61,7 @@ pub fn hits(kind: &str, reply: &Value) -> Vec<Hit> {
     let hits = entries.into_iter().map(|entry| hit(entry, has_pictures));
     hits.filter(|hit| !(hit.title.is_empty() && hit.snippet.is_empty() && hit.url.is_empty()))
         .filter(|hit| kind != LENS || links.insert(hit.url.clone()))
-        .take(MOST_HITS)
+        .take(MAX_HITS)
         .collect()
 }
 
@@ -78,7 +79,7 @@ pub fn page(url: &Url, reply: &Value) -> Page {
 fn hit(entry: &Value, has_pictures: bool) -> Hit {
     let first = |keys: &[&str]| keys.iter().find_map(|key| text(&entry[key]));
     let link =
-        |key: &&str| Some(one_line(entry[key].as_str()?, LONGEST_URL)).filter(|l| !l.is_empty());
+        |key: &&str| Some(one_line(entry[key].as_str()?, MAX_URL_BYTES)).filter(|l| !l.is_empty());
     let on_map = || Some(format!("https://maps.google.com/?cid={}", first(&["cid"])?));
     let own = FACTS.iter().map(|(key, name)| (*name, &entry[key]));
     let attributes = entry["attributes"].as_object().into_iter().flatten();
@@ -86,7 +87,7 @@ fn hit(entry: &Value, has_pictures: bool) -> Hit {
     let facts = (first(&["answer"]).map(|answer| ("answer".into(), answer.into())))
         .into_iter()
         .chain(
-            own.chain(attributes.take(MOST_ATTRIBUTES))
+            own.chain(attributes.take(MAX_ATTRIBUTES))
                 .filter_map(|(name, value)| Some((one_line(name, 100), text(value)?.into()))),
         );
     let pictures = ["imageUrl", "thumbnailUrl"].iter().filter(|_| has_pictures);
@@ -105,7 +106,7 @@ fn hit(entry: &Value, has_pictures: bool) -> Hit {
 
 fn text(value: &Value) -> Option<String> {
     let text = match value {
-        Value::String(text) => one_line(text, LONGEST_TEXT),
+        Value::String(text) => one_line(text, MAX_TEXT_CHARS),
         Value::Number(number) => number.to_string(),
         _ => return None,
     };

@@ -1,13 +1,14 @@
 //! The bytes of a fetched or saved page, as a title, a text and the pictures that it shows.
 
+mod html;
+
 use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
 use regex::{Regex, bytes};
 use unicode_normalization::UnicodeNormalization;
 
-use super::found::{one_line, plain};
-use super::html;
+use crate::text::{one_line, plain};
 
 /// Standard pages declare it in 1,024 bytes, but browsers add comments and tags as they save one.
 const DECLARATION_WITHIN: usize = 16 << 10;
@@ -41,7 +42,7 @@ pub struct Document {
     /// Empty if it has none.
     pub title: String,
     pub text: String,
-    pub pictures: Vec<Shown>,
+    pub pictures: Vec<PictureLink>,
     /// The addresses that the page gives as its own.
     pub origins: Vec<String>,
     /// Whether some bytes were no characters of its encoding.
@@ -49,7 +50,7 @@ pub struct Document {
 }
 
 /// A picture on a page.
-pub struct Shown {
+pub struct PictureLink {
     /// As the page spells it.
     pub source: String,
     pub caption: String,
@@ -90,7 +91,7 @@ fn markdown(source: &str) -> Document {
     let title = MARKDOWN_TITLE.captures(source);
     let picture = |found: regex::Captures| {
         let (_, [caption, source]) = found.extract();
-        Shown {
+        PictureLink {
             source: source.into(),
             caption: one_line(caption.trim_start_matches('<'), 300),
         }

@@ -3,16 +3,17 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Completion, Ending, Message, Shape, count, text_of_blocks};
+use super::{Block, ChatResponse, Completion, Ending, Message, count, text_of_blocks};
+use crate::quirks::Quirks;
 
 /// The `anthropic-version` that these bodies follow. It rejects sampling parameters.
-pub(super) const VERSION: &str = "2026-10-21";
+pub const VERSION: &str = "2026-10-21";
 
-pub(super) fn request(model: &str, message: &Message, shape: Shape) -> Value {
+pub fn request(model: &str, message: &Message, quirks: &Quirks) -> Value {
     let mut request = json!({
         "model": model,
         "max_tokens": message.max_tokens,
-        "messages": [{"role": "user", "content": message.content(shape, image_block)}],
+        "messages": [{"role": "user", "content": message.content(quirks.images, image_block)}],
     });
     if !message.system.is_empty() {
         request["system"] = message.system.as_str().into();
@@ -20,12 +21,13 @@ pub(super) fn request(model: &str, message: &Message, shape: Shape) -> Value {
     request
 }
 
-fn image_block(jpeg: &[u8]) -> Value {
+fn image_block(jpeg: &[u8]) -> Block {
     let data = BASE64_STANDARD.encode(jpeg);
-    json!({"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": data}})
+    let source = json!({"type": "base64", "media_type": "image/jpeg", "data": data});
+    Block::Image { source }
 }
 
-pub(super) fn completion(body: &Value) -> Option<Completion> {
+pub fn response(body: &Value) -> Option<ChatResponse> {
     let text = text_of_blocks(body["content"].as_array()?);
     let ending = match body["stop_reason"].as_str() {
         Some("refusal") => Ending::Refused,
@@ -34,7 +36,7 @@ pub(super) fn completion(body: &Value) -> Option<Completion> {
     };
     let explanation = body["stop_details"]["explanation"].as_str();
     let usage = &body["usage"];
-    Some(Completion {
+    let completion = Completion {
         text: (explanation.filter(|_| ending == Ending::Refused)).map_or(text, str::to_owned),
         ending,
         // Unlike OpenAI's count, `input_tokens` leaves out what the cache stored or supplied.
@@ -42,5 +44,10 @@ pub(super) fn completion(body: &Value) -> Option<Completion> {
             + count(usage, "cache_creation_input_tokens")
             + count(usage, "cache_read_input_tokens"),
         output_tokens: count(usage, "output_tokens"),
+    };
+    Some(ChatResponse {
+        completion,
+        tool_calls: Vec::new(),
+        is_aborted: false,
     })
 }

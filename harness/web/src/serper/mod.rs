@@ -3,27 +3,31 @@
 //! Serper reports an error as `{"message", "statusCode"}`. Its status alone does not say whose
 //! fault it is: no credit is a 400, and a page that its scraper cannot read is a 500.
 
+pub mod response;
+
 use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use url::Url;
+use vlrig_providers::http::{Response, Secrets, Transport, TransportError, retry_after};
 
-use super::abandoned::Abandoned;
-use super::found::{Hit, MOST_HITS, Page};
-use super::listings::{self, LENS};
-use super::{WebSettings, credential};
+use crate::abandoned::Abandoned;
+use crate::env::{SERPER_KEY, credential};
 use crate::error::Error;
-use vlrig_providers::http::{Fault, Response, Secrets, Transport, asked_wait};
+use crate::results::{Hit, MAX_HITS, Page};
+use crate::settings::WebSettings;
+use response::LENS;
 
-pub const KEY: &str = "SERPER_API_KEY";
+pub use response::SEARCH_TYPES;
 
 /// Lens often finds nothing in a picture that it has only just fetched.
-const LENS_ASKS: usize = 4;
-const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(60);
+const MAX_LENS_TRIES: usize = 4;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub fn key() -> Result<String, String> {
-    credential(KEY)?.ok_or_else(|| format!("serper = true under [web] needs a key; set {KEY}"))
+    credential(SERPER_KEY)?
+        .ok_or_else(|| format!("serper = true under [web] needs a key; set {SERPER_KEY}"))
 }
 
 pub struct Serper {
@@ -36,7 +40,7 @@ pub struct Serper {
 }
 
 #[derive(Clone, Copy)]
-enum Asking<'a> {
+enum Operation<'a> {
     /// Of this type.
     Search(&'a str),
     /// About the picture at this signed URL.
@@ -45,7 +49,7 @@ enum Asking<'a> {
 }
 
 /// What is wrong with one try.
-struct Setback {
+struct FailedTry {
     problem: String,
     blame: Blame,
     /// Whether another try may go better, after the wait that the service asks for.
@@ -65,14 +69,14 @@ impl Serper {
     /// Opens no connection.
     pub fn new(settings: &WebSettings) -> Result<Self, String> {
         let key = key()?;
-        let mut value = HeaderValue::from_str(&key).map_err(|_| format!("{KEY} is not a key"))?;
+        let mut value =
+            HeaderValue::from_str(&key).map_err(|_| format!("{SERPER_KEY} is not a key"))?;
         value.set_sensitive(true);
         let mut headers = HeaderMap::new();
         headers.insert("x-api-key", value);
         let open = |url: &str| {
             let url = Url::parse(url).map_err(|error| error.to_string())?;
-            let timeout = Duration::from_secs_f64(settings.page_timeout);
-            Ok::<_, String>((Transport::new(url.clone(), headers.clone(), timeout)?, url))
+            Ok::<_, String>((Transport::new(&url, headers.clone())?, url))
         };
         let (searcher, search_url) = open(&settings.serper_url)?;
         let (scraper, scrape_url) = open(&settings.scrape_url)?;
@@ -86,25 +90,25 @@ impl Serper {
         })
     }
 
-    /// `kind` is one of [`listings::SEARCH_TYPES`].
+    /// `kind` is one of [`SEARCH_TYPES`].
     pub fn search(
         &self,
         query: &str,
         kind: &str,
         abandoned: &Abandoned,
     ) -> Result<Vec<Hit>, Error> {
-        let body = json!({ "q": query, "num": MOST_HITS });
-        let reply = self.ask(Asking::Search(kind), &body, abandoned)?;
-        Ok(listings::hits(kind, &reply))
+        let body = json!({ "q": query, "num": MAX_HITS });
+        let reply = self.ask(Operation::Search(kind), &body, abandoned)?;
+        Ok(response::hits(kind, &reply))
     }
 
     pub fn lens(&self, picture: &Url, abandoned: &Abandoned) -> Result<Vec<Hit>, Error> {
         let body = json!({ "url": picture.as_str() });
-        for asked in 0..LENS_ASKS {
+        for asked in 0..MAX_LENS_TRIES {
             if asked > 0 {
                 abandoned.pause(Duration::from_secs_f64(self.settings.retry_wait))?;
             }
-            let hits = listings::hits(LENS, &self.ask(Asking::Lens(picture), &body, abandoned)?);
+            let hits = response::hits(LENS, &self.ask(Operation::Lens(picture), &body, abandoned)?);
             if !hits.is_empty() {
                 return Ok(hits);
             }
@@ -114,29 +118,38 @@ impl Serper {
 
     /// The inner error says what is wrong with this page.
     pub fn scrape(&self, url: &Url, abandoned: &Abandoned) -> Result<Result<Page, String>, Error> {
-        match self.ask(Asking::Scrape, &json!({ "url": url.as_str() }), abandoned) {
-            Ok(reply) => Ok(Ok(listings::page(url, &reply))),
+        match self.ask(
+            Operation::Scrape,
+            &json!({ "url": url.as_str() }),
+            abandoned,
+        ) {
+            Ok(reply) => Ok(Ok(response::page(url, &reply))),
             Err(Error::Refused(cause)) => Ok(Err(cause)),
             Err(denial) => Err(denial),
         }
     }
 
     /// Neither the reply nor an error holds a secret.
-    fn ask(&self, asking: Asking, body: &Value, abandoned: &Abandoned) -> Result<Value, Error> {
-        let secrets = self.secrets(asking);
+    fn ask(
+        &self,
+        operation: Operation,
+        body: &Value,
+        abandoned: &Abandoned,
+    ) -> Result<Value, Error> {
+        let secrets = self.secrets(operation);
         let (mut tries, mut wait) = (1, Duration::from_secs_f64(self.settings.retry_wait));
         loop {
-            let setback = match self.post(asking, body) {
+            let failed = match self.post(operation, body) {
                 Ok(mut response) if response.status == 200 && response.body.is_object() => {
                     secrets.redact_json(&mut response.body);
                     return Ok(response.body);
                 }
-                Ok(response) => asking.rejected(&response, &secrets),
-                Err(fault) => asking.unanswered(fault, &secrets),
+                Ok(response) => operation.rejected(&response, &secrets),
+                Err(error) => operation.unanswered(error, &secrets),
             };
-            let problem = &setback.problem;
-            let message = match setback.retry {
-                Some(Some(asked)) if asked > LONGEST_ASKED_WAIT => format!(
+            let problem = &failed.problem;
+            let message = match failed.retry {
+                Some(Some(asked)) if asked > MAX_RETRY_AFTER => format!(
                     "Serper {problem}; it asks for a wait of {} s, so try again later",
                     asked.as_secs()
                 ),
@@ -148,7 +161,7 @@ impl Serper {
                 _ if tries > 1 => format!("after {tries} tries, Serper {problem}"),
                 _ => format!("Serper {problem}"),
             };
-            return Err(match setback.blame {
+            return Err(match failed.blame {
                 Blame::Request => Error::Refused(message),
                 Blame::Service => Error::Failed(message),
                 Blame::Setup => Error::Unusable(message),
@@ -156,24 +169,24 @@ impl Serper {
         }
     }
 
-    fn post(&self, asking: Asking, body: &Value) -> Result<Response, Fault> {
-        let (kind, seconds) = match asking {
-            Asking::Scrape => {
+    fn post(&self, operation: Operation, body: &Value) -> Result<Response, TransportError> {
+        let (kind, seconds) = match operation {
+            Operation::Scrape => {
                 let timeout = Duration::from_secs_f64(self.settings.page_timeout);
-                return self.scraper.post_to(&self.scrape_url, timeout, body);
+                return self.scraper.post(&self.scrape_url, body, timeout, &|| true);
             }
-            Asking::Search(kind) => (kind, self.settings.search_timeout),
-            Asking::Lens(_) => (LENS, self.settings.page_timeout),
+            Operation::Search(kind) => (kind, self.settings.search_timeout),
+            Operation::Lens(_) => (LENS, self.settings.page_timeout),
         };
         let mut url = self.search_url.clone();
         url.set_path(&format!("{}/{kind}", url.path().trim_end_matches('/')));
-        (self.searcher).post_to(&url, Duration::from_secs_f64(seconds), body)
+        (self.searcher).post(&url, body, Duration::from_secs_f64(seconds), &|| true)
     }
 
-    fn secrets(&self, asking: Asking) -> Secrets {
+    fn secrets(&self, operation: Operation) -> Secrets {
         let mut secrets = Secrets::default();
         secrets.add(&self.key);
-        if let Asking::Lens(picture) = asking {
+        if let Operation::Lens(picture) = operation {
             let as_sent = picture.query().unwrap_or_default().split('&');
             for ((name, decoded), pair) in picture.query_pairs().zip(as_sent) {
                 if ["Credential", "Signature", "Token"]
@@ -189,7 +202,7 @@ impl Serper {
     }
 }
 
-impl Asking<'_> {
+impl Operation<'_> {
     fn url_key(self) -> &'static str {
         match self {
             Self::Scrape => "scrape_url",
@@ -197,7 +210,7 @@ impl Asking<'_> {
         }
     }
 
-    fn rejected(self, response: &Response, secrets: &Secrets) -> Setback {
+    fn rejected(self, response: &Response, secrets: &Secrets) -> FailedTry {
         let (status, own) = (response.status, response.body["message"].as_str());
         let says = |words| own.is_some_and(|message| message.to_lowercase().contains(words));
         // The scraper passes on what a site answered, and any of these may be the site's.
@@ -205,7 +218,7 @@ impl Asking<'_> {
         let is_busy = matches!(status, 429 | 500 | 502..=504);
         let (blame, remedy) = match (status, self) {
             _ if status == 402 || says("credits") => (Blame::Setup, "; top up the account".into()),
-            (401 | 403, _) if !is_of_page => (Blame::Setup, format!("; check {KEY}")),
+            (401 | 403, _) if !is_of_page => (Blame::Setup, format!("; check {SERPER_KEY}")),
             (429, _) => (Blame::Service, "; lower concurrency under [web]".into()),
             (400..=499, _) if is_of_page => (Blame::Request, String::new()),
             (500, Self::Scrape) if says("scraping failed") => (Blame::Request, String::new()),
@@ -223,30 +236,32 @@ impl Asking<'_> {
         };
         let said = secrets.quote(&own.map_or_else(|| response.text(), String::from));
         let may_pass = is_busy && !matches!(blame, Blame::Setup);
-        Setback {
+        FailedTry {
             problem: format!("answered HTTP {status}: {said}{remedy}"),
             blame,
-            retry: may_pass.then(|| asked_wait(&response.headers)),
+            retry: may_pass.then(|| retry_after(&response.headers)),
         }
     }
 
-    fn unanswered(self, fault: Fault, secrets: &Secrets) -> Setback {
-        let passing = |problem| Setback {
+    fn unanswered(self, error: TransportError, secrets: &Secrets) -> FailedTry {
+        let passing = |problem| FailedTry {
             problem,
             blame: Blame::Service,
             retry: Some(None),
         };
-        match fault {
-            Fault::Unreachable(cause) => passing(format!(
+        match error {
+            TransportError::Unreachable(cause) => passing(format!(
                 "cannot be reached: {}; check the network and {} under [web]",
                 secrets.quote(&cause),
                 self.url_key()
             )),
-            Fault::Broken(cause) => {
+            TransportError::Broken(cause) => {
                 passing(format!("broke off the exchange: {}", secrets.quote(&cause)))
             }
-            Fault::TimedOut(limit) => passing(format!("timed out after {} s", limit.as_secs_f64())),
-            Fault::TooLarge => Setback {
+            TransportError::TimedOut(limit) => {
+                passing(format!("timed out after {} s", limit.as_secs_f64()))
+            }
+            TransportError::TooLarge => FailedTry {
                 problem: "sent more than can be read".into(),
                 blame: match self {
                     Self::Scrape => Blame::Request,
