@@ -9,9 +9,9 @@ use super::*;
 use crate::mock::respond;
 
 const SAVED_PAGE: &[u8] = b"<!DOCTYPE html>\r\n<!-- saved from url=(0025)https://pets.example/cats -->\r\n\
-    <html><head><meta http-equiv=\"Content-Type\" content=\"text/html; charset=windows-1252\">\
+    <html><head><meta http-equiv=\"Content-Type\" content=\"text/html; charset=utf-8\">\
     <title>Tabby cats</title><script>var rocket;</script></head><body><nav>Launch</nav>\
-    <p>Chelsea naps at the caf\xe9.<figure><img src=\"./Tabby%20cats_files/photo-1\" alt=\"A close-up\"></figure>";
+    <p>Chelsea naps at the caf\xc3\xa9.<figure><img src=\"./Tabby%20cats_files/photo-1\" alt=\"A close-up\"></figure>";
 
 fn with_corpus(browser: Browser) -> Browser {
     let write =

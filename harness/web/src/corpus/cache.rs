@@ -15,7 +15,7 @@ use vlrig_models::{Engine, Event, Observer, trim_cache};
 use super::pack::Pack;
 
 /// Goes into every entry's name. Raise it when reading, indexing or packing changes.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const KIND: &str = "corpus";
 const VALUE: &str = "value";
 

@@ -116,7 +116,7 @@ impl Catalogue {
     ) -> Result<(), String> {
         if document.garbled {
             self.warnings.push(format!(
-                "{name} has bytes that are not of its encoding, so some words will not be found; save it as UTF-8"
+                "{name} has bytes that are not UTF-8, so some words will not be found; save it as UTF-8"
             ));
         }
         let is_html = *content == Content::Page(Format::Html);

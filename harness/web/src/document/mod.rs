@@ -5,18 +5,11 @@ mod html;
 use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
-use regex::{Regex, bytes};
+use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::text::{one_line, plain};
 
-/// Standard pages declare it in 1,024 bytes, but browsers add comments and tags as they save one.
-const DECLARATION_WITHIN: usize = 16 << 10;
-
-static META_CHARSET: LazyLock<bytes::Regex> = LazyLock::new(|| {
-    bytes::Regex::new(r#"(?i-u)<(?:meta\s[^>]*charset|\?xml\s[^>]*encoding)\s*=\s*["']?([\w:.-]+)"#)
-        .expect("the pattern is valid")
-});
 static MARKDOWN_TITLE: LazyLock<Regex> = LazyLock::new(|| {
     let front_matter = r#"\A---[ \t]*\n(?:.+\n)*?title:[ \t]*["']?(.+?)["']?[ \t]*$"#;
     Regex::new(&format!(
@@ -57,16 +50,11 @@ pub struct PictureLink {
 }
 
 impl Document {
-    /// The encoding is that of a byte-order mark, `charset`, an HTML page's own tag, or UTF-8.
+    /// `charset` is that of the page's `Content-Type`. Without one, the bytes are UTF-8.
     pub fn read(bytes: &[u8], format: Format, charset: Option<&str>) -> Result<Self, String> {
-        let head = &bytes[..bytes.len().min(DECLARATION_WITHIN)];
-        let tag = META_CHARSET
-            .captures(head)
-            .filter(|_| format == Format::Html);
-        let encoding = (charset.and_then(|label| Encoding::for_label(label.as_bytes())))
-            .or_else(|| Some(Encoding::for_label(&tag?[1])?.output_encoding()));
+        let encoding = charset.and_then(|label| Encoding::for_label(label.as_bytes()));
         let (source, _, garbled) = encoding.unwrap_or(UTF_8).decode(bytes);
-        // A stray NUL does no harm, but UTF-16 with no mark and binary files are full of them.
+        // A stray NUL does no harm, but binary files are full of them.
         if source.matches('\0').count() * 4 > source.len() {
             return Err("it is not text in UTF-8".into());
         }
@@ -120,8 +108,7 @@ mod tests {
             (document.text, document.garbled)
         };
         let cafe = ("café".to_owned(), false);
-        let tagged = b"<META content='text/html; charset=ISO-8859-1'>caf\xe9";
-        assert_eq!(text(tagged, Format::Html, None), cafe);
+        assert_eq!(text(b"<p>caf\xe9", Format::Html, Some("ISO-8859-1")), cafe);
         assert_eq!(text(b"caf\xe9\r\n", Format::Text, Some("latin1")), cafe);
         assert_eq!(text(b"\xff\xfec\0a\0f\0\xe9\0", Format::Text, None), cafe);
         assert_eq!(
@@ -129,6 +116,7 @@ mod tests {
             cafe
         );
         assert!(text(b"caf\xe9", Format::Text, None).1);
+        assert!(text(b"<meta charset=latin1>caf\xe9", Format::Html, None).1);
     }
 
     #[test]
