@@ -243,21 +243,27 @@ fn the_index_is_kept_shared_mended_and_trimmed() {
             scope.spawn(|| assert_eq!(ask(), expected));
         }
     });
-    let entries = cache_entries(&browser).into_iter();
-    let index = entries
-        .max_by_key(|path| path.metadata().unwrap().len())
-        .unwrap();
-    let inode = || index.metadata().unwrap().ino();
-    let (first, whole) = (inode(), fs::read(&index).unwrap());
-    assert_eq!((ask(), inode()), (expected.clone(), first));
+    let index = || {
+        let mut files = cache_entries(&browser).into_iter();
+        files
+            .find(|path| path.extension().is_some_and(|end| end == "store"))
+            .unwrap()
+    };
+    // Each build names its files anew.
+    let identity = || (index(), index().metadata().unwrap().ino());
+    let (first, whole) = (identity(), fs::read(index()).unwrap());
+    assert_eq!((ask(), identity()), (expected.clone(), first));
 
     let mut damaged = whole.clone();
     damaged[whole.len() / 2] ^= 1;
     for bytes in [&damaged[..], &whole[..9]] {
-        fs::write(&index, bytes).unwrap();
+        fs::write(index(), bytes).unwrap();
         assert_eq!(ask(), expected);
-        assert_ne!(fs::read(&index).unwrap(), bytes);
+        assert_ne!(fs::read(index()).unwrap(), bytes);
     }
+    fs::remove_file(index()).unwrap();
+    assert_eq!(ask(), expected);
+    assert_eq!(fs::read(index()).unwrap(), whole);
 
     browser.scratch.write("pages/coffee.txt", "A zebra");
     assert!(each(&ask(), "title").contains(&"coffee"));

@@ -107,19 +107,13 @@ impl Files {
 
         let (stamp, took) = (stamps.finalize(), started.elapsed());
         let key = format!("digest {} {stamp}", folder.display());
-        let known = match known {
-            Some((earlier, digest)) if earlier == stamp => Some(digest.to_owned()),
-            _ => (cache.get_value(&key)).and_then(|bytes| String::from_utf8(bytes).ok()),
-        };
         let digest = match known {
-            Some(digest) => digest,
-            None => {
-                let digest = digest(&entries)?;
-                if settled {
-                    cache.put_value(&key, digest.clone().into());
-                }
-                digest
+            Some((earlier, digest)) if earlier == stamp => digest.to_owned(),
+            _ if settled => {
+                let bytes = cache.value(&key, || digest(&entries).map(String::into_bytes))?;
+                String::from_utf8_lossy(&bytes).into()
             }
+            _ => digest(&entries)?,
         };
         let files = Self {
             folder: folder.into(),

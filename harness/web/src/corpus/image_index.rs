@@ -1,4 +1,4 @@
-//! Search by looks: the embedder's vector for each picture of a corpus.
+//! Search by picture: the embedder's vector for each picture of a corpus.
 //!
 //! The vectors are kept together, since finding each in the engine's own cache would mean decoding
 //! every picture in every process.
@@ -37,10 +37,11 @@ impl ImageIndex {
             ),
             false => String::new(),
         };
-        let _alone = cache.lock(&key);
-        if let Some(known) = cache.get_value(&key).and_then(|bytes| Self::read(&bytes)) {
-            return Ok(known);
-        }
+        let build = || Self::embed(files, catalogue, engine).map(|index| index.to_bytes());
+        Ok(Self::from_bytes(&cache.value(&key, build)?))
+    }
+
+    fn embed(files: &Files, catalogue: &Catalogue, engine: &Engine) -> Result<Self> {
         let (mut rows, mut waiting, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut pixels = 0;
         for (number, picture) in catalogue.pictures.iter().enumerate() {
@@ -65,9 +66,7 @@ impl ImageIndex {
             }
         }
         warn(engine, &warnings);
-        let image_index = Self(rows);
-        cache.put_value(&key, image_index.bytes());
-        Ok(image_index)
+        Ok(Self(rows))
     }
 
     /// The nearest pictures' numbers and cosines: best first, and the earlier of equals first.
@@ -83,7 +82,7 @@ impl ImageIndex {
     }
 
     /// Little-endian words: for each picture its number, its vector's length and the vector.
-    fn bytes(&self) -> Vec<u8> {
+    fn to_bytes(&self) -> Vec<u8> {
         let words = self.0.iter().flat_map(|(number, vector)| {
             let values = vector.iter().map(|value| value.to_bits());
             [*number as u32, vector.len() as u32]
@@ -93,15 +92,14 @@ impl ImageIndex {
         words.flat_map(u32::to_le_bytes).collect()
     }
 
-    fn read(bytes: &[u8]) -> Option<Self> {
+    fn from_bytes(bytes: &[u8]) -> Self {
         let mut words = (bytes.as_chunks().0.iter()).map(|word| u32::from_le_bytes(*word));
         let mut rows = Vec::new();
-        while let Some(number) = words.next() {
-            let length = words.next()? as usize;
-            let vector = words.by_ref().take(length).map(f32::from_bits);
+        while let (Some(number), Some(length)) = (words.next(), words.next()) {
+            let vector = words.by_ref().take(length as usize).map(f32::from_bits);
             rows.push((number as usize, vector.collect()));
         }
-        Some(Self(rows))
+        Self(rows)
     }
 }
 

@@ -8,15 +8,12 @@ mod catalogue;
 mod files;
 mod folder;
 mod image_index;
-mod pack;
 mod text_index;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
-use tantivy::directory::{Directory, RamDirectory};
 use url::Url;
 use vlrig_models::{Embeddings, Engine, Event, Image};
 
@@ -24,7 +21,7 @@ use crate::error::Error;
 use crate::pictures::MAX_SIDE;
 use crate::results::{CORPUS_SCHEME, Hit, Page};
 use crate::text::one_line;
-use cache::IndexCache;
+use cache::{Contents, IndexCache};
 use catalogue::Catalogue;
 use files::Files;
 use image_index::ImageIndex;
@@ -73,46 +70,29 @@ impl Corpus {
 
     fn try_index(&self, engine: &Engine) -> Result<&(Catalogue, TextIndex), String> {
         self.index.get_or_try_init(|| {
-            let files = &self.files;
-            let key = format!("index {} {}", files.digest, tantivy::version_string());
-            let _alone = self.cache.lock(&key);
-            let directory: Box<dyn Directory> = match self.cache.get(&key) {
-                Some(pack) => Box::new(pack),
-                None => self.build(files, &key)?,
-            };
-            let bytes = directory
-                .atomic_read(Path::new(CATALOGUE))
-                .map_err(broken)?;
-            let catalogue: Catalogue = serde_json::from_slice(&bytes).map_err(broken)?;
+            let key = format!("index {} {}", self.files.digest, tantivy::version_string());
+            let mut contents = self.cache.get_or_build(&key, || self.build_index())?;
+            let catalogue = contents.remove(Path::new(CATALOGUE)).unwrap_or_default();
+            let catalogue: Catalogue = serde_json::from_slice(&catalogue).map_err(broken)?;
             warn(engine, &catalogue.warnings);
-            Ok((catalogue, TextIndex::open(directory).map_err(broken)?))
+            Ok((catalogue, TextIndex::open(contents).map_err(broken)?))
         })
     }
 
-    fn build(&self, files: &Files, key: &str) -> Result<Box<dyn Directory>, String> {
-        let memory = RamDirectory::create();
-        let mut indexer = Indexer::new(memory.clone()).map_err(broken)?;
-        let catalogue = Catalogue::build(files, &mut indexer)?;
-        let index = indexer.finish().map_err(broken)?;
-        let catalogue = serde_json::to_vec(&catalogue).map_err(broken)?;
-        let directory = index.directory();
-        (directory.atomic_write(Path::new(CATALOGUE), &catalogue)).map_err(broken)?;
-        let names = directory.list_managed_files().into_iter();
-        let contents = (names.filter(|name| memory.exists(name).unwrap_or(true))).map(|name| {
-            let file = memory.open_read(&name).map_err(io::Error::other)?;
-            Ok((name, file.read_bytes()?))
-        });
-        self.cache.put(key, contents);
-        // From disk if it went there, which gives the memory back.
-        Ok(match self.cache.get(key) {
-            Some(pack) => Box::new(pack),
-            None => Box::new(memory),
-        })
+    fn build_index(&self) -> Result<Contents, String> {
+        let mut indexer = Indexer::new().map_err(broken)?;
+        let catalogue = Catalogue::build(&self.files, &mut indexer)?;
+        let mut contents = indexer.finish().map_err(broken)?;
+        contents.insert(
+            CATALOGUE.into(),
+            serde_json::to_vec(&catalogue).map_err(broken)?,
+        );
+        Ok(contents)
     }
 
     pub fn search_pages(&self, query: &str, engine: &Engine) -> Result<Vec<Hit>, Error> {
-        let (catalogue, words) = self.index(engine)?;
-        let found = words.search(query).map_err(failed)?;
+        let (catalogue, text_index) = self.index(engine)?;
+        let found = text_index.search(query).map_err(failed)?;
         let hit = |(page, snippet): (usize, _)| page_hit(&catalogue.pages[page], snippet);
         Ok(found.into_iter().map(hit).collect())
     }
@@ -123,7 +103,7 @@ impl Corpus {
         embed: impl FnOnce() -> vlrig_models::Result<Embeddings>,
         engine: &Engine,
     ) -> Result<Vec<Hit>, Error> {
-        let (catalogue, words) = self.index(engine)?;
+        let (catalogue, text_index) = self.index(engine)?;
         if catalogue.pictures.is_empty() {
             return Ok(Vec::new());
         }
@@ -134,7 +114,11 @@ impl Corpus {
             let picture = &catalogue.pictures[number];
             let mut hit = match picture.page {
                 Some(page) => {
-                    let text = format!("{} {}", picture.caption, words.text(page).map_err(failed)?);
+                    let text = format!(
+                        "{} {}",
+                        picture.caption,
+                        text_index.text(page).map_err(failed)?
+                    );
                     page_hit(&catalogue.pages[page], one_line(&text, SNIPPET_LENGTH))
                 }
                 None => Hit {
@@ -153,7 +137,7 @@ impl Corpus {
 
     /// The page with this corpus URL, or that was saved from this web address.
     pub fn page(&self, url: &Url, engine: &Engine) -> Result<Option<Page>, Error> {
-        let (catalogue, words) = self.index(engine)?;
+        let (catalogue, text_index) = self.index(engine)?;
         let number = if url.scheme() == CORPUS_SCHEME {
             catalogue.position(&name_in(url))
         } else {
@@ -161,7 +145,7 @@ impl Corpus {
             pages.position(|page| page.origins.iter().any(|origin| origin == url.as_str()))
         };
         let open = |number: usize| {
-            let (page, text) = (&catalogue.pages[number], words.text(number));
+            let (page, text) = (&catalogue.pages[number], text_index.text(number));
             let url = url_of(&page.name);
             Ok(Page::new(url, &page.title, text.map_err(failed)?))
         };

@@ -17,6 +17,7 @@ use tantivy::{
 };
 use unicode_normalization::UnicodeNormalization;
 
+use super::cache::Contents;
 use crate::results::MAX_HITS;
 use crate::text::one_line;
 
@@ -47,10 +48,13 @@ fn analysers() -> Result<TokenizerManager> {
 
 /// Writes one segment, in which a page's number is its place in the order of adding. Ties then
 /// break the same way on every machine.
-pub struct Indexer(SingleSegmentIndexWriter);
+pub struct Indexer {
+    writer: SingleSegmentIndexWriter,
+    directory: RamDirectory,
+}
 
 impl Indexer {
-    pub fn new(directory: RamDirectory) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let indexing = TextFieldIndexing::default()
             .set_tokenizer(ANALYSER)
             .set_index_option(IndexRecordOption::WithFreqsAndPositions);
@@ -61,24 +65,35 @@ impl Indexer {
         schema.add_text_field("labels", indexed);
         let builder = Index::builder().schema(schema.build());
         let builder = builder.tokenizers(analysers()?);
-        Ok(Self(
-            builder.single_segment_index_writer(directory, 32 << 20)?,
-        ))
+        let directory = RamDirectory::create();
+        let writer = builder.single_segment_index_writer(directory.clone(), 32 << 20)?;
+        Ok(Self { writer, directory })
     }
 
     pub fn add(&mut self, title: &str, text: &str, labels: &str) -> Result<()> {
-        (self.0).add_document(tantivy::doc!(TITLE => title, TEXT => text, LABELS => labels))
+        (self.writer).add_document(tantivy::doc!(TITLE => title, TEXT => text, LABELS => labels))
     }
 
-    pub fn finish(self) -> Result<Index> {
-        self.0.finalize()
+    /// The files of the index.
+    pub fn finish(self) -> Result<Contents> {
+        let mut contents = Contents::new();
+        for name in self.writer.finalize()?.directory().list_managed_files() {
+            if self.directory.exists(&name)? {
+                contents.insert(name.clone(), self.directory.atomic_read(&name)?);
+            }
+        }
+        Ok(contents)
     }
 }
 
 pub struct TextIndex(Searcher);
 
 impl TextIndex {
-    pub fn open(directory: Box<dyn Directory>) -> Result<Self> {
+    pub fn open(contents: Contents) -> Result<Self> {
+        let directory = RamDirectory::create();
+        for (name, bytes) in contents {
+            directory.atomic_write(&name, &bytes)?;
+        }
         let mut index = Index::open(directory)?;
         index.set_tokenizers(analysers()?);
         let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual);
