@@ -1,130 +1,152 @@
 //! From a checkpoint's `model_type` to its architecture. This is the one place that names them all.
 
+use std::path::Path;
+
 use serde::Deserialize;
 
-use crate::arch::depth_anything::{self, DepthAnything};
+use crate::arch::depth::DepthFamily;
 use crate::arch::embedder::EmbedderFamily;
-use crate::arch::grounding::{Detector, Segmenter};
+use crate::arch::grounding::{DetectorFamily, SegmenterFamily};
 use crate::arch::memory_profile::MemoryProfile;
+use crate::arch::speech::SpeechFamily;
 use crate::arch::vlm::VlmFamily;
-use crate::arch::whisper::{self, Whisper};
-use crate::arch::{clip, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip};
-use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::engine::{ModelHandle, Registration};
+use crate::arch::{
+    clip, depth_anything, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip, whisper,
+};
+use crate::checkpoint::{Access, CONFIG, Checkpoint, Pulled};
 use crate::text::Tokenizer;
-use crate::types::{Result, Role};
+use crate::types::{ModelKind, Observer, Result, Role};
 
-#[derive(Clone, Copy)]
-enum Opener {
-    Vlm(fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>),
-    Embedder(fn(&Checkpoint) -> Result<Box<dyn EmbedderFamily>>),
-    Speech(fn(&Checkpoint) -> Result<Whisper>),
-    Detector(fn(&Checkpoint, Registration) -> Result<Box<dyn Detector>>),
-    Depth(fn(&Checkpoint, Registration) -> Result<ModelHandle<DepthAnything>>),
-    Segmenter(fn(&Checkpoint, Registration) -> Result<Box<dyn Segmenter>>),
-}
-
-impl Opener {
-    fn serves(self, role: Role) -> bool {
-        match self {
-            Self::Vlm(_) => matches!(role, Role::Model | Role::OcrModel),
-            Self::Embedder(_) => role == Role::Embedder,
-            Self::Speech(_) => role == Role::SpeechModel,
-            Self::Detector(_) => role == Role::Grounder,
-            Self::Depth(_) => matches!(role, Role::DepthModel | Role::CameraModel),
-            Self::Segmenter(_) => role == Role::Segmenter,
-        }
-    }
-}
-
+/// The `model_type` in `config.json`, how to open such a checkpoint, and what memory it needs.
+type Family<Open> = (&'static str, Open, Profiler);
+type Open<T> = fn(&Checkpoint) -> Result<Box<T>>;
+type OpenVlm = fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>;
+/// With whether `config.json` alone shows that the model cannot give metres.
+type OpenDepth = (Open<dyn DepthFamily>, fn(&Checkpoint) -> bool);
 /// Reads `config.json`, and other settings only if they are there.
 type Profiler = fn(&Checkpoint) -> Result<MemoryProfile>;
 
-/// By the `model_type` in `config.json`.
-#[rustfmt::skip]
-const FAMILIES: &[(&str, Opener, Profiler)] = &[
-    ("qwen3_vl", Opener::Vlm(qwen::open_qwen3_vl), qwen::profile_qwen3_vl),
-    ("qwen3_5", Opener::Vlm(qwen::open_qwen3_5), qwen::profile_qwen3_5),
-    ("gemma3", Opener::Vlm(gemma::open_gemma3), gemma::profile_gemma3),
-    ("gemma4", Opener::Vlm(gemma::open_gemma4), gemma::profile_gemma4),
-    ("idefics3", Opener::Vlm(idefics3::open), idefics3::profile),
-    ("smolvlm", Opener::Vlm(idefics3::open), idefics3::profile),
-    ("paddleocr_vl", Opener::Vlm(paddle_ocr::open), paddle_ocr::profile),
-    ("clip", Opener::Embedder(clip::open), clip::profile),
-    ("siglip", Opener::Embedder(siglip::open), siglip::profile),
-    ("whisper", Opener::Speech(whisper::open), whisper::profile),
-    ("depth_anything", Opener::Depth(depth_anything::open), depth_anything::profile),
-    ("da3", Opener::Depth(depth_anything::open), depth_anything::profile),
-    ("sam3", Opener::Detector(sam3::open), sam3::profile),
-    ("sam3_video", Opener::Detector(sam3::open), sam3::profile),
-    ("owlv2", Opener::Detector(owlv2::open), owlv2::profile),
-    ("sam", Opener::Segmenter(sam::open), sam::profile),
+const VLMS: &[Family<OpenVlm>] = &[
+    ("qwen3_vl", qwen::open_qwen3_vl, qwen::profile_qwen3_vl),
+    ("qwen3_5", qwen::open_qwen3_5, qwen::profile_qwen3_5),
+    ("gemma3", gemma::open_gemma3, gemma::profile_gemma3),
+    ("gemma4", gemma::open_gemma4, gemma::profile_gemma4),
+    ("idefics3", idefics3::open, idefics3::profile),
+    ("smolvlm", idefics3::open, idefics3::profile),
+    ("paddleocr_vl", paddle_ocr::open, paddle_ocr::profile),
 ];
 
-/// What a model in `role` needs of a device's memory. Nothing is downloaded.
-pub fn profile(checkpoint: &Checkpoint, role: Role) -> Result<MemoryProfile> {
-    let (_, profile) = find(checkpoint, Some(role))?;
-    profile(checkpoint)
+const EMBEDDERS: &[Family<Open<dyn EmbedderFamily>>] = &[
+    ("clip", clip::open, clip::profile),
+    ("siglip", siglip::open, siglip::profile),
+];
+
+const SPEECH_MODELS: &[Family<Open<dyn SpeechFamily>>] =
+    &[("whisper", whisper::open, whisper::profile)];
+
+#[rustfmt::skip]
+const DEPTH_MODELS: &[Family<OpenDepth>] = &[
+    ("depth_anything", (depth_anything::open, depth_anything::lacks_scale), depth_anything::profile),
+    ("da3", (depth_anything::open, depth_anything::lacks_scale), depth_anything::profile),
+];
+
+const DETECTORS: &[Family<Open<dyn DetectorFamily>>] = &[
+    ("sam3", sam3::open, sam3::profile),
+    ("sam3_video", sam3::open, sam3::profile),
+    ("owlv2", owlv2::open, owlv2::profile),
+];
+
+const SEGMENTERS: &[Family<Open<dyn SegmenterFamily>>] = &[("sam", sam::open, sam::profile)];
+
+/// Every family, with its kind in place of the way to open it.
+fn all_families() -> Vec<Family<ModelKind>> {
+    fn of<O>(kind: ModelKind, families: &[Family<O>]) -> Vec<Family<ModelKind>> {
+        Vec::from_iter(
+            families
+                .iter()
+                .map(|&(name, _, profile)| (name, kind, profile)),
+        )
+    }
+    [
+        of(ModelKind::Vlm, VLMS),
+        of(ModelKind::Embedder, EMBEDDERS),
+        of(ModelKind::Speech, SPEECH_MODELS),
+        of(ModelKind::Depth, DEPTH_MODELS),
+        of(ModelKind::Detector, DETECTORS),
+        of(ModelKind::Segmenter, SEGMENTERS),
+    ]
+    .concat()
 }
 
-const WRONG_KIND: &str = "the role chose the kind of opener";
-
 pub fn open_vlm(checkpoint: &Checkpoint) -> Result<(Box<dyn VlmFamily>, Tokenizer)> {
-    let Opener::Vlm(open) = fetch(checkpoint, Some(Role::Model))? else {
-        unreachable!("{WRONG_KIND}")
-    };
+    let open = fetch(VLMS, checkpoint)?;
     let mut tokenizer = Tokenizer::open(checkpoint)?;
     Ok((open(checkpoint, &mut tokenizer)?, tokenizer))
 }
 
 pub fn open_embedder(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
-    match fetch(checkpoint, Some(Role::Embedder))? {
-        Opener::Embedder(open) => open(checkpoint),
-        _ => unreachable!("{WRONG_KIND}"),
-    }
+    fetch(EMBEDDERS, checkpoint)?(checkpoint)
 }
 
-pub fn open_speech_model(checkpoint: &Checkpoint) -> Result<Whisper> {
-    match fetch(checkpoint, Some(Role::SpeechModel))? {
-        Opener::Speech(open) => open(checkpoint),
-        _ => unreachable!("{WRONG_KIND}"),
-    }
+pub fn open_speech_model(checkpoint: &Checkpoint) -> Result<Box<dyn SpeechFamily>> {
+    fetch(SPEECH_MODELS, checkpoint)?(checkpoint)
 }
 
-pub fn open_detector(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Detector>> {
-    match fetch(checkpoint, Some(Role::Grounder))? {
-        Opener::Detector(open) => open(checkpoint, engine),
-        _ => unreachable!("{WRONG_KIND}"),
-    }
+pub fn open_depth_model(checkpoint: &Checkpoint) -> Result<Box<dyn DepthFamily>> {
+    fetch(DEPTH_MODELS, checkpoint)?.0(checkpoint)
 }
 
-pub fn open_segmenter(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Segmenter>> {
-    match fetch(checkpoint, Some(Role::Segmenter))? {
-        Opener::Segmenter(open) => open(checkpoint, engine),
-        _ => unreachable!("{WRONG_KIND}"),
-    }
+pub fn open_detector(checkpoint: &Checkpoint) -> Result<Box<dyn DetectorFamily>> {
+    fetch(DETECTORS, checkpoint)?(checkpoint)
 }
 
-/// One kind of model serves as the depth and the camera model.
-pub fn open_geometry_model(
-    checkpoint: &Checkpoint,
-    engine: Registration,
-) -> Result<ModelHandle<DepthAnything>> {
-    match fetch(checkpoint, Some(Role::DepthModel))? {
-        Opener::Depth(open) => open(checkpoint, engine),
-        _ => unreachable!("{WRONG_KIND}"),
-    }
+pub fn open_segmenter(checkpoint: &Checkpoint) -> Result<Box<dyn SegmenterFamily>> {
+    fetch(SEGMENTERS, checkpoint)?(checkpoint)
 }
 
-/// Whether the checkpoint needs a tokenizer.
-pub fn reads_text(checkpoint: &Checkpoint) -> Result<bool> {
-    let model_type = checkpoint
-        .json::<Architecture>(CONFIG)?
-        .model_type(checkpoint)?;
-    let is_wordless = |(name, opener, _): &(&str, Opener, Profiler)| {
-        *name == model_type && matches!(opener, Opener::Depth(_) | Opener::Segmenter(_))
+/// Whether it is a depth model that cannot give metres. Nothing is downloaded.
+pub fn lacks_scale(checkpoint: &Checkpoint) -> bool {
+    find(DEPTH_MODELS, checkpoint, None)
+        .is_ok_and(|(_, (_, lacks_scale), _)| lacks_scale(checkpoint))
+}
+
+/// What a model in `role` needs of a device's memory. Nothing is downloaded.
+pub fn profile(checkpoint: &Checkpoint, role: Role) -> Result<MemoryProfile> {
+    let mut families = all_families();
+    families.retain(|&(_, kind, _)| kind == role.kind());
+    let (.., profile) = find(&families, checkpoint, Some(role))?;
+    profile(checkpoint)
+}
+
+/// Downloads the files that the checkpoint's family needs, and that this machine lacks.
+pub fn complete(checkpoint: &Checkpoint) -> Result<()> {
+    checkpoint.complete(|checkpoint| {
+        let model_type = checkpoint
+            .json::<Architecture>(CONFIG)?
+            .model_type(checkpoint)?;
+        let family = all_families()
+            .into_iter()
+            .find(|(name, ..)| *name == model_type);
+        Ok(family.is_none_or(|(_, kind, _)| kind.reads_text()))
+    })
+}
+
+/// Brings the files that `name` needs into the Hugging Face cache, at the latest commit of its
+/// revision unless `offline`, and copies them into `copy_to` if that is given.
+pub fn pull(
+    name: &str,
+    copy_to: Option<&Path>,
+    offline: bool,
+    observer: &Observer,
+) -> Result<Pulled> {
+    let access = if offline {
+        Access::Offline
+    } else {
+        Access::Refresh
     };
-    Ok(!FAMILIES.iter().any(is_wordless))
+    let checkpoint = Checkpoint::locate(name, access, observer)?;
+    fetch(&all_families(), &checkpoint)?;
+    checkpoint.export(copy_to)
 }
 
 #[derive(Deserialize)]
@@ -148,32 +170,31 @@ impl Architecture {
     }
 }
 
-/// Downloads the rest of a checkpoint of any supported architecture.
-pub fn download(checkpoint: &Checkpoint) -> Result<()> {
-    fetch(checkpoint, None).map(drop)
-}
-
 /// Picks the checkpoint's family, and only then fetches its weights.
-fn fetch(checkpoint: &Checkpoint, role: Option<Role>) -> Result<Opener> {
-    let (opener, _) = find(checkpoint, role)?;
-    checkpoint.complete().map(|()| opener)
+fn fetch<O: Copy>(families: &[Family<O>], checkpoint: &Checkpoint) -> Result<O> {
+    let (_, open, _) = find(families, checkpoint, None)?;
+    complete(checkpoint).map(|()| open)
 }
 
-/// The checkpoint's family, among those that can have `role`.
-fn find(checkpoint: &Checkpoint, role: Option<Role>) -> Result<(Opener, Profiler)> {
+/// The checkpoint's family. If it is none of `families`, the error names the flag of `role`.
+fn find<O: Copy>(
+    families: &[Family<O>],
+    checkpoint: &Checkpoint,
+    role: Option<Role>,
+) -> Result<Family<O>> {
     let architecture: Architecture = checkpoint.json(CONFIG)?;
     let model_type = architecture.model_type(checkpoint)?;
-    let accepted =
-        || (FAMILIES.iter()).filter(|(_, opener, _)| role.is_none_or(|role| opener.serves(role)));
-    let Some(&(_, opener, profile)) = accepted().find(|(name, ..)| *name == model_type) else {
-        let names: Vec<_> = accepted().map(|(name, ..)| *name).collect();
+    let Some(&family) = families.iter().find(|(name, ..)| *name == model_type) else {
+        let names = Vec::from_iter(families.iter().map(|(name, ..)| *name)).join(", ");
         let purpose = role.map_or(String::new(), |role| format!(" for {}", role.flag()));
-        return Err(checkpoint.error(format!("the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {}", names.join(", "))));
+        return Err(checkpoint.error(format!(
+            "the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {names}"
+        )));
     };
     if architecture.quantization_config.is_some() {
         return Err(
             checkpoint.error("quantised checkpoints are not supported; choose the BF16 one")
         );
     }
-    Ok((opener, profile))
+    Ok(family)
 }

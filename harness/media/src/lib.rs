@@ -17,6 +17,7 @@
 
 mod audio;
 mod downmix;
+pub mod draw;
 mod error;
 #[doc(hidden)]
 pub mod excerpt;

@@ -4,11 +4,14 @@
 //! preprocessing and the postprocessing. What the family loads holds the weights, and does the
 //! forward pass. Neither knows of threads, queues or caches, and `registry.rs` names them all.
 
-// The traits, and the data that passes through them.
+// The traits, and what the architectures share.
+pub mod depth;
 pub mod embedder;
 pub mod grounding;
 pub mod memory_profile;
-pub mod network;
+pub mod promptable;
+pub mod published;
+pub mod speech;
 pub mod vlm;
 
 // The architectures.

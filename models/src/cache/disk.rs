@@ -12,7 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
 
-use super::upkeep::{entries, keep_newest};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::upkeep::{entries, keep_newest, trim_cache};
 use crate::types::{Digest, Error, Event, Observer, Result};
 
 const FORMAT: &str = "v1";
@@ -20,8 +23,10 @@ const SHARDS: u64 = 256;
 /// Smaller files hash in milliseconds, so their timestamps need not be trusted.
 const REMEMBER_DIGEST_FROM: u64 = 32 << 20;
 
+/// Each kind of entry has its own folder and its own budget.
 #[derive(Clone, Copy)]
-pub enum Kind {
+#[non_exhaustive]
+pub enum CacheKind {
     /// Unit vectors, as little-endian f32.
     Embeddings,
     /// Greedy replies and scored choices, as JSON.
@@ -34,12 +39,12 @@ pub enum Kind {
     Speech,
     /// Boxes, masks, depth maps and poses.
     Perception,
-    /// The indexes of folders of pages. The runtime writes these, and they may be large.
+    /// The indexes of folders of pages. They may be large, so the shards share the budget.
     Corpus,
 }
 
-impl Kind {
-    pub const ALL: [Self; 7] = [
+impl CacheKind {
+    pub(super) const ALL: [Self; 7] = [
         Self::Embeddings,
         Self::Replies,
         Self::Files,
@@ -61,11 +66,12 @@ impl Kind {
         }
     }
 
-    pub fn folder(self, root: &Path) -> PathBuf {
+    pub(super) fn folder(self, root: &Path) -> PathBuf {
         root.join(FORMAT).join(self.name())
     }
 }
 
+/// A store of values that can be computed again. Any entry may be evicted at any time.
 pub struct DiskCache {
     /// `None` turns the cache off.
     root: Option<PathBuf>,
@@ -85,7 +91,7 @@ impl DiskCache {
         }
     }
 
-    fn shard(&self, kind: Kind, key: Digest) -> Option<PathBuf> {
+    fn shard(&self, kind: CacheKind, key: Digest) -> Option<PathBuf> {
         Some(
             kind.folder(self.root.as_ref()?)
                 .join(format!("{:02x}", key.0[0])),
@@ -96,7 +102,21 @@ impl DiskCache {
         self.root.is_some()
     }
 
-    pub fn get(&self, kind: Kind, key: Digest) -> Option<Vec<u8>> {
+    /// The value that [`Self::cache_put`] stored under `key`, if it is still there.
+    pub fn cache_get<T: DeserializeOwned>(&self, kind: CacheKind, key: Digest) -> Option<T> {
+        serde_json::from_slice(&self.get_bytes(kind, key)?).ok()
+    }
+
+    /// Stores `value` as JSON. `key` must cover all that the value depends on.
+    pub fn cache_put(&self, kind: CacheKind, key: Digest, value: &impl Serialize) {
+        if self.is_on()
+            && let Ok(bytes) = serde_json::to_vec(value)
+        {
+            self.put_bytes(kind, key, &bytes);
+        }
+    }
+
+    pub fn get_bytes(&self, kind: CacheKind, key: Digest) -> Option<Vec<u8>> {
         let mut file = File::open(self.shard(kind, key)?.join(key.to_string())).ok()?;
         let (mut checksum, mut value) = ([0; 32], Vec::new());
         file.read_exact(&mut checksum)
@@ -107,7 +127,7 @@ impl DiskCache {
         (key.and(&value).0 == checksum).then_some(value)
     }
 
-    pub fn put(&self, kind: Kind, key: Digest, value: &[u8]) {
+    pub fn put_bytes(&self, kind: CacheKind, key: Digest, value: &[u8]) {
         let Some(shard) = self.shard(kind, key) else {
             return;
         };
@@ -118,7 +138,12 @@ impl DiskCache {
                 tempfile::Builder::new().make_in(&shard, |path| File::create_new(path))?;
             file.write_all(&[&key.and(value).0, value].concat())?;
             file.persist(shard.join(key.to_string()))?;
-            keep_newest(entries(&shard)?, self.budget / SHARDS)
+            match (kind, &self.root) {
+                (CacheKind::Corpus, Some(root)) => {
+                    trim_cache(root, Some(kind.name()), self.budget).map_err(io::Error::other)
+                }
+                _ => keep_newest(entries(&shard)?, self.budget / SHARDS),
+            }
         };
         if let Err(error) = write() {
             self.warning.call_once(|| {
@@ -128,7 +153,7 @@ impl DiskCache {
         }
     }
 
-    pub fn remove(&self, kind: Kind, key: Digest) {
+    pub fn remove(&self, kind: CacheKind, key: Digest) {
         if let Some(shard) = self.shard(kind, key) {
             // One that stays ages out.
             let _ = fs::remove_file(shard.join(key.to_string()));
@@ -152,14 +177,14 @@ impl DiskCache {
             let key = Digest::of(fs::canonicalize(path)?.as_os_str().as_encoded_bytes())
                 .and(format!("{stamp:?}"));
             if let Some(known) = self
-                .get(Kind::Files, key)
+                .get_bytes(CacheKind::Files, key)
                 .and_then(|bytes| bytes.try_into().ok())
             {
                 return Ok(Digest(known));
             }
             let digest = Digest(blake3::Hasher::new().update_reader(file)?.finalize().into());
             if stat.len() >= REMEMBER_DIGEST_FROM {
-                self.put(Kind::Files, key, &digest.0);
+                self.put_bytes(CacheKind::Files, key, &digest.0);
             }
             Ok(digest)
         };
@@ -191,7 +216,7 @@ mod tests {
 
     fn path(cache: &DiskCache, index: u8) -> PathBuf {
         cache
-            .shard(Kind::Replies, key(index))
+            .shard(CacheKind::Replies, key(index))
             .unwrap()
             .join(key(index).to_string())
     }
@@ -200,17 +225,20 @@ mod tests {
     fn a_torn_or_misplaced_entry_is_a_miss() {
         let root = tempfile::tempdir().unwrap();
         let cache = cache(root.path(), 1 << 20);
-        cache.put(Kind::Replies, key(1), b"value");
-        assert_eq!(cache.get(Kind::Replies, key(1)).unwrap(), b"value");
+        cache.put_bytes(CacheKind::Replies, key(1), b"value");
+        assert_eq!(
+            cache.get_bytes(CacheKind::Replies, key(1)).unwrap(),
+            b"value"
+        );
         fs::copy(path(&cache, 1), path(&cache, 2)).unwrap();
-        assert_eq!(cache.get(Kind::Replies, key(2)), None);
+        assert_eq!(cache.get_bytes(CacheKind::Replies, key(2)), None);
         File::options()
             .write(true)
             .open(path(&cache, 1))
             .unwrap()
             .set_len(35)
             .unwrap();
-        assert_eq!(cache.get(Kind::Replies, key(1)), None);
+        assert_eq!(cache.get_bytes(CacheKind::Replies, key(1)), None);
     }
 
     #[test]
@@ -218,19 +246,33 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let cache = cache(root.path(), SHARDS * 2 * (32 + 100));
         for index in [1, 2] {
-            cache.put(Kind::Replies, key(index), &[index; 100]);
+            cache.put_bytes(CacheKind::Replies, key(index), &[index; 100]);
             let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(index.into());
             File::open(path(&cache, index))
                 .unwrap()
                 .set_modified(long_ago)
                 .unwrap();
         }
-        cache.get(Kind::Replies, key(1));
-        cache.put(Kind::Replies, key(3), &[3; 100]);
+        cache.get_bytes(CacheKind::Replies, key(1));
+        cache.put_bytes(CacheKind::Replies, key(3), &[3; 100]);
         assert_eq!(
-            [1, 2, 3].map(|index| cache.get(Kind::Replies, key(index)).is_some()),
+            [1, 2, 3].map(|index| cache.get_bytes(CacheKind::Replies, key(index)).is_some()),
             [true, false, true]
         );
+    }
+
+    #[test]
+    fn a_corpus_entry_may_be_larger_than_a_shard_but_not_than_the_budget() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = cache(root.path(), 10_000);
+        for (index, length, is_kept) in [(1, 5000, true), (2, 20_000, false)] {
+            let value = "x".repeat(length);
+            cache.cache_put(CacheKind::Corpus, key(index), &value);
+            assert_eq!(
+                cache.cache_get(CacheKind::Corpus, key(index)),
+                is_kept.then_some(value)
+            );
+        }
     }
 
     #[test]

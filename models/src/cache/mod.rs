@@ -1,9 +1,11 @@
 //! Stores keyed by content and bounded in bytes.
 
 mod disk;
+mod media;
 mod memory;
 mod upkeep;
 
-pub use disk::{DiskCache, Kind};
+pub use disk::{CacheKind, DiskCache};
+pub use media::MediaStore;
 pub use memory::MemoryCache;
 pub use upkeep::{CacheUsage, cache_usage, trim_cache};

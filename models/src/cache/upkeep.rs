@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::Serialize;
 
-use super::Kind;
+use super::CacheKind;
 use crate::types::{Error, Result};
 
 #[derive(Clone, Debug, Serialize)]
@@ -53,7 +53,7 @@ pub(super) fn keep_newest(mut entries: Vec<Entry>, budget: u64) -> io::Result<()
     Ok(())
 }
 
-fn all_entries(root: &Path, kind: Kind) -> Result<Vec<Entry>> {
+fn all_entries(root: &Path, kind: CacheKind) -> Result<Vec<Entry>> {
     let folder = kind.folder(root);
     let read = || {
         let shards = list(&folder)?
@@ -70,7 +70,7 @@ fn all_entries(root: &Path, kind: Kind) -> Result<Vec<Entry>> {
 
 /// What the cache under `root` holds, by kind.
 pub fn cache_usage(root: &Path) -> Result<Vec<CacheUsage>> {
-    let usage = |kind: Kind| {
+    let usage = |kind: CacheKind| {
         let entries = all_entries(root, kind)?;
         Ok(CacheUsage {
             kind: kind.name(),
@@ -78,12 +78,12 @@ pub fn cache_usage(root: &Path) -> Result<Vec<CacheUsage>> {
             bytes: entries.iter().map(|(_, bytes, _)| bytes).sum(),
         })
     };
-    Kind::ALL.into_iter().map(usage).collect()
+    CacheKind::ALL.into_iter().map(usage).collect()
 }
 
 /// Removes the entries unused for longest until at most `bytes` remain, of one kind or of all.
 pub fn trim_cache(root: &Path, kind: Option<&str>, bytes: u64) -> Result<()> {
-    let kinds: Vec<_> = Kind::ALL
+    let kinds: Vec<_> = CacheKind::ALL
         .into_iter()
         .filter(|known| kind.is_none_or(|kind| kind == known.name()))
         .collect();
@@ -91,7 +91,7 @@ pub fn trim_cache(root: &Path, kind: Option<&str>, bytes: u64) -> Result<()> {
         return Err(Error::Request(format!(
             "{:?} is not a kind of entry; use one of: {}",
             kind.unwrap_or_default(),
-            Kind::ALL.map(Kind::name).join(", ")
+            CacheKind::ALL.map(CacheKind::name).join(", ")
         )));
     }
     let entries = kinds

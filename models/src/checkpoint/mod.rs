@@ -3,7 +3,6 @@
 mod adapter;
 mod hub;
 mod names;
-mod published;
 mod pull;
 mod tensor_files;
 mod weights;
@@ -12,19 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub use adapter::with_adapter;
 use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter};
-pub use pull::{Pulled, pull};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-pub use tensor_files::Stored;
-pub use weights::{WeightFiles, Weights};
+use serde_json::{Value, json};
 
 use crate::cache::DiskCache;
-use crate::nn::patches::PixelSettings;
-use crate::registry;
 use crate::types::{Digest, Error, Observer, Result};
+
+pub use adapter::with_adapter;
+pub use pull::Pulled;
+pub use tensor_files::Stored;
+pub use weights::{WeightFiles, Weights};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
@@ -80,10 +78,15 @@ impl Checkpoint {
         adapter::resolve(name, |name| Self::open(name, access, observer))
     }
 
-    /// As [`Self::locate`], but with the [published](Self::published) shape where there is one.
-    pub fn locate_shape(name: &str, access: Access, observer: &Observer) -> Result<Self> {
+    /// As [`Self::locate`], but with the shape that `published` gives for a name, if it gives one.
+    pub fn locate_shape(
+        name: &str,
+        published: fn(&str) -> Option<Self>,
+        access: Access,
+        observer: &Observer,
+    ) -> Result<Self> {
         adapter::resolve(name, |name| {
-            Self::published(name).map_or_else(|| Self::open(name, access, observer), Ok)
+            published(name).map_or_else(|| Self::open(name, access, observer), Ok)
         })
     }
 
@@ -106,27 +109,26 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    /// The shape of a model that the defaults or a preset name, which needs no download.
-    pub fn published(name: &str) -> Option<Self> {
-        let config = published::config(name).filter(|_| !Path::new(name).is_dir())?;
-        Some(Self {
+    /// A model that is known only by its `config.json`, and has no files.
+    pub fn from_config(name: &str, config: &Value) -> Self {
+        Self {
             name: name.into(),
             folder: PathBuf::new(),
             origin: None,
             published_config: Some(config.to_string()),
             adapter: None,
-        })
+        }
     }
 
     /// Downloads what is missing. Weights come last, so a snapshot that has them is complete and
-    /// never touches the network again.
-    pub fn complete(&self) -> Result<()> {
+    /// never touches the network again. `reads_text` tells whether it needs a tokenizer.
+    pub fn complete(&self, reads_text: fn(&Self) -> Result<bool>) -> Result<()> {
         let Some(origin) = &self.origin else {
             return Ok(());
         };
         let has_tokenizer =
             || self.has(TOKENIZER) || VOCABULARY_AND_MERGES.iter().all(|file| self.has(file));
-        let lacks_tokenizer = registry::reads_text(self)? && !has_tokenizer();
+        let lacks_tokenizer = reads_text(self)? && !has_tokenizer();
         if !lacks_tokenizer && self.weight_files()?.iter().all(|file| self.has(file)) {
             return Ok(());
         }
@@ -352,10 +354,7 @@ impl Checkpoint {
         own_file: &str,
         defaults: Value,
     ) -> Result<T> {
-        let (shared_file, defaults) = (
-            "processor_config.json",
-            [defaults, PixelSettings::defaults()],
-        );
+        let (shared_file, defaults) = ("processor_config.json", [defaults, pixel_defaults()]);
         match self.json_or_default::<Value>(shared_file)?.get(section) {
             Some(values) => self.settings(shared_file, values.clone(), &defaults),
             None => self.settings(own_file, self.json(own_file)?, &defaults),
@@ -423,4 +422,10 @@ impl Checkpoint {
 fn holds_base_weights(file: &str) -> bool {
     let endings = [".safetensors", ".bin", ".index.json"];
     !ADAPTER_WEIGHTS.contains(&file) && endings.iter().any(|ending| file.ends_with(ending))
+}
+
+/// What most processors use for the settings that a checkpoint leaves out.
+pub fn pixel_defaults() -> Value {
+    let half = [0.5; 3];
+    json!({"resample": 3, "do_rescale": true, "rescale_factor": 1.0 / 255.0, "do_normalize": true, "image_mean": half, "image_std": half})
 }

@@ -1,11 +1,10 @@
-//! Fetching a model ahead of its use, for a machine that will have no network.
+//! Gathering a model's files, for a machine that will have no network.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Checkpoint};
-use crate::registry;
-use crate::types::{Error, Observer, Result};
+use super::Checkpoint;
+use crate::types::{Error, Result};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -17,55 +16,41 @@ pub struct Pulled {
     pub bytes: u64,
 }
 
-/// Brings the files that `name` needs into the Hugging Face cache, at the latest commit of its
-/// revision unless `offline`, and copies them into `copy_to` if that is given.
-pub fn pull(
-    name: &str,
-    copy_to: Option<&Path>,
-    offline: bool,
-    observer: &Observer,
-) -> Result<Pulled> {
-    let checkpoint = Checkpoint::locate(
-        name,
-        if offline {
-            Access::Offline
-        } else {
-            Access::Refresh
-        },
-        observer,
-    )?;
-    registry::download(&checkpoint)?;
-    if checkpoint.has_adapter() {
-        // Better refused here than on the machine that it is carried to.
-        checkpoint.weights()?;
-    }
-    let (files, mut bytes) = (checkpoint.files()?, 0);
-    for file in &files {
-        let source = checkpoint.path(file)?;
-        bytes += fs::metadata(&source)
-            .map_err(|error| Error::file(&source, error))?
-            .len();
-        if let Some(folder) = copy_to {
-            // By way of another name, so that an interrupted copy is never taken for the file.
-            let (partial, target) = (folder.join(format!("{file}.partial")), folder.join(file));
-            let copied = fs::create_dir_all(folder)
-                .and_then(|()| fs::copy(&source, &partial))
-                .and_then(|_| fs::rename(&partial, &target));
-            copied.map_err(|error| {
-                Error::file(
-                    &target,
-                    format!("{error}; check the space and permissions there"),
-                )
-            })?;
+impl Checkpoint {
+    /// Measures the files of a complete checkpoint, and copies them into `copy_to` if that is given.
+    pub fn export(self, copy_to: Option<&Path>) -> Result<Pulled> {
+        if self.has_adapter() {
+            // Better refused here than on the machine that it is carried to.
+            self.weights()?;
         }
+        let (files, mut bytes) = (self.files()?, 0);
+        for file in &files {
+            let source = self.path(file)?;
+            bytes += fs::metadata(&source)
+                .map_err(|error| Error::file(&source, error))?
+                .len();
+            if let Some(folder) = copy_to {
+                // By way of another name, so that an interrupted copy is never taken for the file.
+                let (partial, target) = (folder.join(format!("{file}.partial")), folder.join(file));
+                let copied = fs::create_dir_all(folder)
+                    .and_then(|()| fs::copy(&source, &partial))
+                    .and_then(|_| fs::rename(&partial, &target));
+                copied.map_err(|error| {
+                    Error::file(
+                        &target,
+                        format!("{error}; check the space and permissions there"),
+                    )
+                })?;
+            }
+        }
+        let named = match self.adapter {
+            Some(adapter) => *adapter,
+            None => self,
+        };
+        Ok(Pulled {
+            folder: copy_to.map_or(named.folder, Path::to_path_buf),
+            revision: named.origin.map(|origin| origin.revision),
+            bytes,
+        })
     }
-    let named = match checkpoint.adapter {
-        Some(adapter) => *adapter,
-        None => checkpoint,
-    };
-    Ok(Pulled {
-        folder: copy_to.map_or(named.folder, Path::to_path_buf),
-        revision: named.origin.map(|origin| origin.revision),
-        bytes,
-    })
 }

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use super::Engine;
 use crate::types::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -15,26 +14,19 @@ thread_local! {
     static INTERRUPTED: RefCell<Interrupted> = const { RefCell::new(None) };
 }
 
-impl Engine {
-    /// Runs `work`. Once `interrupted` is true, whatever `work` waits for from a device fails, so
-    /// that a long call, such as one that embeds a video, ends with the step under way.
-    /// Only calls from this thread are affected.
-    pub fn interruptible<T>(
-        interrupted: impl Fn() -> bool + 'static,
-        work: impl FnOnce() -> T,
-    ) -> T {
-        struct Restore(Interrupted);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                INTERRUPTED.set(self.0.take());
-            }
+/// Runs `work`, whose waits on this thread fail once `interrupted` is true.
+pub fn interruptible<T>(interrupted: impl Fn() -> bool + 'static, work: impl FnOnce() -> T) -> T {
+    struct Restore(Interrupted);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            INTERRUPTED.set(self.0.take());
         }
-        let _restore = Restore(INTERRUPTED.replace(Some(Box::new(interrupted))));
-        work()
     }
+    let _restore = Restore(INTERRUPTED.replace(Some(Box::new(interrupted))));
+    work()
 }
 
-pub(super) fn check() -> Result<()> {
+pub fn check() -> Result<()> {
     match INTERRUPTED.with_borrow(|interrupted| interrupted.as_ref().is_some_and(|it| it())) {
         true => Err(Error::Device("the work was interrupted".into())),
         false => Ok(()),

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
+use super::Grant;
 use super::model_pool::{Demand, Runner, Step};
-use super::plan::Grant;
+use super::network::Network;
 use super::worker::ResultSender;
-use crate::arch::network::Network;
 use crate::checkpoint::Checkpoint;
 use crate::types::{Result, Stage};
 

@@ -38,7 +38,7 @@ impl Sampling {
     }
 
     /// For step `step` of the reply. It depends on the seed and the step alone.
-    pub(super) fn draw(&self, step: usize) -> Draw {
+    pub(crate) fn draw(&self, step: usize) -> Draw {
         self.attempt(step, 0)
     }
 

@@ -7,11 +7,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use vlrig_kernels::Kernels;
-
 use crate::checkpoint::Access;
 use crate::engine::Workload;
-use crate::types::{Observer, Role};
+use crate::types::{Observer, Result, Role};
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -76,9 +74,6 @@ pub struct Settings {
     /// Whether an evaluation uses media that lack part of their declared length.
     pub accept_truncated: bool,
     pub observer: Observer,
-    /// Runs these in place of the device's own, as the tests do to emulate a GPU.
-    #[doc(hidden)]
-    pub kernels: Option<Kernels>,
 }
 
 /// The largest of these that has room for `workload` is used, or else the smallest.
@@ -127,11 +122,10 @@ impl Settings {
             audio_track: None,
             accept_truncated: false,
             observer: Arc::new(|_| {}),
-            kernels: None,
         }
     }
 
-    pub(super) fn access(&self) -> Access {
+    pub(crate) fn access(&self) -> Access {
         match self.offline {
             true => Access::Offline,
             false => Access::CacheFirst,

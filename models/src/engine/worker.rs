@@ -9,9 +9,9 @@ use std::thread::{self, JoinHandle};
 use vlrig_kernels::Kernels;
 use vlrig_kernels::check::faulty_operations;
 
+use super::heartbeat::{Heartbeat, Pulse};
 use super::model_pool::{ModelPool, Runner};
 use super::plan::{self, Grant};
-use super::pulse::{Heartbeat, Pulse};
 use super::{DeviceInfo, Settings, device, interruption};
 use crate::cache::DiskCache;
 use crate::types::{Error, Result, Stopwatch};
@@ -61,6 +61,7 @@ pub struct Worker {
     pub device: DeviceInfo,
     /// The kernels of a CPU, with which callers make patches. Nothing of a GPU leaves its thread.
     pub cpu: Option<Kernels>,
+    pub stopwatch: Stopwatch,
     messages: Sender<Message>,
     /// Taken on drop.
     thread: Option<JoinHandle<()>>,
@@ -68,14 +69,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Returns once the device is open.
+    /// Returns once the device is open. `kernels` run in place of the device's own.
     pub fn start(
         settings: &Settings,
-        stopwatch: &Stopwatch,
+        kernels: Option<Kernels>,
         cache: Arc<DiskCache>,
     ) -> Result<Self> {
         let ((messages, queue), (ready, started)) = (mpsc::channel(), pending());
-        let (settings, stopwatch) = (settings.clone(), stopwatch.clone());
+        let stopwatch = Stopwatch::default();
+        let (settings, its_stopwatch) = (settings.clone(), stopwatch.clone());
         let cannot_start = |error: &dyn std::error::Error| {
             Error::Device(format!(
                 "cannot start the engine's threads: {error}; lower --threads"
@@ -93,7 +95,7 @@ impl Worker {
             let opened = threads
                 .map_err(|error| cannot_start(&error))
                 .and_then(|threads| {
-                    let kernels = device::open(&settings, &cache)?;
+                    let kernels = device::open(&settings, kernels, &cache)?;
                     Ok((threads, DeviceInfo::read(&kernels)?, kernels))
                 });
             let (_threads, info, kernels) = match opened {
@@ -102,7 +104,7 @@ impl Worker {
             };
             let budget = plan::budget(&info, &settings);
             ready.send(Ok((info, (!kernels.is_gpu()).then(|| kernels.clone()))));
-            let models = ModelPool::new(budget, kernels.clone(), stopwatch, settings.observer);
+            let models = ModelPool::new(budget, kernels.clone(), its_stopwatch, settings.observer);
             serve(models, &kernels, &queue, &its_heartbeat);
         };
         let thread = thread::Builder::new()
@@ -113,6 +115,7 @@ impl Worker {
         Ok(Self {
             device,
             cpu,
+            stopwatch,
             messages,
             thread: Some(thread),
             heartbeat,

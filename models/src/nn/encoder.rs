@@ -236,7 +236,7 @@ impl Encoder {
 }
 
 #[derive(Deserialize)]
-pub struct TextConfig {
+pub struct TextEncoderConfig {
     #[serde(flatten)]
     pub encoder: EncoderConfig,
     pub vocab_size: usize,
@@ -245,7 +245,7 @@ pub struct TextConfig {
     pub projection_size: Option<usize>,
 }
 
-impl TextConfig {
+impl TextEncoderConfig {
     pub fn parameters(&self) -> usize {
         let rows = self.vocab_size + self.max_position_embeddings.get();
         self.encoder.parameters() + rows * self.encoder.hidden_size

@@ -194,3 +194,9 @@ pub fn add_positions(x: &Tensor, positions: &Tensor) -> Result<Tensor> {
         .broadcast_add(positions)?
         .reshape(x.shape())?)
 }
+
+/// Of one row of logits that is already on the host.
+pub fn log_softmax(logits: &[f32]) -> Result<Vec<f32>> {
+    let logits = Tensor::from_slice(logits, (1, logits.len()), &Device::Cpu)?;
+    Ok(Kernels::cpu().log_softmax(&logits)?.squeeze(0)?.to_vec1()?)
+}

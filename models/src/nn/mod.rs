@@ -4,6 +4,7 @@ pub mod decoder;
 pub mod encoder;
 pub mod layers;
 pub mod maps;
+pub mod mel;
 pub mod patches;
 pub mod rope;
 pub mod windows;

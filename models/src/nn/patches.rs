@@ -2,14 +2,13 @@
 
 use candle_core::Tensor;
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
 use vlrig_kernels::{Filter, Kernels, PatchLayout, resize_rgb};
 use vlrig_media::RgbImage;
 
 use crate::types::{Result, Size};
 
 /// Larger frames are shrunk on the host, so that a batch waiting for the GPU stays small.
-const MOST_UPLOADED_PIXELS: usize = 1920 * 1088;
+const MAX_UPLOADED_PIXELS: usize = 1920 * 1088;
 
 /// One or more images of one size, a row for each patch.
 pub struct Patches {
@@ -62,7 +61,7 @@ impl Staged {
                 .push(kernels.patchify(&pixels.frames, &pixels.layout)?);
             return Ok(());
         }
-        if from.0 * from.1 > MOST_UPLOADED_PIXELS.max(to.0 * to.1) {
+        if from.0 * from.1 > MAX_UPLOADED_PIXELS.max(to.0 * to.1) {
             pixels.frames = pixels
                 .frames
                 .chunks(3 * from.0 * from.1)
@@ -132,12 +131,6 @@ fn filter_by_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Filter
 }
 
 impl PixelSettings {
-    /// What most processors use for the settings that a checkpoint leaves out.
-    pub fn defaults() -> Value {
-        let half = [0.5; 3];
-        json!({"resample": 3, "do_rescale": true, "rescale_factor": 1.0 / 255.0, "do_normalize": true, "image_mean": half, "image_std": half})
-    }
-
     /// What a tower reads for a `level` from 0 to 255.
     pub fn normalise(&self, level: f64, channel: usize) -> f32 {
         let value = match self.do_rescale {

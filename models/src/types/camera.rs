@@ -4,8 +4,9 @@ use std::array;
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
+use vlrig_media::draw::{CameraPlace, camera_plot};
 
-use super::DepthMap;
+use super::{DepthMap, Image};
 
 /// The moves that count as large: in metres, in median depths where there is no scale, and in degrees.
 const LARGE_METRES: f64 = 1.0;
@@ -202,8 +203,21 @@ impl Trajectory {
         text
     }
 
+    /// The cameras from above: each view's place, heading and number, and the path between them.
+    pub fn plot(&self) -> Image {
+        let place = |CameraView { motion, .. }: &CameraView| CameraPlace {
+            right: motion.right,
+            forward: motion.forward,
+            yaw: motion.yaw,
+            pitch: motion.pitch,
+        };
+        let places = Vec::from_iter(self.views.iter().map(place));
+        let unit = if self.metric { "m" } else { "relative units" };
+        Image::from_pixels(camera_plot(&places, self.scene_depth(), unit))
+    }
+
     /// What moves are large or small beside.
-    pub(super) fn scene_depth(&self) -> f64 {
+    fn scene_depth(&self) -> f64 {
         let first = self.views.first();
         first.map_or(1.0, |view| view.depth.median().into())
     }
@@ -226,7 +240,7 @@ fn component(
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use vlrig_media::RgbImage;
 
     use super::*;
@@ -250,7 +264,7 @@ pub(super) mod tests {
     }
 
     /// Each camera is a centre, a yaw and a pitch, and sees a wall 4 away.
-    pub fn trajectory(cameras: &[([f64; 3], f64, f64)], metric: bool) -> Trajectory {
+    fn trajectory(cameras: &[([f64; 3], f64, f64)], metric: bool) -> Trajectory {
         let poses: Vec<_> = cameras
             .iter()
             .map(|&(centre, yaw, pitch)| camera(centre, yaw, pitch))

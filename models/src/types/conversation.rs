@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{Error, Part, Request, Result};
 
-const MOST_TOOLS: usize = 128;
-const LONGEST_NAME: usize = 64;
+const MAX_TOOLS: usize = 128;
+const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -85,10 +85,10 @@ impl Tool {
     fn check(&self) -> Result<(), String> {
         let name = &self.name;
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        if !(1..=LONGEST_NAME).contains(&name.len()) || !name.bytes().all(plain) {
-            let start: String = name.chars().take(LONGEST_NAME).collect();
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(plain) {
+            let start: String = name.chars().take(MAX_NAME_BYTES).collect();
             return Err(format!(
-                "{start:?} cannot name a tool; use 1 to {LONGEST_NAME} letters, digits, _, - and ."
+                "{start:?} cannot name a tool; use 1 to {MAX_NAME_BYTES} letters, digits, _, - and ."
             ));
         }
         match &self.parameters {
@@ -126,9 +126,9 @@ impl Request {
 
     fn check_tools(&self) -> Result<(), String> {
         let tools = &self.tools;
-        if tools.len() > MOST_TOOLS {
+        if tools.len() > MAX_TOOLS {
             return Err(format!(
-                "there are {} tools; give at most {MOST_TOOLS}",
+                "there are {} tools; give at most {MAX_TOOLS}",
                 tools.len()
             ));
         }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use vlrig_media::RgbImage;
+use vlrig_media::draw::{Palette, heat_map};
 
 use super::resample::{Interpolation, resample};
 use super::{Error, Image, Intrinsics, Plane, Result};
 
-const LONGEST_PICTURE: u32 = 1536;
-/// Values that differ by less than this share differ by rounding, which no picture should magnify.
-const FLAT: f32 = 1e-5;
+const MAX_PICTURE_SIDE: u32 = 1536;
 
 /// What the values of a [`DepthMap`] mean. Depth is along the camera's axis, not along the ray.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,15 +19,6 @@ pub enum DepthScale {
     Relative,
     /// Larger is nearer: one over depth, up to an unknown factor and shift.
     Inverse,
-}
-
-/// In both, near is bright.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Palette {
-    #[default]
-    Inferno,
-    Grey,
 }
 
 /// Clones share their values.
@@ -161,33 +150,14 @@ impl DepthMap {
     /// The map in colour, from its farthest value to its nearest, at most 1536 pixels long. Equal
     /// ratios of depth take equal steps, or a far horizon would leave one colour for all that is near.
     pub fn picture(&self, palette: Palette) -> Result<Image> {
-        let (width, height) = self.image.shrunk_to(LONGEST_PICTURE).size();
+        let (width, height) = self.image.shrunk_to(MAX_PICTURE_SIDE).size();
         let mut nearness = self.sampled((width, height));
         if self.scale != DepthScale::Inverse {
             // A sensor's zero for "no reading" is then not finite, and is drawn as the farthest.
             nearness.iter_mut().for_each(|value| *value = -value.ln());
         }
-        let (low, high) = range(&nearness);
-        let colours: [_; 256] = std::array::from_fn(|level| match palette {
-            Palette::Inferno => colorous::INFERNO.eval_rational(level, 256).into_array(),
-            Palette::Grey => [level as u8; 3],
-        });
-        let colour = |value: f32| {
-            let share = if !value.is_finite() {
-                0.0
-            } else if high - low > FLAT * high.abs().max(1.0) {
-                (value - low) / (high - low)
-            } else {
-                0.5
-            };
-            colours[(share * 255.0).round() as usize]
-        };
-        let pixels = RgbImage::from_raw(
-            width,
-            height,
-            nearness.into_iter().flat_map(colour).collect(),
-        );
-        Ok(self.image.redrawn(pixels.expect("each pixel has a value")))
+        let pixels = heat_map((width, height), &nearness, range(&nearness), palette);
+        Ok(self.image.redrawn(pixels))
     }
 
     fn sampled(&self, (width, height): (u32, u32)) -> Vec<f32> {

@@ -7,12 +7,12 @@ use std::fmt;
 pub struct Digest(pub(crate) [u8; 32]);
 
 impl Digest {
-    pub(crate) fn of(bytes: impl AsRef<[u8]>) -> Self {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(blake3::hash(bytes.as_ref()).into())
     }
 
     /// A digest that also covers `bytes`. Each step is hashed apart, so parts cannot run together.
-    pub(crate) fn and(self, bytes: impl AsRef<[u8]>) -> Self {
+    pub fn and(self, bytes: impl AsRef<[u8]>) -> Self {
         Self(blake3::keyed_hash(&self.0, bytes.as_ref()).into())
     }
 }

@@ -1,3 +1,5 @@
+//! The ways in which a call can fail.
+
 use std::fmt::Display;
 use std::path::Path;
 

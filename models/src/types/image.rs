@@ -12,7 +12,7 @@ use super::sheet::Sheet;
 use super::{Digest, Error, Mapping, PixelBox, Result, Source};
 
 /// Reading a crop recurses through its parents.
-const DEEPEST_CROP: usize = 64;
+const MAX_CROP_DEPTH: usize = 64;
 
 /// Width and height, or columns and rows.
 pub type Size = (usize, usize);
@@ -105,9 +105,9 @@ impl Image {
         if size == self.size {
             return Ok(self.clone());
         }
-        if self.lineage().count() > DEEPEST_CROP {
+        if self.lineage().count() > MAX_CROP_DEPTH {
             return Err(Error::Request(format!(
-                "crops are nested more than {DEEPEST_CROP} deep; crop the original instead"
+                "crops are nested more than {MAX_CROP_DEPTH} deep; crop the original instead"
             )));
         }
         Ok(Self {

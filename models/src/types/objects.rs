@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Image, Mask, PixelBox, Result};
 
-const MOST_TILES_A_SIDE: u32 = 8;
+const MAX_TILES_A_SIDE: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -86,8 +86,8 @@ impl GroundOptions {
             }
         }
         match self.tiles {
-            Tiles::Grid(side) if !(1..=MOST_TILES_A_SIDE).contains(&side) => Err(Error::Request(
-                format!("tiles = {side} is out of range; give 1 to {MOST_TILES_A_SIDE} a side"),
+            Tiles::Grid(side) if !(1..=MAX_TILES_A_SIDE).contains(&side) => Err(Error::Request(
+                format!("tiles = {side} is out of range; give 1 to {MAX_TILES_A_SIDE} a side"),
             )),
             _ => Ok(()),
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
 
-const MOST_POINTS: usize = 64;
+const MAX_POINTS: usize = 64;
 
 /// A rectangle, which is `[x1, y1, x2, y2]` in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,8 +114,8 @@ impl Cue {
         let points = self.on.len() + self.off.len();
         let problem = if self.bounds.is_none() && self.on.is_empty() {
             "there is nothing to outline; give a box, or a point on the object".into()
-        } else if points > MOST_POINTS {
-            format!("{points} points are too many for one object; give at most {MOST_POINTS}")
+        } else if points > MAX_POINTS {
+            format!("{points} points are too many for one object; give at most {MAX_POINTS}")
         } else if let Some([x, y]) = self.on.iter().chain(&self.off).find(outside) {
             format!(
                 "the point [{x}, {y}] lies outside the picture; give pixels within {width} x {height}"

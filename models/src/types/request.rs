@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Image, Result, Tool, ToolCall, ToolChoice, Turn};
 
-const MOST_STOP_STRINGS: usize = 64;
-const LONGEST_STOP_STRING: usize = 256;
-const MOST_TOP_LOGPROBS: usize = 100;
+const MAX_STOP_STRINGS: usize = 64;
+const MAX_STOP_STRING_BYTES: usize = 256;
+const MAX_TOP_LOGPROBS: usize = 100;
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -120,7 +120,7 @@ impl Sampling {
             (
                 "top_logprobs",
                 self.top_logprobs as f32,
-                0.0..=MOST_TOP_LOGPROBS as f32,
+                0.0..=MAX_TOP_LOGPROBS as f32,
             ),
         ];
         if let Some((name, value, range)) = numbers
@@ -133,14 +133,14 @@ impl Sampling {
                 range.end()
             )));
         }
-        if self.stop.len() > MOST_STOP_STRINGS
+        if self.stop.len() > MAX_STOP_STRINGS
             || self
                 .stop
                 .iter()
-                .any(|stop| !(1..=LONGEST_STOP_STRING).contains(&stop.len()))
+                .any(|stop| !(1..=MAX_STOP_STRING_BYTES).contains(&stop.len()))
         {
             return Err(Error::Request(format!(
-                "give at most {MOST_STOP_STRINGS} stop strings, each of 1 to {LONGEST_STOP_STRING} bytes"
+                "give at most {MAX_STOP_STRINGS} stop strings, each of 1 to {MAX_STOP_STRING_BYTES} bytes"
             )));
         }
         Ok(())

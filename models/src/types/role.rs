@@ -1,49 +1,77 @@
-//! What an engine uses its models for.
+//! What an engine uses its models for. Each fact about a role is stated once, in the table below.
 
 use serde::{Deserialize, Serialize};
 
-/// What an engine uses a model for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Role {
-    /// The vision-language model.
-    Model,
+/// Which of the traits in `arch` a model implements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ModelKind {
+    Vlm,
     Embedder,
-    SpeechModel,
-    Grounder,
+    Speech,
+    Depth,
+    Detector,
     Segmenter,
-    OcrModel,
-    DepthModel,
-    CameraModel,
+}
+
+impl ModelKind {
+    /// Whether its checkpoints have a tokenizer.
+    pub fn reads_text(self) -> bool {
+        matches!(
+            self,
+            Self::Vlm | Self::Embedder | Self::Speech | Self::Detector
+        )
+    }
+}
+
+macro_rules! roles {
+    (general { $($general:ident: $facts:tt,)* } perception { $($tool:ident: $tool_facts:tt,)* }) => {
+        /// What an engine uses a model for.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[non_exhaustive]
+        pub enum Role { $($general,)* $($tool,)* }
+
+        impl Role {
+            pub const ALL: &[Self] = &[$(Self::$general,)* $(Self::$tool,)*];
+
+            /// The models behind the perception tools.
+            pub const PERCEPTION: [Self; [$(Role::$tool),*].len()] = [$(Self::$tool),*];
+
+            fn facts(self) -> (&'static str, ModelKind) {
+                match self { $(Self::$general => $facts,)* $(Self::$tool => $tool_facts,)* }
+            }
+        }
+    };
+}
+
+// Each role's config key, and the kind of model that it takes.
+roles! {
+    general {
+        Model: ("model", ModelKind::Vlm),
+        Embedder: ("embedder", ModelKind::Embedder),
+        SpeechModel: ("speech_model", ModelKind::Speech),
+    }
+    perception {
+        Grounder: ("grounder", ModelKind::Detector),
+        Segmenter: ("segmenter", ModelKind::Segmenter),
+        OcrModel: ("ocr_model", ModelKind::Vlm),
+        DepthModel: ("depth_model", ModelKind::Depth),
+        CameraModel: ("camera_model", ModelKind::Depth),
+    }
 }
 
 impl Role {
-    /// The models behind the perception tools.
-    pub const PERCEPTION: [Self; 5] = [
-        Self::Grounder,
-        Self::Segmenter,
-        Self::OcrModel,
-        Self::DepthModel,
-        Self::CameraModel,
-    ];
-
     /// The config key that names its model.
     pub fn key(self) -> &'static str {
-        match self {
-            Self::Model => "model",
-            Self::Embedder => "embedder",
-            Self::SpeechModel => "speech_model",
-            Self::Grounder => "grounder",
-            Self::Segmenter => "segmenter",
-            Self::OcrModel => "ocr_model",
-            Self::DepthModel => "depth_model",
-            Self::CameraModel => "camera_model",
-        }
+        self.facts().0
     }
 
     /// The flag that names its model.
     pub fn flag(self) -> String {
         format!("--{}", self.key().replace('_', "-"))
+    }
+
+    pub(crate) fn kind(self) -> ModelKind {
+        self.facts().1
     }
 }

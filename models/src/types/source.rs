@@ -8,45 +8,18 @@ use std::fs;
 use std::num::NonZeroU16;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use vlrig_media::{DECODER_VERSION, Media, Warnings};
 
 use super::{Digest, Error, Image, Result};
-use crate::cache::{DiskCache, Kind, MemoryCache};
 
-/// For the warnings of this process, whose other caches serve even without a disk.
-const WARNING_BYTES: u64 = 4 << 20;
-
-/// What all of an engine's sources share.
-pub(crate) struct MediaStore {
-    disk: Arc<DiskCache>,
-    warnings: Mutex<MemoryCache<Warnings>>,
-    audio_track: Option<NonZeroU16>,
-}
-
-impl MediaStore {
-    pub fn new(disk: Arc<DiskCache>, audio_track: Option<NonZeroU16>) -> Arc<Self> {
-        Arc::new(Self {
-            disk,
-            warnings: Mutex::new(MemoryCache::new(WARNING_BYTES)),
-            audio_track,
-        })
-    }
-
-    fn warnings(&self, key: Digest) -> Warnings {
-        let on_disk = || serde_json::from_slice(&self.disk.get(Kind::Files, key)?).ok();
-        let in_memory = lock(&self.warnings).get(key);
-        in_memory.or_else(on_disk).unwrap_or_default()
-    }
-
-    fn put_warnings(&self, key: Digest, warnings: Warnings) {
-        let bytes = serde_json::to_vec(&warnings).unwrap_or_default();
-        self.disk.put(Kind::Files, key, &bytes);
-        let mut memory = lock(&self.warnings);
-        memory.remove(key);
-        memory.put(key, warnings, bytes.len() as u64);
-    }
+/// Where what is learnt of a file is kept from one run to the next.
+pub trait SourceStore: Send + Sync {
+    fn file_digest(&self, path: &Path) -> Result<Digest>;
+    fn warnings(&self, key: Digest) -> Warnings;
+    fn put_warnings(&self, key: Digest, warnings: Warnings);
 }
 
 /// Changes with any write to a file, even one that keeps its length and modification time.
@@ -65,10 +38,6 @@ fn changed(path: &Path) -> Error {
     )
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// An opened media file.
 #[derive(Clone)]
 pub struct Source(Arc<Opened>);
@@ -79,18 +48,25 @@ struct Opened {
     digest: Digest,
     /// The last stamp under which the file was known to have that digest.
     verified: Mutex<Stamp>,
-    store: Arc<MediaStore>,
+    store: Arc<dyn SourceStore>,
+    /// The one to hear, from 1; `None` hears those that belong together.
+    audio_track: Option<NonZeroU16>,
 }
 
 impl Source {
-    pub(crate) fn open(path: &Path, store: &Arc<MediaStore>) -> Result<Self> {
+    pub(crate) fn open(
+        path: &Path,
+        store: Arc<dyn SourceStore>,
+        audio_track: Option<NonZeroU16>,
+    ) -> Result<Self> {
         let before = stamp(path);
         let source = Self(Arc::new(Opened {
             media: Media::open(path)?,
             path: path.into(),
-            digest: store.disk.file_digest(path)?,
+            digest: store.file_digest(path)?,
             verified: Mutex::new(before),
-            store: store.clone(),
+            store,
+            audio_track,
         }));
         if stamp(path) != before {
             return Err(changed(path));
@@ -128,12 +104,12 @@ impl Source {
 
     /// The sound of the track that the settings choose.
     pub(crate) fn audio(&self) -> Result<Option<Vec<f32>>> {
-        self.decode(|| self.media().audio_track(self.0.store.audio_track))
+        self.decode(|| self.media().audio_track(self.0.audio_track))
     }
 
     /// Equal for sources whose [`audio`](Self::audio) is equal.
     pub(crate) fn audio_digest(&self) -> Digest {
-        let track = self.0.store.audio_track;
+        let track = self.0.audio_track;
         (self.digest()).and(format!("decoder {DECODER_VERSION}, track {track:?}"))
     }
 
@@ -154,10 +130,10 @@ impl Source {
     /// A file that was only touched, linked or replaced by a copy has a new stamp, and will do.
     fn verify(&self) -> Result<Stamp> {
         let Opened { path, store, .. } = &*self.0;
-        let (now, mut verified) = (stamp(path), lock(&self.0.verified));
+        let (now, mut verified) = (stamp(path), self.0.verified.lock());
         if now != *verified {
             // Opening a pipe that took the file's place would block.
-            if !path.is_file() || store.disk.file_digest(path)? != self.digest() {
+            if !path.is_file() || store.file_digest(path)? != self.digest() {
                 return Err(changed(path));
             }
             *verified = now;

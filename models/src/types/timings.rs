@@ -1,8 +1,9 @@
 //! Where the time went.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 /// Seconds spent in each stage since the engine started. Decoding and preparing images run beside
@@ -38,12 +39,11 @@ impl Stopwatch {
     pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let result = work();
-        *stage(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)) +=
-            started.elapsed().as_secs_f64();
+        *stage(&mut self.0.lock()) += started.elapsed().as_secs_f64();
         result
     }
 
     pub fn read(&self) -> Timings {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.0.lock()
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use vlrig_kernels::Kernels;
 use vlrig_kernels::gpu::Command;
 use vlrig_models::{Engine, Event, Part, Request, Settings};
 
@@ -28,31 +29,31 @@ impl Observed {
     }
 }
 
-fn observe(settings: &mut Settings, tap: fn(&mut Command, bool)) -> Arc<Observed> {
+fn observe(settings: &mut Settings, tap: fn(&mut Command, bool)) -> (Kernels, Arc<Observed>) {
     // An emulated pool is real memory of the host.
     settings.memory_bytes = Some(EMULATED_BYTES);
     let observed = Arc::<Observed>::default();
     let (counter, listener) = (observed.clone(), observed.clone());
-    settings.kernels = Some(emulated(move |command, in_graph| {
+    let kernels = emulated(move |command, in_graph| {
         counter
             .replayed
             .fetch_add(in_graph.into(), Ordering::Relaxed);
         tap(command, in_graph);
-    }));
+    });
     settings.observer = Arc::new(move |event| {
         if let Event::Warning(message) = event {
             listener.warnings.lock().unwrap().push(message.into());
         }
     });
-    observed
+    (kernels, observed)
 }
 
 pub fn emulated_engine(
     mut settings: Settings,
     tap: fn(&mut Command, bool),
 ) -> (Engine, Arc<Observed>) {
-    let observed = observe(&mut settings, tap);
-    (Engine::new(settings).unwrap(), observed)
+    let (kernels, observed) = observe(&mut settings, tap);
+    (Engine::with_kernels(settings, kernels).unwrap(), observed)
 }
 
 /// Three replies at once that end at different times and cross a page, one of them sampled.
@@ -99,14 +100,12 @@ fn a_replaced_kernel_is_announced_and_never_launched() {
         engine.generate(&Request::new(parts, 3)).unwrap().logprobs[0]
     };
     let mut settings = tiny_model("qwen3-vl");
-    let observed = observe(&mut settings, |command, _| {
+    let (kernels, observed) = observe(&mut settings, |command, _| {
         assert!(!matches!(command, Command::Kernel { name, .. } if name.starts_with("attend")))
     });
-    settings.kernels = settings
-        .kernels
-        .map(|kernels| kernels.replacing(&["attention".into()]));
-    let gap =
-        ask(Engine::new(settings).unwrap()) - ask(Engine::new(tiny_model("qwen3-vl")).unwrap());
+    let kernels = kernels.replacing(&["attention".into()]);
+    let gap = ask(Engine::with_kernels(settings, kernels).unwrap())
+        - ask(Engine::new(tiny_model("qwen3-vl")).unwrap());
     assert!(gap.abs() < 0.15, "{gap}");
     assert!(matches!(&observed.warnings()[..], [only] if only.contains("attention DISAGREES")));
 }

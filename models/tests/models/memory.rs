@@ -118,7 +118,7 @@ fn work_that_runs_out_of_memory_is_repeated_with_the_same_results() {
         );
         let (mut settings, counter) = (every_kind(vlm), failures.clone());
         settings.memory_bytes = Some(EMULATED_BYTES);
-        settings.kernels = Some(short_of_memory(
+        let kernels = short_of_memory(
             |_, _| {},
             move || {
                 // Fewer in all than the tries that one job gets.
@@ -127,9 +127,9 @@ fn work_that_runs_out_of_memory_is_repeated_with_the_same_results() {
                 counter.fetch_add(fails.into(), Ordering::Relaxed);
                 fails
             },
-        ));
+        );
         assert_eq!(
-            results(&Engine::new(settings).unwrap(), false),
+            results(&Engine::with_kernels(settings, kernels).unwrap(), false),
             expected,
             "{vlm}"
         );
@@ -142,12 +142,9 @@ fn a_request_that_cannot_get_memory_fails_and_the_next_one_works() {
     let (is_full, mut settings) = (Arc::new(AtomicUsize::new(1)), tiny_model("qwen3-vl"));
     let watched = is_full.clone();
     settings.memory_bytes = Some(EMULATED_BYTES);
-    settings.kernels = Some(short_of_memory(
-        |_, _| {},
-        move || watched.load(Ordering::Relaxed) > 0,
-    ));
+    let kernels = short_of_memory(|_, _| {}, move || watched.load(Ordering::Relaxed) > 0);
     let (engine, request) = (
-        Engine::new(settings).unwrap(),
+        Engine::with_kernels(settings, kernels).unwrap(),
         Request::new(vec![Part::Text("Hi".into())], 2),
     );
     let error = engine.generate(&request).unwrap_err();

@@ -1,6 +1,6 @@
 //! Whisper against transformers, and against itself under batching and caching.
 
-#[path = "../../src/arch/whisper/mel.rs"]
+#[path = "../../src/nn/mel.rs"]
 mod mel;
 mod real;
 

@@ -17,18 +17,18 @@ use crate::arch::ImageTower;
 use crate::arch::embedder::{EmbedderFamily, TextTower};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::nn::encoder::{TextConfig, VisionConfig};
+use crate::nn::encoder::{TextEncoderConfig, VisionConfig};
 use crate::nn::patches::{PixelSettings, Pixels};
 use crate::text::Tokenizer;
 use crate::types::{Result, resize};
 
 /// A strip longer than this many times its width is cut before it is enlarged, to bound memory.
 /// Only its middle is used in any case.
-const LONGEST_ASPECT: u32 = 256;
+const MAX_ASPECT: u32 = 256;
 
 #[derive(Deserialize)]
 pub struct Config {
-    pub text_config: TextConfig,
+    pub text_config: TextEncoderConfig,
     pub vision_config: VisionConfig,
     pub projection_dim: usize,
 }
@@ -133,7 +133,7 @@ impl EmbedderFamily for Clip {
             image.width().min(image.height()),
         );
         let [width, height] = [image.width(), image.height()]
-            .map(|length| length.min(short.saturating_mul(LONGEST_ASPECT)));
+            .map(|length| length.min(short.saturating_mul(MAX_ASPECT)));
         let scaled = |length: u32| side.max(edge.get().into()) * length as usize / short as usize;
         let size = (scaled(width), scaled(height));
         let resized = match (width, height) == image.dimensions() {

@@ -9,7 +9,7 @@ use super::Config;
 use crate::arch::ImageTower;
 use crate::arch::embedder::TextTower;
 use crate::checkpoint::Weights;
-use crate::nn::encoder::{Encoder, TextConfig, VisionConfig};
+use crate::nn::encoder::{Encoder, TextEncoderConfig, VisionConfig};
 use crate::nn::layers::{EmbeddingTable, Norm, add_positions};
 use crate::nn::patches::Patches;
 use crate::types::Result;
@@ -116,7 +116,7 @@ pub struct ClipTextTransformer {
 }
 
 impl ClipTextTransformer {
-    pub fn load(weights: &Weights, config: &TextConfig) -> Result<Self> {
+    pub fn load(weights: &Weights, config: &TextEncoderConfig) -> Result<Self> {
         let (embeddings, width) = (weights.at("embeddings"), config.encoder.hidden_size);
         embeddings.ignore("position_ids");
         Ok(Self {

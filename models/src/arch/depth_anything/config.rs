@@ -5,7 +5,8 @@ use std::num::{NonZeroU16, NonZeroUsize};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PATCH, Unit};
+use super::PATCH;
+use crate::arch::depth::DepthUnit;
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::types::Result;
 
@@ -98,7 +99,7 @@ pub struct Config {
     pub main: NetworkConfig,
     /// A nested model's second network, which gives the first its scale.
     pub metric: Option<NetworkConfig>,
-    pub unit: Unit,
+    pub unit: DepthUnit,
 }
 
 impl Config {
@@ -114,7 +115,7 @@ impl Config {
             return Ok(Self {
                 main: read_da3(checkpoint, anyview)?,
                 metric: Some(read_da3(checkpoint, &config["metric"])?),
-                unit: Unit::Metres,
+                unit: DepthUnit::Metres,
             });
         }
         Ok(Self {
@@ -122,8 +123,8 @@ impl Config {
             metric: None,
             // The metric and the relative network have one architecture, and differ only in name.
             unit: match name.starts_with("da3metric") {
-                true => Unit::Canonical,
-                false => Unit::Relative,
+                true => DepthUnit::Canonical,
+                false => DepthUnit::Relative,
             },
         })
     }
@@ -212,8 +213,8 @@ fn read_v2(checkpoint: &Checkpoint, file: Value) -> Result<Config> {
     let model: Model = checkpoint.settings(CONFIG, file, &[defaults])?;
     let dino = model.backbone_config;
     let (output, unit) = match model.depth_estimation_type {
-        Estimation::Relative => (Output::Inverse(model.max_depth), Unit::Inverse),
-        Estimation::Metric => (Output::Bounded(model.max_depth), Unit::Metres),
+        Estimation::Relative => (Output::Inverse(model.max_depth), DepthUnit::Inverse),
+        Estimation::Metric => (Output::Bounded(model.max_depth), DepthUnit::Metres),
     };
     let network = NetworkConfig {
         backbone: BackboneConfig {

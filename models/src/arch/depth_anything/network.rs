@@ -2,11 +2,11 @@
 
 use candle_core::Tensor;
 
+use super::PATCH;
 use super::backbone::Backbone;
 use super::config::{Config, Layout, NetworkConfig, Output};
 use super::dpt::Dpt;
-use super::estimate::{Camera, Estimate};
-use super::{PATCH, Unit};
+use crate::arch::depth::{Camera, DepthNetwork, DepthUnit, Estimate};
 use crate::checkpoint::Weights;
 use crate::nn::layers::ExactLinear;
 use crate::nn::patches::Patches;
@@ -17,8 +17,8 @@ const SKY_THRESHOLD: f32 = 0.3;
 
 /// All the weights of a checkpoint.
 pub struct Networks {
-    pub main: Network,
-    pub metric: Option<Network>,
+    main: Network,
+    metric: Option<Network>,
 }
 
 impl Networks {
@@ -26,10 +26,15 @@ impl Networks {
         let (main, unit) = match (config.main.backbone.layout, &config.metric) {
             (Layout::Transformers, _) => (weights.clone(), config.unit),
             (Layout::Makers, None) => (weights.at("model"), config.unit),
-            (Layout::Makers, Some(_)) => (weights.at("model.da3"), Unit::Relative),
+            (Layout::Makers, Some(_)) => (weights.at("model.da3"), DepthUnit::Relative),
         };
-        let metric =
-            |config| Network::load(&weights.at("model.da3_metric"), config, Unit::Canonical);
+        let metric = |config| {
+            Network::load(
+                &weights.at("model.da3_metric"),
+                config,
+                DepthUnit::Canonical,
+            )
+        };
         Ok(Self {
             main: Network::load(&main, &config.main, unit)?,
             metric: config.metric.as_ref().map(metric).transpose()?,
@@ -37,16 +42,23 @@ impl Networks {
     }
 }
 
-pub struct Network {
+impl DepthNetwork for Networks {
+    fn forward(&self, patches: &Patches, metric: bool) -> Result<Vec<Estimate>> {
+        let second = self.metric.as_ref().filter(|_| metric);
+        second.unwrap_or(&self.main).forward(patches)
+    }
+}
+
+struct Network {
     backbone: Backbone,
     head: Dpt,
     output: Output,
-    unit: Unit,
+    unit: DepthUnit,
     cameras: Option<CameraDecoder>,
 }
 
 impl Network {
-    fn load(weights: &Weights, config: &NetworkConfig, unit: Unit) -> Result<Self> {
+    fn load(weights: &Weights, config: &NetworkConfig, unit: DepthUnit) -> Result<Self> {
         // The first takes known poses as a hint, and the others make Gaussian splats.
         for part in ["cam_enc.", "gs_head.", "gs_adapter."] {
             weights.ignore(part);
@@ -65,7 +77,7 @@ impl Network {
         })
     }
 
-    pub fn forward(&self, patches: &Patches) -> Result<Vec<Estimate>> {
+    fn forward(&self, patches: &Patches) -> Result<Vec<Estimate>> {
         let (features, grid) = (self.backbone.forward(patches)?, patches.grid);
         let cameras = match &self.cameras {
             Some(decoder) => decoder.forward(&features.cameras)?,

@@ -8,18 +8,18 @@ use vlrig_media::RgbImage;
 
 use super::PATCH;
 use super::config::Layout;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, pixel_defaults};
 use crate::nn::patches::PixelSettings;
 use crate::types::resample::{Interpolation, area, resample};
 use crate::types::{Error, Image, Result, Size, resize};
 
 /// The longest side that a network works at. The head's maps take about 3 GB there, in f32.
-const LONGEST_SIDE: usize = 110 * PATCH;
+const MAX_SIDE: usize = 110 * PATCH;
 /// Of all views together, whose attention takes time by the square of this.
-const MOST_PATCHES: usize = 1 << 16;
+const MAX_PATCHES: usize = 1 << 16;
 const DA3_SIDE: usize = 504;
 /// Resampling takes memory by a picture's length, however thin it is. This is JPEG's limit.
-const LONGEST_PICTURE: u32 = 65_535;
+const MAX_PICTURE_SIDE: u32 = 65_535;
 
 /// The long side that all views of one scene are brought to.
 #[derive(Clone, Copy)]
@@ -30,27 +30,27 @@ pub struct Side {
 }
 
 impl Side {
-    /// `setting` is [`crate::Settings::depth_side`].
+    /// `setting` is `depth_side`: `None` is the model's own, and 0 the pictures'.
     pub fn of(images: &[Image], setting: Option<u32>) -> Result<Self> {
         let sides = images
             .iter()
             .flat_map(|image| <[u32; 2]>::from(image.size()));
         let longest = sides.max().unwrap_or(1);
-        if longest > LONGEST_PICTURE {
+        if longest > MAX_PICTURE_SIDE {
             return Err(Error::Request(format!(
-                "a picture is {longest} pixels long, and depth takes at most {LONGEST_PICTURE}; crop or shrink it"
+                "a picture is {longest} pixels long, and depth takes at most {MAX_PICTURE_SIDE}; crop or shrink it"
             )));
         }
         let wanted = match setting.map(|side| side as usize) {
             Some(0) => Some(longest as usize),
-            Some(side) if !(PATCH..=LONGEST_SIDE).contains(&side) => {
+            Some(side) if !(PATCH..=MAX_SIDE).contains(&side) => {
                 return Err(Error::Checkpoint(format!(
-                    "depth_side = {side} is not from {PATCH} to {LONGEST_SIDE}; choose one that is, or 0 for the picture's own"
+                    "depth_side = {side} is not from {PATCH} to {MAX_SIDE}; choose one that is, or 0 for the picture's own"
                 )));
             }
             other => other,
         };
-        let most = LONGEST_SIDE.min((MOST_PATCHES / images.len()).isqrt() * PATCH);
+        let most = MAX_SIDE.min((MAX_PATCHES / images.len()).isqrt() * PATCH);
         Ok(Self {
             wanted: wanted.map(|side| side.min(most)),
             most,
@@ -90,7 +90,7 @@ impl Sizing {
         let imagenet =
             json!({"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]});
         Ok(Self {
-            pixels: checkpoint.settings("", imagenet, &[PixelSettings::defaults()])?,
+            pixels: checkpoint.settings("", imagenet, &[pixel_defaults()])?,
             target: None,
         })
     }

@@ -120,7 +120,7 @@ impl Gemma4 {
             token,
         );
         // A very long strip could reach past the position table.
-        let most = self.config.vision_config.most_tokens_a_side();
+        let most = self.config.vision_config.max_tokens_a_side();
         let grid = (grid.0.min(most), grid.1.min(most));
         let view = View {
             frames: vec![image.clone()],

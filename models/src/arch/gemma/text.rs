@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{
-    AttentionSpec, DecoderSpec, LayerType, MixerSpec, PerLayerSpec, TextConfig, is_full,
+    AttentionSpec, DecoderConfig, DecoderSpec, LayerType, MixerSpec, PerLayerSpec, is_full,
 };
 use crate::nn::rope::{Rope, RopeParameters};
 use crate::types::{Error, Result};
@@ -47,7 +47,7 @@ struct RopeByLayer {
 #[derive(Deserialize)]
 struct Shared {
     #[serde(flatten)]
-    common: TextConfig,
+    common: DecoderConfig,
     sliding_window: NonZeroUsize,
     layer_types: Option<Vec<LayerType>>,
     sliding_window_pattern: usize,

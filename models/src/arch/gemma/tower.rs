@@ -54,7 +54,7 @@ impl VisionConfig {
         self.patch() * usize::from(self.pooling_kernel_size.get())
     }
 
-    pub fn most_tokens_a_side(&self) -> usize {
+    pub fn max_tokens_a_side(&self) -> usize {
         (self.position_embedding_size / usize::from(self.pooling_kernel_size.get())).max(1)
     }
 

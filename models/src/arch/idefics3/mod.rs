@@ -15,7 +15,7 @@ use crate::arch::ImageTower;
 use crate::arch::memory_profile::{CacheProfile, FrameTokens, MemoryProfile, VlmProfile};
 use crate::arch::vlm::VlmFamily;
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::nn::decoder::{Decoder, DecoderSpec, MixerSpec, TextConfig};
+use crate::nn::decoder::{Decoder, DecoderConfig, DecoderSpec, MixerSpec};
 use crate::nn::encoder::{EncoderConfig, VisionConfig, VisionTransformer};
 use crate::nn::patches::{Patches, Pixels};
 use crate::nn::rope::{Rope, RopeConfig};
@@ -39,7 +39,7 @@ struct Config {
 struct Llama {
     model_type: String,
     #[serde(flatten)]
-    common: TextConfig,
+    common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
 }

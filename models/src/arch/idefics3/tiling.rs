@@ -15,7 +15,7 @@ use crate::text::Treatment;
 use crate::types::{Size, resize};
 
 /// transformers' own bound on the first resize.
-const LONGEST_EDGE_LIMIT: usize = 4096;
+const MAX_LONGEST_EDGE: usize = 4096;
 
 #[derive(Deserialize)]
 pub struct Tiling {
@@ -64,8 +64,8 @@ impl Tiling {
         let size = with_long_side(size, self.size.longest_edge.get().into(), |short| {
             short.next_multiple_of(2)
         });
-        if size.0.max(size.1) > LONGEST_EDGE_LIMIT {
-            with_long_side(size, LONGEST_EDGE_LIMIT, |short| short)
+        if size.0.max(size.1) > MAX_LONGEST_EDGE {
+            with_long_side(size, MAX_LONGEST_EDGE, |short| short)
         } else {
             size
         }

@@ -15,15 +15,14 @@ use vlrig_kernels::Kernels;
 use vlrig_media::RgbImage;
 
 use crate::arch::clip::{self, Config};
-use crate::arch::grounding::{Cut, Detector, Found};
+use crate::arch::grounding::{Detections, DetectorFamily, Phrase, RawDetections, ScoreFilter};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
-use crate::arch::network::{Promptable, Prompted};
+use crate::arch::promptable::{PreparedPicture, Promptable, PromptableNetwork};
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::engine::{ModelHandle, Registration};
 use crate::nn::layers::sigmoid;
 use crate::nn::patches::PixelSettings;
 use crate::text::Tokenizer;
-use crate::types::{Error, Image, Object, PixelBox, Result};
+use crate::types::{Error, Object, PixelBox, Result};
 
 /// That of transformers' post-processing, and of the model cards' examples.
 const THRESHOLD: f32 = 0.1;
@@ -55,12 +54,12 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     })
 }
 
-pub fn open(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Detector>> {
-    Ok(Box::new(engine.promptable(Owlv2 {
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn DetectorFamily>> {
+    Ok(Box::new(Owlv2 {
         config: read_config(checkpoint)?,
         pixels: checkpoint.image_settings(clip::normalisation())?,
         tokenizer: clip::open_tokenizer(checkpoint)?,
-    })))
+    }))
 }
 
 /// A patch's box in a square of `side` pixels. `offsets` move its centre and size, as logits, from
@@ -75,57 +74,57 @@ fn bounds(patch: usize, per_side: usize, offsets: &[f32], side: f32) -> PixelBox
     [x - across, y - down, x + across, y + down].into()
 }
 
-/// What one query finds at each patch.
-struct Scores {
-    logits: Vec<f32>,
-    offsets: Arc<Vec<Vec<f32>>>,
-}
-
 impl Promptable for Owlv2 {
-    type Model = Model;
-    type Picture = Vec<f32>;
-    type Prompt = Vec<u32>;
-    type Answer = Scores;
+    type Prompt = Phrase;
+    type Answer = RawDetections;
 
-    const PROMPTS_PER_PASS: usize = 128;
-
-    fn load(&self, weights: &Weights) -> Result<Model> {
-        Model::load(weights, &self.config)
+    fn prompts_per_pass(&self) -> usize {
+        128
     }
 
-    fn preprocess(&self, image: &RgbImage, _: Option<&Kernels>) -> Result<Vec<f32>> {
+    fn preprocess(&self, image: &RgbImage, _: Option<&Kernels>) -> Result<PreparedPicture> {
         let vision = &self.config.vision_config;
         let (side, patch) = (vision.image_size(), vision.patch_size());
-        Ok(pixels::patches(image, side, patch, &self.pixels))
+        let values = pixels::patches(image, side, patch, &self.pixels);
+        Ok(PreparedPicture::Patches {
+            count: values.len() / (3 * patch * patch),
+            values,
+        })
     }
 
-    fn encode(&self, model: &Model, values: &Vec<f32>, kernels: &Kernels) -> Result<Vec<Tensor>> {
-        let row = 3 * self.config.vision_config.patch_size().pow(2);
-        let patches = Tensor::from_slice(values, ((), row), kernels.device())?;
-        model.encode(&patches.to_dtype(kernels.dtype())?)
-    }
-
-    fn answer(
-        &self,
-        model: &Model,
-        encoding: &[Tensor],
-        texts: Vec<Vec<u32>>,
-    ) -> Result<Vec<Scores>> {
-        let (logits, offsets) = model.ask(encoding, &texts)?;
-        let (logits, offsets) = (logits.to_vec2::<f32>()?, offsets.to_vec2::<f32>()?);
-        if !(logits.iter().chain(&offsets).flatten()).all(|value| value.is_finite()) {
-            return Err(Error::not_numbers("grounder"));
-        }
-        let offsets = Arc::new(offsets);
-        let scores = |logits| Scores {
-            logits,
-            offsets: offsets.clone(),
-        };
-        Ok(logits.into_iter().map(scores).collect())
+    fn load(&self, weights: &Weights) -> Result<Box<dyn PromptableNetwork<Phrase, RawDetections>>> {
+        Ok(Box::new(Model::load(weights, &self.config)?))
     }
 }
 
-impl Detector for ModelHandle<Prompted<Owlv2>> {
+impl PromptableNetwork<Phrase, RawDetections> for Model {
+    fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
+        self.encode_picture(patches)
+    }
+
+    /// Each patch is a candidate. Its score is a logit, and its box the offsets of [`bounds`].
+    fn forward(&self, encoding: &[Tensor], phrases: Vec<Phrase>) -> Result<Vec<RawDetections>> {
+        let texts = Vec::from_iter(phrases.into_iter().map(|phrase| phrase.token_ids));
+        let (logits, offsets) = self.ask(encoding, &texts)?;
+        let (logits, offsets) = (
+            logits.to_vec2::<f32>()?,
+            offsets.flatten_all()?.to_vec1::<f32>()?,
+        );
+        if !(logits.iter().flatten().chain(&offsets)).all(|value| value.is_finite()) {
+            return Err(Error::not_numbers("grounder"));
+        }
+        let boxes = Arc::<[_]>::from(offsets.as_chunks().0);
+        let raw = |scores| RawDetections {
+            presence: None,
+            scores,
+            boxes: boxes.clone(),
+            mask_logits: Vec::new(),
+        };
+        Ok(logits.into_iter().map(raw).collect())
+    }
+}
+
+impl DetectorFamily for Owlv2 {
     fn threshold(&self) -> f32 {
         THRESHOLD
     }
@@ -134,38 +133,27 @@ impl Detector for ModelHandle<Prompted<Owlv2>> {
         false
     }
 
+    fn token_ids(&self, query: &str) -> Result<Vec<u32>> {
+        let limit = self.config.text_config.max_position_embeddings.get();
+        self.tokenizer.encode_sentence(query, limit)
+    }
+
     /// Each query is scored alone, so one box can answer several. Given several at once,
     /// transformers would report only the best query of each box.
-    fn detect(&self, image: &Image, queries: &[String], cut: Cut) -> Result<Vec<Found>> {
-        let Owlv2 {
-            config, tokenizer, ..
-        } = self.promptable();
-        // The text tower has no positions past this, so a longer query loses its end.
-        let limit = config.text_config.max_position_embeddings.get();
-        let texts = queries
-            .iter()
-            .map(|query| tokenizer.encode_sentence(query, limit))
-            .collect::<Result<Vec<_>>>()?;
-
+    fn postprocess(&self, raw: RawDetections, size: (u32, u32), filter: ScoreFilter) -> Detections {
         // The padding lies right of the picture or below it, so the two share their origin.
-        let (width, height) = image.size();
-        let (side, per_side) = (
-            width.max(height) as f32,
-            config.vision_config.patches_per_side(),
-        );
-        let found = |Scores { logits, offsets }| {
-            let scores = logits.into_iter().map(sigmoid).enumerate();
-            let kept = scores.filter(|&(_, score)| cut.keeps(score, None));
-            let candidates = kept.map(|(patch, score)| Object {
-                bounds: bounds(patch, per_side, &offsets[patch], side),
-                score,
-                mask: None,
-            });
-            Found {
-                presence: None,
-                candidates: candidates.collect(),
-            }
-        };
-        self.ask(image, &texts, found)
+        let side = size.0.max(size.1) as f32;
+        let per_side = self.config.vision_config.patches_per_side();
+        let scores = raw.scores.into_iter().map(sigmoid).enumerate();
+        let kept = scores.filter(|&(_, score)| filter.keeps(score, None));
+        let candidates = kept.map(|(patch, score)| Object {
+            bounds: bounds(patch, per_side, &raw.boxes[patch], side),
+            score,
+            mask: None,
+        });
+        Detections {
+            presence: None,
+            candidates: candidates.collect(),
+        }
     }
 }

@@ -52,7 +52,7 @@ impl Model {
 
     /// One picture's patches to what [`Self::ask`] reads. A logit is `(cosine + shift) * scale`,
     /// and the scale is multiplied in here.
-    pub fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
+    pub fn encode_picture(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
         let tokens = self.vision.forward(patches)?.squeeze(0)?;
         let tokens = self.vision.post_layernorm.forward(&tokens)?;
         let (class, patches) = (

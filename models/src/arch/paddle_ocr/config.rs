@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::nn::decoder::{AttentionSpec, DecoderSpec, MixerSpec, TextConfig};
+use crate::nn::decoder::{AttentionSpec, DecoderConfig, DecoderSpec, MixerSpec};
 use crate::nn::encoder;
 use crate::nn::rope::{Rope, RopeConfig, VisionRope};
 use crate::types::Result;
@@ -47,7 +47,7 @@ impl Config {
 #[derive(Deserialize)]
 pub struct Ernie {
     #[serde(flatten)]
-    common: TextConfig,
+    common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
     use_bias: bool,

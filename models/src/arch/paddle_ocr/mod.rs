@@ -20,7 +20,7 @@ use crate::types::{Image, Result};
 
 /// A strip is at least one token thick, so the pixel budget does not bound its length. One that is
 /// longer than this many times its thickness is squeezed. transformers refuses from 200 on.
-const LONGEST_ASPECT: f64 = 1024.0;
+const MAX_ASPECT: f64 = 1024.0;
 
 const MAX_PIXELS: usize = 1536 * 1536;
 
@@ -69,7 +69,7 @@ fn thickened((width, height): (u32, u32), token: usize) -> (u32, u32) {
     let new_short = short.max(token as f64);
     let stretch = |side: u32| {
         let exact = f64::from(side) * new_short / short;
-        exact.min(LONGEST_ASPECT * new_short).round_ties_even() as u32
+        exact.min(MAX_ASPECT * new_short).round_ties_even() as u32
     };
     (stretch(width), stretch(height))
 }

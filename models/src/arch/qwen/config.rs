@@ -9,7 +9,7 @@ use vlrig_kernels::Activation;
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{
-    AttentionSpec, DecoderSpec, DeltaSpec, LayerType, MixerSpec, TextConfig, is_full,
+    AttentionSpec, DecoderConfig, DecoderSpec, DeltaSpec, LayerType, MixerSpec, is_full,
 };
 use crate::nn::encoder::EncoderConfig;
 use crate::nn::layers::activation_by_name;
@@ -74,7 +74,7 @@ fn vision_defaults() -> Value {
 #[derive(Deserialize)]
 pub struct Qwen3Text {
     #[serde(flatten)]
-    common: TextConfig,
+    common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
 }
@@ -98,7 +98,7 @@ impl Qwen3Text {
 #[derive(Deserialize)]
 pub struct Qwen35Text {
     #[serde(flatten)]
-    common: TextConfig,
+    common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
     partial_rotary_factor: f64,

@@ -23,20 +23,20 @@ use self::config::Config;
 use self::decoder::Decoder;
 use self::tower::Tower;
 use self::two_way::Picture;
-use crate::arch::grounding::Segmenter;
+use crate::arch::grounding::{PlacedCue, SegmenterFamily};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
-use crate::arch::network::{Promptable, Prompted};
+use crate::arch::promptable::{PreparedPicture, Promptable, PromptableNetwork};
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::engine::{ModelHandle, Registration};
 use crate::nn::encoder::{EncoderConfig, Mlp};
 use crate::nn::patches::PixelSettings;
 use crate::nn::windows::WindowOrder;
-use crate::types::{Cue, Image, Mask, Plane, Result, Size, resize};
+use crate::types::{Mask, Plane, Result, Size, resize};
 
 /// The norms between convolutions do not take the config's.
 const CONVOLUTION_NORM_EPS: f32 = 1e-6;
 /// A mask has this many logits along a patch's side.
 const LOGITS_PER_PATCH: usize = 4;
+const PROMPTS_PER_PASS: usize = 16;
 
 #[derive(Deserialize)]
 struct Processor {
@@ -52,12 +52,23 @@ struct LongestEdge {
 
 struct Sam {
     config: Config,
-    processor: Processor,
+    pixels: PixelSettings,
+    square: Square,
 }
 
 struct Model {
     tower: Tower,
     decoder: Decoder,
+    square: Square,
+}
+
+/// The model's input, in which a picture is placed.
+#[derive(Clone, Copy)]
+struct Square {
+    longest_edge: usize,
+    patch_size: usize,
+    /// In patches.
+    side: usize,
 }
 
 /// A transformer layer's, in the tower or the decoder.
@@ -87,13 +98,13 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
             + (patch_size + patches + channels) * vision.hidden_size
             + rest,
         activations: (encoder.activations(patch_size) + bias_terms)
-            .max(Sam::PROMPTS_PER_PASS * 4 * channels),
+            .max(PROMPTS_PER_PASS * 4 * channels),
         input_tokens: patches,
         cache: CacheProfile::Encodings(patches * (channels + 3 * decoder.cross_width())),
     })
 }
 
-pub fn open(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Segmenter>> {
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn SegmenterFamily>> {
     let config = Config::read(checkpoint)?;
     let processor: Processor = checkpoint.image_settings(json!({
         "resample": 2, "size": {"longest_edge": 1024},
@@ -108,21 +119,35 @@ pub fn open(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Seg
             vision.patch_size()
         )));
     }
-    Ok(Box::new(engine.promptable(Sam { config, processor })))
+    let square = Square {
+        longest_edge: edge,
+        patch_size: vision.patch_size(),
+        side: vision.side(),
+    };
+    Ok(Box::new(Sam {
+        config,
+        pixels: processor.pixels,
+        square,
+    }))
 }
 
-impl Sam {
+impl Square {
     /// A sliver keeps one row or column, where transformers would fail.
-    fn resized(&self, (width, height): (u32, u32)) -> Size {
-        let scale = self.processor.size.longest_edge as f64 / f64::from(width.max(height));
+    fn resized(self, (width, height): (u32, u32)) -> Size {
+        let scale = self.longest_edge as f64 / f64::from(width.max(height));
         let side = |side| ((f64::from(side) * scale + 0.5) as usize).max(1);
         (side(width), side(height))
     }
+}
 
+impl Sam {
     /// The tower's input. The padding is zero after normalising, which no 8-bit level gives.
     fn patches(&self, picture: &RgbImage) -> Vec<f32> {
-        let (vision, settings) = (&self.config.vision_config, &self.processor.pixels);
-        let (patch, (width, height)) = (vision.patch_size(), self.resized(picture.dimensions()));
+        let (vision, settings) = (&self.config.vision_config, &self.pixels);
+        let (patch, (width, height)) = (
+            vision.patch_size(),
+            self.square.resized(picture.dimensions()),
+        );
         let picture = resize(picture, (width, height), settings.resample);
         let levels: [[f32; 256]; 3] =
             from_fn(|channel| from_fn(|level| settings.normalise(level as f64, channel)));
@@ -141,69 +166,61 @@ impl Sam {
         }
         values
     }
-
-    /// As transformers: to the model's resolution, without the padding, and then to the picture's.
-    fn mask(&self, logits: &Plane, size: (u32, u32)) -> Mask {
-        let enlarge = |side| side / LOGITS_PER_PATCH * self.config.vision_config.patch_size();
-        let padded = (enlarge(logits.size.0), enlarge(logits.size.1));
-        logits.above_after_cut(0.0, padded, self.resized(size), size)
-    }
 }
 
 impl Promptable for Sam {
-    type Model = Model;
-    type Picture = Vec<f32>;
-    /// A cue, and the size of its picture.
-    type Prompt = (Cue, (u32, u32));
+    type Prompt = PlacedCue;
     type Answer = (Plane, f32);
 
-    const PROMPTS_PER_PASS: usize = 16;
+    fn prompts_per_pass(&self) -> usize {
+        PROMPTS_PER_PASS
+    }
 
-    fn load(&self, weights: &Weights) -> Result<Model> {
-        Ok(Model {
-            tower: Tower::load(&weights.at("vision_encoder"), &self.config.vision_config)?,
-            decoder: Decoder::load(weights, &self.config)?,
+    fn preprocess(&self, picture: &RgbImage, _: Option<&Kernels>) -> Result<PreparedPicture> {
+        Ok(PreparedPicture::Patches {
+            values: self.patches(picture),
+            count: self.square.side.pow(2),
         })
     }
 
-    fn preprocess(&self, picture: &RgbImage, _: Option<&Kernels>) -> Result<Vec<f32>> {
-        Ok(self.patches(picture))
+    fn load(
+        &self,
+        weights: &Weights,
+    ) -> Result<Box<dyn PromptableNetwork<PlacedCue, (Plane, f32)>>> {
+        Ok(Box::new(Model {
+            tower: Tower::load(&weights.at("vision_encoder"), &self.config.vision_config)?,
+            decoder: Decoder::load(weights, &self.config)?,
+            square: self.square,
+        }))
     }
+}
 
-    fn encode(&self, model: &Model, values: &Vec<f32>, kernels: &Kernels) -> Result<Vec<Tensor>> {
-        let rows = self.config.vision_config.side().pow(2);
-        let patches = Tensor::from_slice(values, (rows, ()), kernels.device())?;
-        let features = model.tower.forward(&patches.to_dtype(kernels.dtype())?)?;
-        let picture = model.decoder.receive(&features)?;
+impl PromptableNetwork<PlacedCue, (Plane, f32)> for Model {
+    fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
+        let picture = self.decoder.receive(&self.tower.forward(patches)?)?;
         Ok(vec![picture.features, picture.projected])
     }
 
-    fn answer(
-        &self,
-        model: &Model,
-        encoding: &[Tensor],
-        prompts: Vec<Self::Prompt>,
-    ) -> Result<Vec<(Plane, f32)>> {
-        let (vision, size) = (&self.config.vision_config, prompts[0].1);
-        let (width, height) = self.resized(size);
+    fn forward(&self, encoding: &[Tensor], prompts: Vec<PlacedCue>) -> Result<Vec<(Plane, f32)>> {
+        let (square, size) = (self.square, prompts[0].1);
+        let (width, height) = square.resized(size);
         let scale = [width as f32 / size.0 as f32, height as f32 / size.1 as f32];
         // Logits past the picture matter only as far as interpolation reaches: into the next patch.
-        let reach = |pixels: usize| (pixels.div_ceil(vision.patch_size()) + 1).min(vision.side());
+        let reach = |pixels: usize| (pixels.div_ceil(square.patch_size) + 1).min(square.side);
         let picture = Picture {
             features: encoding[0].clone(),
             projected: encoding[1].clone(),
         };
         let cues = Vec::from_iter(prompts.into_iter().map(|(cue, _)| cue));
-        (model.decoder).forward(&picture, &cues, scale, (reach(width), reach(height)))
+        (self.decoder).forward(&picture, &cues, scale, (reach(width), reach(height)))
     }
 }
 
-impl Segmenter for ModelHandle<Prompted<Sam>> {
-    fn segment(&self, image: &Image, cues: &[Cue]) -> Result<Vec<(Mask, f32)>> {
-        let (sam, size) = (self.promptable(), image.size());
-        let prompts = Vec::from_iter(cues.iter().map(|cue| (cue.clone(), size)));
-        self.ask(image, &prompts, |(logits, score)| {
-            (sam.mask(&logits, size), score)
-        })
+impl SegmenterFamily for Sam {
+    /// As transformers: to the model's resolution, without the padding, and then to the picture's.
+    fn postprocess(&self, logits: &Plane, size: (u32, u32)) -> Mask {
+        let enlarge = |side| side / LOGITS_PER_PATCH * self.square.patch_size;
+        let padded = (enlarge(logits.size.0), enlarge(logits.size.1));
+        logits.above_after_cut(0.0, padded, self.square.resized(size), size)
     }
 }

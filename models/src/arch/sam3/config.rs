@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use vlrig_kernels::Activation;
 
 use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::nn::encoder::{EncoderConfig, TextConfig};
+use crate::nn::encoder::{EncoderConfig, TextEncoderConfig};
 use crate::nn::layers::activation_by_name;
 use crate::nn::rope::RopeConfig;
 use crate::types::Result;
@@ -17,12 +17,12 @@ pub const NORM_EPS: f32 = 1e-5;
 /// The pixel decoder's norms divide the channels into this many groups.
 pub const NORM_GROUPS: usize = 8;
 /// Seven times the published model's, and low enough for its tables to fit in memory.
-const MOST_PATCHES_PER_SIDE: usize = 512;
+const MAX_PATCHES_PER_SIDE: usize = 512;
 
 #[derive(Deserialize)]
 pub struct Config {
     pub vision_config: VisionConfig,
-    pub text_config: TextConfig,
+    pub text_config: TextEncoderConfig,
     pub detr_encoder_config: DetrConfig,
     pub detr_decoder_config: DecoderConfig,
     pub mask_decoder_config: MaskConfig,
@@ -115,11 +115,11 @@ impl Config {
     /// What is wrong, among the things that no tensor's shape would show.
     fn fault(&self) -> Option<String> {
         let (vision, width) = (&self.vision_config, self.width());
-        let (backbone, sides) = (&vision.backbone_config, 1..=MOST_PATCHES_PER_SIDE);
+        let (backbone, sides) = (&vision.backbone_config, 1..=MAX_PATCHES_PER_SIDE);
         let (side, window) = (backbone.patches_per_side(), backbone.window_size.get());
         if !sides.contains(&side) || !sides.contains(&window) {
             return Some(format!(
-                "an image is {side} patches wide and a window {window}, but each must be from 1 to {MOST_PATCHES_PER_SIDE}"
+                "an image is {side} patches wide and a window {window}, but each must be from 1 to {MAX_PATCHES_PER_SIDE}"
             ));
         }
         if vision.levels().is_empty() || !vision.levels().iter().all(|f| [1., 2., 4.].contains(f)) {

@@ -13,7 +13,7 @@ use crate::types::{Result, Size};
 
 const TEMPERATURE: f32 = 10_000.0;
 /// The inverse sigmoid treats nothing as nearer to 0 or 1 than this.
-const LEAST_ODDS: f32 = 1e-3;
+const MIN_ODDS: f32 = 1e-3;
 /// Distances to a box's edges are taken in eighths of the image, on a log scale to this base.
 const DISTANCE_BASE: f64 = 8.0;
 
@@ -61,7 +61,7 @@ impl Boxes {
 
     fn logits(&self) -> Result<Tensor> {
         let (near, far) = (&self.0, (1.0 - &self.0)?);
-        Ok((near.maximum(LEAST_ODDS)? / far.maximum(LEAST_ODDS)?)?.log()?)
+        Ok((near.maximum(MIN_ODDS)? / far.maximum(MIN_ODDS)?)?.log()?)
     }
 
     /// `[boxes, 4]`: left, top, right and bottom.

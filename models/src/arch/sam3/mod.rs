@@ -17,29 +17,27 @@ mod text;
 
 use std::slice;
 
-use candle_core::Tensor;
 use config::Config;
-use model::{Instance, Model, Prediction};
+use model::Model;
 use rayon::prelude::*;
 use serde_json::json;
 use vlrig_kernels::Kernels;
 use vlrig_media::RgbImage;
 
 use crate::arch::clip;
-use crate::arch::grounding::{Cut, Detector, Found};
+use crate::arch::grounding::{Detections, DetectorFamily, Phrase, RawDetections, ScoreFilter};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
-use crate::arch::network::{Promptable, Prompted};
+use crate::arch::promptable::{PreparedPicture, Promptable, PromptableNetwork};
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::engine::{ModelHandle, Registration};
 use crate::nn::layers::sigmoid;
 use crate::nn::patches::{PixelSettings, Staged};
 use crate::text::Tokenizer;
-use crate::types::{Image, Object, Plane, Result, resize};
+use crate::types::{Object, Plane, Result, resize};
 
 /// That of its makers' own processor. transformers' post-processing defaults to 0.3.
 const THRESHOLD: f32 = 0.5;
 const MASK_THRESHOLD: f32 = 0.5;
-const TALLEST_RESIZED_ACROSS: u32 = 1 << 16;
+const MAX_HEIGHT_RESIZED_ACROSS: u32 = 1 << 16;
 
 struct Sam3 {
     config: Config,
@@ -75,80 +73,48 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     })
 }
 
-pub fn open(checkpoint: &Checkpoint, engine: Registration) -> Result<Box<dyn Detector>> {
-    Ok(Box::new(engine.promptable(Sam3 {
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn DetectorFamily>> {
+    Ok(Box::new(Sam3 {
         config: Config::read(checkpoint)?,
         pixels: checkpoint.image_settings(json!({"resample": 2}))?,
         tokenizer: clip::open_tokenizer(checkpoint)?,
-    })))
+    }))
 }
 
 impl Promptable for Sam3 {
-    type Model = Model;
-    type Picture = Staged;
-    type Prompt = (Vec<u32>, Cut);
-    type Answer = Prediction;
+    type Prompt = Phrase;
+    type Answer = RawDetections;
 
     /// Each phrase has its own copy of the coarsest map, and may keep 200 masks.
-    const PROMPTS_PER_PASS: usize = 4;
+    fn prompts_per_pass(&self) -> usize {
+        4
+    }
 
-    fn load(&self, weights: &Weights) -> Result<Model> {
-        Model::load(weights, &self.config)
+    fn can_batch(&self, first: &Phrase, other: &Phrase) -> bool {
+        first.filter == other.filter
     }
 
     /// The picture is stretched to a square, so shares of the square's sides are shares of its own.
-    fn preprocess(&self, image: &RgbImage, cpu: Option<&Kernels>) -> Result<Staged> {
+    fn preprocess(&self, image: &RgbImage, cpu: Option<&Kernels>) -> Result<PreparedPicture> {
         let backbone = &self.config.vision_config.backbone_config;
         let (side, patch) = (backbone.image_size(), backbone.patch_size());
         // The resizer goes across first, which would widen every row of a tall strip.
         let narrow = (image.width() as usize, side);
-        let shortened = (image.height() > TALLEST_RESIZED_ACROSS && narrow.0 < side)
+        let shortened = (image.height() > MAX_HEIGHT_RESIZED_ACROSS && narrow.0 < side)
             .then(|| resize(image, narrow, self.pixels.resample));
         let (image, mut staged) = (shortened.as_ref().unwrap_or(image), Staged::default());
         let pixels = (self.pixels).pixels(slice::from_ref(image), (side, side), patch);
-        staged.add(pixels, cpu).map(|()| staged)
+        staged
+            .add(pixels, cpu)
+            .map(|()| PreparedPicture::Staged(staged))
     }
 
-    fn encode(&self, model: &Model, staged: &Staged, kernels: &Kernels) -> Result<Vec<Tensor>> {
-        model.encode(&Staged::upload([staged], kernels)?.values)
-    }
-
-    fn can_batch((_, cut): &Self::Prompt, (_, other): &Self::Prompt) -> bool {
-        cut == other
-    }
-
-    fn answer(
-        &self,
-        model: &Model,
-        encoding: &[Tensor],
-        prompts: Vec<Self::Prompt>,
-    ) -> Result<Vec<Prediction>> {
-        let (ids, cuts): (Vec<_>, Vec<_>) = prompts.into_iter().unzip();
-        model.ask(encoding, &ids, cuts[0])
+    fn load(&self, weights: &Weights) -> Result<Box<dyn PromptableNetwork<Phrase, RawDetections>>> {
+        Ok(Box::new(Model::load(weights, &self.config)?))
     }
 }
 
-/// As transformers' `post_process_instance_segmentation`, which resizes probabilities, not logits.
-fn in_pixels(prediction: Prediction, (width, height): (u32, u32)) -> Found {
-    let sides = [width, height].map(|side| side as f32);
-    let object = |instance: Instance| {
-        let plane = Plane {
-            size: prediction.mask_size,
-            values: instance.mask_logits.into_iter().map(sigmoid).collect(),
-        };
-        Object {
-            bounds: std::array::from_fn(|edge| instance.corners[edge] * sides[edge % 2]).into(),
-            score: instance.score,
-            mask: Some(plane.above(MASK_THRESHOLD, (width, height))),
-        }
-    };
-    Found {
-        presence: Some(prediction.presence),
-        candidates: prediction.instances.into_par_iter().map(object).collect(),
-    }
-}
-
-impl Detector for ModelHandle<Prompted<Sam3>> {
+impl DetectorFamily for Sam3 {
     fn threshold(&self) -> f32 {
         THRESHOLD
     }
@@ -157,14 +123,31 @@ impl Detector for ModelHandle<Prompted<Sam3>> {
         true
     }
 
-    fn detect(&self, image: &Image, queries: &[String], cut: Cut) -> Result<Vec<Found>> {
-        let Sam3 {
-            config, tokenizer, ..
-        } = self.promptable();
-        // The text tower has no positions past this, so a longer query loses its end.
-        let limit = config.text_config.max_position_embeddings.get();
-        let prompt = |phrase: &String| Ok((tokenizer.encode_sentence(phrase, limit)?, cut));
-        let prompts = queries.iter().map(prompt).collect::<Result<Vec<_>>>()?;
-        self.ask(image, &prompts, |found| in_pixels(found, image.size()))
+    fn token_ids(&self, query: &str) -> Result<Vec<u32>> {
+        let limit = self.config.text_config.max_position_embeddings.get();
+        self.tokenizer.encode_sentence(query, limit)
+    }
+
+    /// As transformers' `post_process_instance_segmentation`, which resizes probabilities, not
+    /// logits. The network has applied the filter.
+    fn postprocess(&self, raw: RawDetections, size: (u32, u32), _: ScoreFilter) -> Detections {
+        let sides = [size.0, size.1].map(|side| side as f32);
+        let object = |(index, mut plane): (usize, Plane)| {
+            plane.values.iter_mut().for_each(|it| *it = sigmoid(*it));
+            Object {
+                bounds: std::array::from_fn(|edge| raw.boxes[index][edge] * sides[edge % 2]).into(),
+                score: raw.scores[index],
+                mask: Some(plane.above(MASK_THRESHOLD, size)),
+            }
+        };
+        Detections {
+            presence: raw.presence,
+            candidates: raw
+                .mask_logits
+                .into_par_iter()
+                .enumerate()
+                .map(object)
+                .collect(),
+        }
     }
 }

@@ -11,15 +11,16 @@ use super::masks::MaskDecoder;
 use super::neck::Neck;
 use super::scoring::Scoring;
 use super::text::TextEncoder;
-use crate::arch::grounding::Cut;
+use crate::arch::grounding::{Phrase, RawDetections};
+use crate::arch::promptable::PromptableNetwork;
 use crate::checkpoint::Weights;
 use crate::nn::layers::sigmoid;
 use crate::nn::maps::Map;
-use crate::types::{Error, Result, Size};
+use crate::types::{Error, Plane, Result, Size};
 
 /// The reference limits its logits to plus or minus these.
-const MOST_OBJECT_LOGIT: f32 = 12.0;
-const MOST_PRESENCE_LOGIT: f32 = 10.0;
+const MAX_OBJECT_LOGIT: f32 = 12.0;
+const MAX_PRESENCE_LOGIT: f32 = 10.0;
 
 pub struct Model {
     backbone: Backbone,
@@ -34,21 +35,6 @@ pub struct Model {
     detr_decoder: DetrDecoder,
     dot_product_scoring: Scoring,
     mask_decoder: MaskDecoder,
-}
-
-/// What the model makes of one phrase.
-pub struct Prediction {
-    pub presence: f32,
-    pub instances: Vec<Instance>,
-    pub mask_size: Size,
-}
-
-pub struct Instance {
-    /// Without the presence.
-    pub score: f32,
-    /// Left, top, right and bottom, as shares of the picture's sides.
-    pub corners: [f32; 4],
-    pub mask_logits: Vec<f32>,
 }
 
 impl Model {
@@ -100,9 +86,11 @@ impl Model {
             mask_decoder: MaskDecoder::load(&weights.at("mask_decoder"), config)?,
         })
     }
+}
 
-    /// All that no phrase affects: the pyramid, with the encoder begun on its last level.
-    pub fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
+impl PromptableNetwork<Phrase, RawDetections> for Model {
+    /// The pyramid, with the encoder begun on its last level.
+    fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
         let pyramid = self.neck.forward(&self.backbone.forward(patches)?)?;
         let mut levels = Vec::from_iter(pyramid.into_iter().map(|level| level.values));
         if let Some(last) = levels.last_mut() {
@@ -111,14 +99,17 @@ impl Model {
         Ok(levels)
     }
 
-    /// For each phrase, the instances that `cut` keeps. Only they get masks, and a phrase with
-    /// none skips the mask decoder.
-    pub fn ask(&self, encoding: &[Tensor], ids: &[Vec<u32>], cut: Cut) -> Result<Vec<Prediction>> {
+    /// For each phrase, the instances that `filter` keeps. Only they get masks, and a phrase with
+    /// none skips the mask decoder. Scores are probabilities without the presence, and boxes are
+    /// corners as shares of the picture's sides.
+    fn forward(&self, encoding: &[Tensor], phrases: Vec<Phrase>) -> Result<Vec<RawDetections>> {
+        let filter = phrases[0].filter;
+        let ids = Vec::from_iter(phrases.into_iter().map(|phrase| phrase.token_ids));
         let level = |(values, size): (&Tensor, &Size)| Map::new(values.clone(), *size);
         let pyramid = Vec::from_iter(encoding.iter().zip(&self.sizes).map(level));
         let (begun, finer) = pyramid.split_last().expect("the config has a level");
 
-        let phrases = self.text_encoder.forward(ids)?;
+        let phrases = self.text_encoder.forward(&ids)?;
         let positions = self.positions.repeat(ids.len())?;
         let encoded = self
             .detr_encoder
@@ -148,13 +139,13 @@ impl Model {
 
         let probability = |logit: f32, most: f32| sigmoid(logit.clamp(-most, most));
         let predict = |phrase: usize| {
-            let presence = probability(presence_logits[phrase], MOST_PRESENCE_LOGIT);
+            let presence = probability(presence_logits[phrase], MAX_PRESENCE_LOGIT);
             let scores = logits[phrase]
                 .iter()
-                .map(|&logit| probability(logit, MOST_OBJECT_LOGIT));
+                .map(|&logit| probability(logit, MAX_OBJECT_LOGIT));
             let kept: Vec<_> = (phrase * logits[phrase].len()..)
                 .zip(scores)
-                .filter(|&(_, score)| cut.keeps(score, Some(presence)))
+                .filter(|&(_, score)| filter.keeps(score, Some(presence)))
                 .collect();
             let mut masks = Vec::new();
             if !kept.is_empty() {
@@ -167,15 +158,18 @@ impl Model {
                 let queries = decoded.queries.index_select(&rows, 0)?;
                 masks = self.mask_decoder.logits(&queries, &pixels)?.to_vec2()?;
             }
-            let instance = |((row, score), mask_logits): ((usize, f32), _)| Instance {
-                score,
-                corners: corners.as_chunks().0[row],
-                mask_logits,
+            let plane = |values| Plane {
+                size: self.sizes[0],
+                values,
             };
-            Ok(Prediction {
-                presence,
-                instances: kept.into_iter().zip(masks).map(instance).collect(),
-                mask_size: self.sizes[0],
+            Ok(RawDetections {
+                presence: Some(presence),
+                scores: kept.iter().map(|&(_, score)| score).collect(),
+                boxes: kept
+                    .iter()
+                    .map(|&(row, _)| corners.as_chunks().0[row])
+                    .collect(),
+                mask_logits: masks.into_iter().map(plane).collect(),
             })
         };
         (0..ids.len()).map(predict).collect()

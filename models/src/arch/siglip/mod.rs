@@ -11,14 +11,14 @@ use crate::arch::ImageTower;
 use crate::arch::embedder::{EmbedderFamily, TextTower};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
-use crate::nn::encoder::{EncoderConfig, TextConfig, VisionConfig};
+use crate::nn::encoder::{EncoderConfig, TextEncoderConfig, VisionConfig};
 use crate::nn::patches::{PixelSettings, Pixels};
 use crate::text::Tokenizer;
 use crate::types::Result;
 
 #[derive(Deserialize)]
 struct Config {
-    text_config: TextConfig,
+    text_config: TextEncoderConfig,
     vision_config: VisionConfig,
 }
 

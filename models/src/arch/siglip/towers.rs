@@ -6,7 +6,7 @@ use vlrig_kernels::{Heads, Kernels, Linear, Sequence};
 use crate::arch::ImageTower;
 use crate::arch::embedder::TextTower;
 use crate::checkpoint::Weights;
-use crate::nn::encoder::{Encoder, Mlp, TextConfig, VisionConfig, VisionTransformer};
+use crate::nn::encoder::{Encoder, Mlp, TextEncoderConfig, VisionConfig, VisionTransformer};
 use crate::nn::layers::{EmbeddingTable, Norm, add_positions};
 use crate::nn::patches::Patches;
 use crate::types::Result;
@@ -85,7 +85,7 @@ pub struct SiglipTextTower {
 }
 
 impl SiglipTextTower {
-    pub fn load(weights: &Weights, config: &TextConfig) -> Result<Self> {
+    pub fn load(weights: &Weights, config: &TextEncoderConfig) -> Result<Self> {
         let (embeddings, width) = (weights.at("embeddings"), config.encoder.hidden_size);
         Ok(Self {
             token_embedding: EmbeddingTable::load(

@@ -1,13 +1,11 @@
 //! The text decoder. A step reads one token of each window under way, and a window's state is a
-//! slot in the [`Pool`].
-
-use std::ops::Range;
+//! slot in the [`SpeechKvPool`].
 
 use candle_core::{DType, Tensor};
 use vlrig_kernels::{HeadSteps, Heads, Kernels, Linear, NewKv, Sequence};
 
-use super::align::Affinity;
 use super::{Config, projections};
+use crate::arch::speech::{Affinity, LayerKv, SpeechKvPool, StepInput};
 use crate::checkpoint::Weights;
 use crate::nn::encoder::Mlp;
 use crate::nn::layers::{EmbeddingTable, Norm};
@@ -25,26 +23,6 @@ struct Layer {
     mlp: Mlp,
     /// The cross-attention heads that follow the speech.
     alignment_heads: Vec<usize>,
-}
-
-/// Keys and values for some number of windows, layer by layer.
-pub struct Pool(Vec<LayerPool>);
-
-struct LayerPool {
-    /// `[slots * context, width]` each.
-    text: [Tensor; 2],
-    /// `[slots * heads * ticks, dim]` each. Every step reads all of these, and a head's lie
-    /// together so that it reads them in one stream.
-    sound: [Tensor; 2],
-}
-
-/// One window's part in a step.
-pub struct Turn {
-    pub slot: usize,
-    pub token: u32,
-    pub position: usize,
-    /// The ticks that it attends to, if not all.
-    pub sound: Option<Range<usize>>,
 }
 
 pub struct Decoder {
@@ -109,13 +87,13 @@ impl Decoder {
         self.heads.query * self.heads.dim
     }
 
-    pub fn pool(&self, slots: usize) -> Result<Pool> {
+    pub fn pool(&self, slots: usize) -> Result<SpeechKvPool> {
         let pair = |shape: (usize, usize)| -> Result<_> {
             let zeros = || Tensor::zeros(shape, self.kernels.dtype(), self.kernels.device());
             Ok([zeros()?, zeros()?])
         };
         let layer = |_| {
-            Ok(LayerPool {
+            Ok(LayerKv {
                 text: pair((slots * self.context, self.width()))?,
                 sound: pair((self.sound_row(slots, 0), self.heads.dim))?,
             })
@@ -124,7 +102,7 @@ impl Decoder {
             .iter()
             .map(layer)
             .collect::<Result<_>>()
-            .map(Pool)
+            .map(SpeechKvPool)
     }
 
     fn sound_row(&self, slot: usize, head: usize) -> usize {
@@ -132,7 +110,7 @@ impl Decoder {
     }
 
     /// Fills a slot with the keys and values of `sound: [ticks, width]`.
-    pub fn listen(&self, sound: &Tensor, pool: &Pool, slot: usize) -> Result<()> {
+    pub fn listen(&self, sound: &Tensor, pool: &SpeechKvPool, slot: usize) -> Result<()> {
         let Heads { query, dim, .. } = self.heads;
         for (layer, pool) in self.layers.iter().zip(&pool.0) {
             let projected = layer.cross_kv.forward(sound)?;
@@ -145,23 +123,23 @@ impl Decoder {
         Ok(())
     }
 
-    /// A row for each turn: its last hidden state, then its queries in the layers that align.
-    pub fn step(&self, turns: &[Turn], pool: &Pool) -> Result<Tensor> {
+    /// A row for each input: its last hidden state, then its queries in the layers that align.
+    pub fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor> {
         let (kernels, width, Heads { query, dim, .. }) = (&self.kernels, self.width(), self.heads);
-        let (count, device) = (turns.len(), kernels.device());
-        let written = turns.iter().map(|turn| {
-            let first = turn.slot * self.context;
-            first..first + turn.position + 1
+        let (count, device) = (inputs.len(), kernels.device());
+        let written = inputs.iter().map(|input| {
+            let first = input.slot * self.context;
+            first..first + input.position + 1
         });
         let slots = kernels.slots(written.clone().map(|rows| rows.end - 1..rows.end).collect())?;
         let text_plan = kernels.plan_attention(
             self.heads,
             written.map(|rows| Sequence::full(1, rows)).collect(),
         )?;
-        let each_head = turns.iter().flat_map(|turn| {
+        let each_head = inputs.iter().flat_map(|input| {
             (0..query).map(|head| {
-                let first = self.sound_row(turn.slot, head);
-                let ticks = turn.sound.clone().unwrap_or(0..self.ticks);
+                let first = self.sound_row(input.slot, head);
+                let ticks = input.sound.clone().unwrap_or(0..self.ticks);
                 Sequence::full(1, first + ticks.start..first + ticks.end)
             })
         });
@@ -182,15 +160,16 @@ impl Decoder {
             sin: &Tensor::zeros((count, 1), DType::F32, device)?,
         };
 
-        let tokens: Vec<_> = turns.iter().map(|turn| turn.token).collect();
-        let positions = Tensor::from_iter(turns.iter().map(|turn| turn.position as u32), device)?;
+        let tokens: Vec<_> = inputs.iter().map(|input| input.token).collect();
+        let positions =
+            Tensor::from_iter(inputs.iter().map(|input| input.position as u32), device)?;
         let mut x = kernels.scaled_sum(
             &self.embed_tokens.forward(&tokens)?,
             Some(&self.embed_positions.index_select(&positions, 0)?),
             1.0,
         )?;
         let mut outputs = Vec::new();
-        for (layer, LayerPool { text, sound }) in self.layers.iter().zip(&pool.0) {
+        for (layer, LayerKv { text, sound }) in self.layers.iter().zip(&pool.0) {
             let qkv = layer
                 .qkv
                 .forward(&layer.self_attn_layer_norm.forward(&x)?)?;
@@ -234,7 +213,7 @@ impl Decoder {
     pub fn affinity(
         &self,
         rows: &[Tensor],
-        pool: &Pool,
+        pool: &SpeechKvPool,
         slot: usize,
         ticks: usize,
     ) -> Result<Affinity> {

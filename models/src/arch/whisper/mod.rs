@@ -1,33 +1,29 @@
 //! Whisper: sound to log-mel frames, an encoder over a window of them, and a decoder that writes
 //! text between timestamp tokens.
-//!
-//! Times are counted in *ticks* of 20 ms: one position of the encoder, and one timestamp token.
 
-pub mod align;
 mod decoder;
 mod encoder;
-pub mod mel;
 mod tokens;
-pub mod voice;
 
 use std::num::{NonZeroU16, NonZeroUsize};
 
 use candle_core::Tensor;
-pub use decoder::{Decoder, Pool, Turn};
-pub use encoder::AudioEncoder;
+use decoder::Decoder;
+use encoder::AudioEncoder;
 use serde::Deserialize;
 use serde_json::json;
-pub use tokens::{Impression, Tokens};
+use tokens::Tokens;
 use vlrig_kernels::{Activation, Linear};
 
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
+use crate::arch::speech::{
+    Affinity, SpeechFamily, SpeechKvPool, SpeechNetwork, SpeechTokens, StepInput,
+};
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::nn::encoder::EncoderConfig;
 use crate::nn::layers::activation_by_name;
+use crate::nn::mel::log_mel;
 use crate::types::Result;
-
-pub const TICK_SAMPLES: usize = 2 * mel::HOP;
-pub const TICKS_PER_SECOND: usize = vlrig_media::SAMPLE_RATE as usize / TICK_SAMPLES;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -58,7 +54,7 @@ impl Config {
     }
 
     /// The most tokens written for one window: half the context, as in training.
-    pub fn most_tokens(&self) -> usize {
+    pub fn max_tokens(&self) -> usize {
         usize::from(self.max_target_positions) / 2
     }
 
@@ -91,9 +87,14 @@ impl Config {
 }
 
 /// All of a checkpoint but its weights and its tokenizer.
-pub struct Whisper {
-    pub config: Config,
-    pub tokens: Tokens,
+struct Whisper {
+    config: Config,
+    tokens: Tokens,
+}
+
+struct Model {
+    encoder: AudioEncoder,
+    decoder: Decoder,
 }
 
 fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
@@ -114,7 +115,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let (convolutions, cross_attention) = (3 * (config.mel_bins() + width), 4 * width + 8);
     // Aligning words takes each token's queries, from at most half of the layers, for the best
     // attempt at a window and for the present one.
-    let queries = 2 * config.most_tokens() * (1 + layers.div_ceil(2));
+    let queries = 2 * config.max_tokens() * (1 + layers.div_ceil(2));
     Ok(MemoryProfile {
         parameters: encoder.parameters()
             + decoder.parameters()
@@ -125,20 +126,69 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     })
 }
 
-pub fn open(checkpoint: &Checkpoint) -> Result<Whisper> {
+pub fn open(checkpoint: &Checkpoint) -> Result<Box<dyn SpeechFamily>> {
     let config = read_config(checkpoint)?;
-    Ok(Whisper {
+    Ok(Box::new(Whisper {
         tokens: Tokens::open(checkpoint, &config)?,
         config,
-    })
+    }))
 }
 
-impl Whisper {
-    pub fn load(&self, weights: &Weights) -> Result<(AudioEncoder, Decoder)> {
+impl SpeechFamily for Whisper {
+    fn window_ticks(&self) -> usize {
+        self.config.window_ticks()
+    }
+
+    fn max_tokens(&self) -> usize {
+        self.config.max_tokens()
+    }
+
+    fn preprocess(&self, samples: &[f32], gain: f32) -> Vec<f32> {
+        log_mel(
+            samples,
+            gain,
+            2 * self.window_ticks(),
+            self.config.mel_bins(),
+        )
+    }
+
+    fn load(&self, weights: &Weights) -> Result<Box<dyn SpeechNetwork>> {
         let encoder = AudioEncoder::load(&weights.at("model.encoder"), &self.config)?;
         let decoder = Decoder::load(weights, &self.config, self.tokens.alignment_heads())?;
         weights.expect_all_used()?;
-        Ok((encoder, decoder))
+        Ok(Box::new(Model { encoder, decoder }))
+    }
+
+    fn tokens(&self) -> &dyn SpeechTokens {
+        &self.tokens
+    }
+}
+
+impl SpeechNetwork for Model {
+    fn kv_pool(&self, slots: usize) -> Result<SpeechKvPool> {
+        self.decoder.pool(slots)
+    }
+
+    fn encode(&self, mel: &[f32], pool: &SpeechKvPool, slot: usize) -> Result<()> {
+        self.decoder.listen(&self.encoder.forward(mel)?, pool, slot)
+    }
+
+    fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor> {
+        self.decoder.step(inputs, pool)
+    }
+
+    fn logits(&self, rows: &[Tensor]) -> Result<Vec<Vec<f32>>> {
+        self.decoder.logits(rows)
+    }
+
+    fn affinity(
+        &self,
+        rows: &[Tensor],
+        pool: &SpeechKvPool,
+        slot: usize,
+        ticks: usize,
+    ) -> Result<Affinity> {
+        self.decoder.affinity(rows, pool, slot, ticks)
     }
 }
 

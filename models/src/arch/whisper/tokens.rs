@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use candle_core::{Device, Tensor};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
-use vlrig_kernels::{Draw, Kernels};
+use vlrig_kernels::Draw;
 
 use super::Config;
+use crate::arch::speech::{LanguageGuess, SpeechTokens};
 use crate::checkpoint::Checkpoint;
+use crate::nn::layers::log_softmax;
 use crate::types::{Error, Result};
 
 const FILE: &str = "generation_config.json";
@@ -20,9 +21,9 @@ const NEVER: f32 = f32::NEG_INFINITY;
 #[derive(Deserialize)]
 pub struct Tokens {
     #[serde(rename = "decoder_start_token_id")]
-    pub start: u32,
+    start: u32,
     #[serde(rename = "eos_token_id")]
-    pub end: u32,
+    end: u32,
     no_timestamps_token_id: u32,
     is_multilingual: bool,
     lang_to_id: BTreeMap<String, u32>,
@@ -32,25 +33,6 @@ pub struct Tokens {
     max_initial_timestamp_index: Option<u16>,
     /// Layer and head.
     alignment_heads: Vec<[usize; 2]>,
-}
-
-/// What the model makes of a window before it writes a word.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Impression {
-    pub language: String,
-    /// That language's probability among the languages.
-    pub certainty: f32,
-    pub no_speech: f32,
-    /// Each language's probability among the languages.
-    shares: BTreeMap<String, f32>,
-}
-
-impl Impression {
-    /// Whether another language is over `odds` times as likely as `language`.
-    pub fn rules_out(&self, language: &str, odds: f32) -> bool {
-        let share = self.shares.get(language).unwrap_or(&0.0);
-        self.language != language && self.certainty > odds * share
-    }
 }
 
 impl Tokens {
@@ -91,67 +73,6 @@ impl Tokens {
         &self.alignment_heads
     }
 
-    /// The codes of the languages that the model knows.
-    pub fn languages(&self) -> Vec<&str> {
-        match self.lang_to_id.is_empty() {
-            true => vec!["en"],
-            false => self.lang_to_id.keys().map(|token| code(token)).collect(),
-        }
-    }
-
-    /// From the logits that follow the start token.
-    pub fn impression(&self, logits: &[f32]) -> Result<Impression> {
-        let logprobs = log_softmax(logits.to_vec())?;
-        let probability = |token: u32| logprobs[token as usize].exp();
-        let languages = self.lang_to_id.iter();
-        let languages = languages.map(|(token, &id)| (code(token), probability(id)));
-        let total: f32 = languages.clone().map(|(_, share)| share).sum();
-        let likeliest = languages.clone().max_by(|a, b| a.1.total_cmp(&b.1));
-        Ok(Impression {
-            language: likeliest.map_or("en", |(language, _)| language).into(),
-            certainty: likeliest.map_or(1.0, |(_, share)| share / total),
-            no_speech: probability(self.no_timestamps_token_id - 1),
-            shares: (languages.map(|(language, share)| (language.into(), share / total))).collect(),
-        })
-    }
-
-    /// A model for English alone is told neither the language nor the task.
-    pub fn prompt(&self, language: &str) -> Vec<u32> {
-        match self.lang_to_id.get(&format!("<|{language}|>")) {
-            Some(&language) => vec![self.start, language, self.task_to_id["transcribe"]],
-            None => vec![self.start],
-        }
-    }
-
-    /// The tick that `token` names, if it is a timestamp.
-    pub fn tick(&self, token: u32) -> Option<usize> {
-        let tick = token.checked_sub(self.no_timestamps_token_id + 1);
-        tick.map(|tick| tick as usize)
-    }
-
-    pub fn is_text(&self, token: u32) -> bool {
-        token < self.end
-    }
-
-    /// The token to follow `written`, and its log-probability among those that the rules allow.
-    pub fn choose(&self, mut logits: Vec<f32>, written: &[u32], draw: Draw) -> Result<(u32, f32)> {
-        self.forbid(&mut logits, written);
-        let mut logprobs = log_softmax(logits)?;
-        let (others, times) = logprobs.split_at_mut(self.no_timestamps_token_id as usize + 1);
-        // A time is spread over many neighbouring tokens, so they compete with text as one.
-        let any_time = times.iter().map(|time| time.exp()).sum::<f32>().ln();
-        let mut allowed = 0.0;
-        if others.iter().all(|&other| other < any_time) {
-            others.fill(NEVER);
-            allowed = any_time;
-        }
-        let token = draw.choose(&logprobs);
-        match logprobs[token as usize] - allowed {
-            logprob if logprob.is_finite() => Ok((token, logprob)),
-            _ => Err(Error::not_numbers("speech model")),
-        }
-    }
-
     fn forbid(&self, logits: &mut [f32], written: &[u32]) {
         let at_first = self
             .begin_suppress_tokens
@@ -187,12 +108,74 @@ impl Tokens {
     }
 }
 
+impl SpeechTokens for Tokens {
+    fn start(&self) -> u32 {
+        self.start
+    }
+
+    fn end(&self) -> u32 {
+        self.end
+    }
+
+    fn languages(&self) -> Vec<&str> {
+        match self.lang_to_id.is_empty() {
+            true => vec!["en"],
+            false => self.lang_to_id.keys().map(|token| code(token)).collect(),
+        }
+    }
+
+    fn guess_language(&self, logits: &[f32]) -> Result<LanguageGuess> {
+        let logprobs = log_softmax(logits)?;
+        let probability = |token: u32| logprobs[token as usize].exp();
+        let languages = self.lang_to_id.iter();
+        let languages = languages.map(|(token, &id)| (code(token), probability(id)));
+        let total: f32 = languages.clone().map(|(_, share)| share).sum();
+        let likeliest = languages.clone().max_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(LanguageGuess {
+            language: likeliest.map_or("en", |(language, _)| language).into(),
+            certainty: likeliest.map_or(1.0, |(_, share)| share / total),
+            no_speech: probability(self.no_timestamps_token_id - 1),
+            shares: (languages.map(|(language, share)| (language.into(), share / total))).collect(),
+        })
+    }
+
+    /// A model for English alone is told neither the language nor the task.
+    fn prompt(&self, language: &str) -> Vec<u32> {
+        match self.lang_to_id.get(&format!("<|{language}|>")) {
+            Some(&language) => vec![self.start, language, self.task_to_id["transcribe"]],
+            None => vec![self.start],
+        }
+    }
+
+    fn tick(&self, token: u32) -> Option<usize> {
+        let tick = token.checked_sub(self.no_timestamps_token_id + 1);
+        tick.map(|tick| tick as usize)
+    }
+
+    fn is_text(&self, token: u32) -> bool {
+        token < self.end
+    }
+
+    fn choose(&self, mut logits: Vec<f32>, written: &[u32], draw: Draw) -> Result<(u32, f32)> {
+        self.forbid(&mut logits, written);
+        let mut logprobs = log_softmax(&logits)?;
+        let (others, times) = logprobs.split_at_mut(self.no_timestamps_token_id as usize + 1);
+        // A time is spread over many neighbouring tokens, so they compete with text as one.
+        let any_time = times.iter().map(|time| time.exp()).sum::<f32>().ln();
+        let mut allowed = 0.0;
+        if others.iter().all(|&other| other < any_time) {
+            others.fill(NEVER);
+            allowed = any_time;
+        }
+        let token = draw.choose(&logprobs);
+        match logprobs[token as usize] - allowed {
+            logprob if logprob.is_finite() => Ok((token, logprob)),
+            _ => Err(Error::not_numbers("speech model")),
+        }
+    }
+}
+
 /// `en` from `<|en|>`.
 fn code(token: &str) -> &str {
     token.trim_matches(['<', '|', '>'])
-}
-
-fn log_softmax(logits: Vec<f32>) -> Result<Vec<f32>> {
-    let logits = Tensor::from_vec(logits, (1, ()), &Device::Cpu)?;
-    Ok(Kernels::cpu().log_softmax(&logits)?.squeeze(0)?.to_vec1()?)
 }

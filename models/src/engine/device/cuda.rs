@@ -7,7 +7,7 @@ use vlrig_kernels::gpu::{cuda, source};
 use vlrig_kernels::{Kernels, is_out_of_memory};
 
 use super::DeviceInfo;
-use crate::cache::{DiskCache, Kind};
+use crate::cache::{CacheKind, DiskCache};
 use crate::engine::{DeviceChoice, Settings};
 use crate::types::{Digest, Error, Event, Result, Unit, first_line};
 
@@ -71,7 +71,7 @@ pub fn kernels(device: Device, settings: &Settings, cache: &DiskCache) -> Result
         .and(driver)
         .and(env!("CARGO_PKG_VERSION"));
     let known = cache
-        .get(Kind::Kernels, key)
+        .get_bytes(CacheKind::Kernels, key)
         .and_then(|ptx| String::from_utf8(ptx).ok());
     if let Some(ptx) = known {
         return cuda::kernels(&device, &ptx).map_err(unusable);
@@ -96,7 +96,7 @@ pub fn kernels(device: Device, settings: &Settings, cache: &DiskCache) -> Result
     report(3);
     // Only a clean result is kept, in case the fault was a passing one.
     if faulty.is_empty() {
-        cache.put(Kind::Kernels, key, ptx.as_bytes());
+        cache.put_bytes(CacheKind::Kernels, key, ptx.as_bytes());
     }
     Ok(kernels.replacing(&faulty))
 }

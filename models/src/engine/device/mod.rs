@@ -23,7 +23,7 @@ pub struct DeviceInfo {
     pub total_bytes: u64,
     pub free_bytes: u64,
     #[serde(skip)]
-    pub(super) is_gpu: bool,
+    pub(crate) is_gpu: bool,
 }
 
 impl DeviceInfo {
@@ -80,9 +80,9 @@ impl DeviceInfo {
     }
 }
 
-pub fn open(settings: &Settings, cache: &DiskCache) -> Result<Kernels> {
-    let kernels = match (&settings.kernels, settings.device) {
-        (Some(kernels), _) => kernels.clone(),
+pub fn open(settings: &Settings, given: Option<Kernels>, cache: &DiskCache) -> Result<Kernels> {
+    let kernels = match (given, settings.device) {
+        (Some(kernels), _) => kernels,
         (None, DeviceChoice::Cpu) if settings.reference_kernels => Kernels::reference(Device::Cpu),
         (None, DeviceChoice::Cpu) => Kernels::cpu(),
         (None, DeviceChoice::Cuda(ordinal)) => {

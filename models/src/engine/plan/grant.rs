@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Budget, Planned, Refusal};
 use crate::arch::memory_profile::{CacheProfile, VlmProfile};
 use crate::engine::{DeviceInfo, Settings};
-use crate::nn::decoder::PAGE_TOKENS;
+use crate::nn::decoder::BLOCK_TOKENS;
 use crate::types::Role;
 
 /// A pool that cannot hold this many tokens is of no use.
@@ -70,6 +70,10 @@ impl Grant {
     fn cache_bytes(&self) -> u64 {
         let of_vlm = self.kv_cache_bytes + self.visual_bytes + self.graph_bytes;
         of_vlm + self.speech_bytes + self.encoding_bytes
+    }
+
+    pub(crate) fn kv_blocks(&self) -> usize {
+        self.kv_cache_tokens / BLOCK_TOKENS
     }
 
     /// The activations of a pass of the tower or encoder over `tokens`.
@@ -268,11 +272,11 @@ impl Sizer<'_> {
         }
         let state_bytes = states.unwrap_or(0) as u64 * state;
         // More than this would hold prefixes that a run is unlikely to see again.
-        let most_pages =
-            (decoder.context.div_ceil(PAGE_TOKENS)).saturating_mul(grant.max_batch.max(8));
-        let pages = kv.saturating_sub(state_bytes.max(states.map_or(0, |_| kv / 4)))
-            / (PAGE_TOKENS as u64 * kv_token);
-        grant.kv_cache_tokens = PAGE_TOKENS * (pages as usize).clamp(1, most_pages.max(1));
+        let max_blocks =
+            (decoder.context.div_ceil(BLOCK_TOKENS)).saturating_mul(grant.max_batch.max(8));
+        let blocks = kv.saturating_sub(state_bytes.max(states.map_or(0, |_| kv / 4)))
+            / (BLOCK_TOKENS as u64 * kv_token);
+        grant.kv_cache_tokens = BLOCK_TOKENS * (blocks as usize).clamp(1, max_blocks.max(1));
         grant.kv_cache_bytes = grant.kv_cache_tokens as u64 * kv_token + state_bytes;
         grant.visual_bytes_per_token = visual_token;
         let cached = match settings.visual_cache_bytes {

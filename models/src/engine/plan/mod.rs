@@ -99,7 +99,7 @@ pub fn budget(device: &DeviceInfo, settings: &Settings) -> Budget {
 }
 
 /// `models` come in the order of their claims to stay resident, after the main VLM if there is one.
-fn plan(sizer: &Sizer, models: &[Planned]) -> MemoryPlan {
+fn plan(sizer: &Sizer, models: &[Planned], notice: Option<String>) -> MemoryPlan {
     let (budget, mut refused) = (sizer.budget, Vec::new());
     let mut fitting: Vec<(&Planned, Grant)> = Vec::new();
     for model in models {
@@ -152,7 +152,7 @@ fn plan(sizer: &Sizer, models: &[Planned]) -> MemoryPlan {
         margin_bytes: margin(sizer.device),
         budget_bytes: budget.bytes,
         model: sizer.settings.model.clone(),
-        notice: None,
+        notice,
         models: main.into_iter().chain(grants).collect(),
         refused,
     }

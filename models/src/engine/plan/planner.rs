@@ -1,24 +1,18 @@
 //! Finds the profiles of the models that the settings name, and keeps their plan.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::grant::{Sizer, size};
 use super::{Budget, Grant, MemoryPlan, Planned, Refusal, budget, plan};
+use crate::arch::published;
 use crate::checkpoint::{Access, Checkpoint};
 use crate::engine::{DeviceInfo, Settings};
 use crate::registry;
-use crate::types::{Error, Result, Role};
-
-/// In the order of their claims to stay resident. Second VLMs come after the embedder.
-const LATER_ROLES: [Role; 6] = [
-    Role::Grounder,
-    Role::Segmenter,
-    Role::DepthModel,
-    Role::CameraModel,
-    Role::OcrModel,
-    Role::SpeechModel,
-];
+use crate::types::{Error, ModelKind, Result, Role};
 
 /// The plan for `settings` on `device`, with no weights and without opening the device. A model's
 /// `config.json` is downloaded if nothing on this machine gives its shape. With `shows_frames`, the
@@ -58,18 +52,23 @@ impl Settings {
     }
 }
 
+/// The models that the settings name, in the order of their claims to stay resident.
 fn wanted(settings: &Settings) -> impl Iterator<Item = (&str, Option<Role>)> {
     let named = |role| Some((settings.model_for(role)?, Some(role)));
     let first = [Role::Model, Role::Embedder].into_iter().filter_map(named);
-    let second = settings
+    let second_vlms = settings
         .second_models
         .iter()
         .map(|name| (name.as_str(), None));
+    // An OCR model is a whole VLM, so the small perception models come before it.
+    let mut later = Vec::from(Role::PERCEPTION);
+    later.sort_by_key(|role| role.kind() == ModelKind::Vlm);
+    later.push(Role::SpeechModel);
     let all = first
-        .chain(second)
-        .chain(LATER_ROLES.into_iter().filter_map(named));
+        .chain(second_vlms)
+        .chain(later.into_iter().filter_map(named));
     // A service's name has a colon, which no Hub id has.
-    all.filter(|(name, _)| !name.contains(':') || std::path::Path::new(name).is_dir())
+    all.filter(|(name, _)| !name.contains(':') || Path::new(name).is_dir())
 }
 
 pub struct Planner {
@@ -145,7 +144,7 @@ impl Planner {
 
     fn planned(&self, checkpoint: &Checkpoint, role: Option<Role>) -> Result<Planned> {
         // The published shape comes first, so that a download does not change the plan.
-        let published = Checkpoint::published(&checkpoint.name);
+        let published = published::shape(&checkpoint.name);
         let checkpoint = published.as_ref().unwrap_or(checkpoint);
         let profile = registry::profile(checkpoint, role.unwrap_or(Role::Model))?;
         let files = checkpoint.weights().ok();
@@ -170,22 +169,22 @@ impl Planner {
         })
     }
 
-    fn locate(&self, name: &str, access: Access) -> Result<Checkpoint> {
-        Checkpoint::locate_shape(name, access, &self.settings.observer)
-    }
-
     fn on_this_machine(&self, name: &str, role: Option<Role>) -> Option<Planned> {
-        let checkpoint = self.locate(name, Access::Offline).ok()?;
-        self.planned(&checkpoint, role).ok()
+        let observer = &self.settings.observer;
+        let checkpoint =
+            Checkpoint::locate_shape(name, published::shape, Access::Offline, observer);
+        self.planned(&checkpoint.ok()?, role).ok()
     }
 
     fn download_config(&self, name: &str, role: Option<Role>) -> Result<Planned> {
-        self.learn(&self.locate(name, self.settings.access())?, role)
+        let (access, observer) = (self.settings.access(), &self.settings.observer);
+        let checkpoint = Checkpoint::locate_shape(name, published::shape, access, observer)?;
+        self.learn(&checkpoint, role)
     }
 
     /// Adds a model whose config was not on this machine when the plan was made.
     fn learn(&self, checkpoint: &Checkpoint, role: Option<Role>) -> Result<Planned> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         let entry = known
             .models
             .entry((checkpoint.name.clone(), role))
@@ -199,7 +198,7 @@ impl Planner {
     }
 
     pub fn plan(&self) -> Arc<MemoryPlan> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         let Known { models, plan: made } = &mut *known;
         let make = || {
             let mut all: Vec<Planned> = Vec::new();
@@ -210,10 +209,7 @@ impl Planner {
                 let is_new = all.iter().all(|other| other.name != name);
                 all.extend(model.clone().filter(|_| is_new));
             }
-            Arc::new(MemoryPlan {
-                notice: self.notice.clone(),
-                ..plan(&self.sizer(&self.settings), &all)
-            })
+            Arc::new(plan(&self.sizer(&self.settings), &all, self.notice.clone()))
         };
         made.get_or_insert_with(make).clone()
     }
@@ -254,7 +250,7 @@ impl Planner {
     /// Refuses `frames` of `size` if their tokens alone are more than the main model's KV pool holds.
     pub fn check_frames(&self, size: (u32, u32), frames: usize) -> Result<(), String> {
         let plan = self.plan();
-        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = self.known.lock();
         let main = known.models.get(&(plan.model.clone(), Some(Role::Model)));
         let grant = plan
             .models

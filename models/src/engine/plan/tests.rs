@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::*;
+use crate::arch::published;
 use crate::checkpoint::{Access, Checkpoint};
 use crate::engine::SmallerModels;
 use crate::registry;
@@ -172,10 +173,9 @@ fn open(folder: &Path) -> Checkpoint {
 }
 
 fn profile_of(checkpoint: &Checkpoint) -> MemoryProfile {
-    let roles = [Role::Model, Role::Embedder, Role::SpeechModel].into_iter();
-    let mut roles = roles.chain(Role::PERCEPTION);
-    roles
-        .find_map(|role| registry::profile(checkpoint, role).ok())
+    Role::ALL
+        .iter()
+        .find_map(|&role| registry::profile(checkpoint, role).ok())
         .unwrap()
 }
 
@@ -207,7 +207,7 @@ fn published_shapes_agree_with_the_true_configs_and_parameter_counts() {
         )
         .unwrap();
         let [ours, theirs] =
-            [Checkpoint::published(id).unwrap(), open(folder.path())].map(|it| profile_of(&it));
+            [published::shape(id).unwrap(), open(folder.path())].map(|it| profile_of(&it));
         let sizes = |it: &MemoryProfile| (it.parameters, it.activations, it.input_tokens);
         assert_eq!(sizes(&ours), sizes(&theirs), "{id}");
 

@@ -1,10 +1,11 @@
 //! Decides which tokens go into each step. It is plain data: no tensors, no device.
 //!
-//! Sequences join and leave between steps. A prompt's pages are taken on admission and a reply's
-//! as it grows. When the pool is full, unused prefixes are evicted, then newcomers wait, and last
-//! the youngest sequence is preempted, to be recomputed. The oldest always moves on.
+//! This is continuous batching: sequences join and leave between steps. A prompt's KV blocks are
+//! taken on admission and a reply's as it grows. When the pool is full, unused prefixes are evicted,
+//! then newcomers wait, and last the youngest sequence is preempted, to be recomputed. The oldest
+//! always moves on.
 //!
-//! Prefill is chunked. A long prompt keeps half of each step, and shorter ones may have the rest.
+//! With chunked prefill, a long prompt keeps half of each step, and shorter ones may have the rest.
 
 mod block_manager;
 #[cfg(test)]
@@ -16,12 +17,12 @@ use std::ops::Range;
 use block_manager::BlockManager;
 
 use crate::cache::MemoryCache;
-use crate::nn::decoder::PAGE_TOKENS;
+use crate::nn::decoder::BLOCK_TOKENS;
 use crate::types::Digest;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    pub pages: usize,
+    pub blocks: usize,
     /// The most sequences in a step.
     pub sequences: usize,
     /// How many recurrent states to keep for reuse; `None` if the model has no such state.
@@ -31,8 +32,8 @@ pub struct Capacity {
 /// What the scheduler must know of a prompt besides its tokens.
 #[derive(Clone, Default)]
 pub struct Outline {
-    /// For each full page, a digest of everything up to its end.
-    pub page_keys: Vec<Digest>,
+    /// For each full block, a digest of everything up to its end.
+    pub block_keys: Vec<Digest>,
     /// A step may not end inside one of these.
     pub unsplittable: Vec<Range<usize>>,
     /// Where the last image ends, and so where the next question about it will differ.
@@ -49,7 +50,7 @@ pub struct Sequence<State, Task> {
     pub computed: usize,
     /// How many were found there when the sequence was first admitted.
     pub reused: Option<usize>,
-    pub pages: Vec<usize>,
+    pub blocks: Vec<usize>,
     pub state: State,
     pub task: Task,
     /// Counts up in the order that sequences came.
@@ -57,18 +58,18 @@ pub struct Sequence<State, Task> {
     outline: Outline,
     /// A recurrent state cannot be rewound, so steps end here to have it saved.
     snapshot_at: Vec<usize>,
-    /// How many of the outline's pages the prompt filled.
-    prompt_pages: usize,
+    /// How many of the outline's blocks the prompt filled.
+    prompt_blocks: usize,
 }
 
 impl<State, Task> Sequence<State, Task> {
-    /// Names the page that the reply has just filled, so that the next turn can find it.
-    pub fn name_page(&mut self, key: Digest) {
-        self.outline.page_keys.push(key);
+    /// Names the block that the reply has just filled, so that the next turn can find it.
+    pub fn name_block(&mut self, key: Digest) {
+        self.outline.block_keys.push(key);
     }
 
-    pub fn pages_needed(&self) -> usize {
-        self.tokens.len().div_ceil(PAGE_TOKENS)
+    pub fn blocks_needed(&self) -> usize {
+        self.tokens.len().div_ceil(BLOCK_TOKENS)
     }
 
     fn backlog(&self) -> usize {
@@ -92,7 +93,7 @@ impl<State, Task> Sequence<State, Task> {
 
 pub struct Scheduler<State, Task> {
     capacity: Capacity,
-    pages: BlockManager,
+    blocks: BlockManager,
     snapshots: MemoryCache<State>,
     arrivals: u64,
     waiting: VecDeque<Sequence<State, Task>>,
@@ -112,7 +113,7 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
         let snapshots = MemoryCache::new(capacity.snapshots.unwrap_or(0) as u64);
         Self {
             capacity,
-            pages: BlockManager::new(capacity.pages),
+            blocks: BlockManager::new(capacity.blocks),
             snapshots,
             arrivals: 0,
             waiting: VecDeque::new(),
@@ -135,20 +136,20 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
     }
 
     /// The least capacity with which every sequence can run.
-    pub fn longest_pages(&self) -> usize {
+    pub fn longest_blocks(&self) -> usize {
         self.sequences()
-            .map(Sequence::pages_needed)
+            .map(Sequence::blocks_needed)
             .max()
             .unwrap_or(0)
     }
 
-    /// Preempts every sequence, and starts again with an empty pool of `pages`.
-    pub fn reset(&mut self, pages: usize) {
+    /// Preempts every sequence, and starts again with an empty pool of `blocks`.
+    pub fn reset(&mut self, blocks: usize) {
         for index in (0..self.running.len()).rev() {
             self.preempt(index);
         }
-        self.capacity.pages = pages;
-        self.pages = BlockManager::new(pages);
+        self.capacity.blocks = blocks;
+        self.blocks = BlockManager::new(blocks);
         self.snapshots.clear();
     }
 
@@ -163,10 +164,10 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
 
     fn preempt(&mut self, index: usize) {
         let sequence = self.running.remove(index);
-        self.pages.release(&sequence.pages);
+        self.blocks.release(&sequence.blocks);
         self.waiting.push_front(Sequence {
             computed: 0,
-            pages: Vec::new(),
+            blocks: Vec::new(),
             state: State::default(),
             ..sequence
         });
@@ -179,11 +180,11 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             tokens,
             computed: 0,
             reused: None,
-            pages: Vec::new(),
+            blocks: Vec::new(),
             state,
             task,
             arrival: self.arrivals,
-            prompt_pages: outline.page_keys.len(),
+            prompt_blocks: outline.block_keys.len(),
             outline,
             snapshot_at: Vec::new(),
         });
@@ -198,7 +199,7 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
         self.waiting = waiting;
         gone.extend(self.running.extract_if(.., |sequence| leaves(sequence)));
         gone.iter()
-            .for_each(|sequence| self.pages.release(&sequence.pages));
+            .for_each(|sequence| self.blocks.release(&sequence.blocks));
         gone.into()
     }
 
@@ -240,22 +241,22 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             .zip(ends)
             .filter(|(sequence, end)| **end > sequence.computed)
         {
-            let keys = &sequence.outline.page_keys;
-            let filled = sequence.pages.iter().zip(keys).take(end / PAGE_TOKENS);
-            for (&page, &key) in filled.skip(sequence.computed / PAGE_TOKENS) {
-                self.pages.publish(page, key);
+            let keys = &sequence.outline.block_keys;
+            let filled = sequence.blocks.iter().zip(keys).take(end / BLOCK_TOKENS);
+            for (&block, &key) in filled.skip(sequence.computed / BLOCK_TOKENS) {
+                self.blocks.publish(block, key);
             }
-            let pages = end / PAGE_TOKENS;
-            let ends_reply_page = self.capacity.snapshots.is_some()
-                && end == keys.len() * PAGE_TOKENS
-                && pages > sequence.prompt_pages;
+            let blocks = end / BLOCK_TOKENS;
+            let ends_reply_block = self.capacity.snapshots.is_some()
+                && end == keys.len() * BLOCK_TOKENS
+                && blocks > sequence.prompt_blocks;
             // A reply keeps only its latest state, or a long one would evict all others.
-            if ends_reply_page && pages > sequence.prompt_pages + 1 {
-                self.snapshots.remove(keys[pages - 2]);
+            if ends_reply_block && blocks > sequence.prompt_blocks + 1 {
+                self.snapshots.remove(keys[blocks - 2]);
             }
-            if ends_reply_page || sequence.snapshot_at.contains(&end) {
+            if ends_reply_block || sequence.snapshot_at.contains(&end) {
                 self.snapshots
-                    .put(keys[pages - 1], sequence.state.clone(), 1);
+                    .put(keys[blocks - 1], sequence.state.clone(), 1);
             }
             sequence.computed = end;
         }
@@ -265,10 +266,10 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
     fn grow(&mut self) -> bool {
         let (count, mut index) = (self.running.len(), 0);
         while let Some(sequence) = self.running.get_mut(index) {
-            if sequence.pages.len() >= sequence.pages_needed() {
+            if sequence.blocks.len() >= sequence.blocks_needed() {
                 index += 1;
-            } else if let Some(page) = self.pages.take() {
-                sequence.pages.push(page);
+            } else if let Some(block) = self.blocks.take() {
+                sequence.blocks.push(block);
             } else {
                 self.preempt(self.running.len() - 1);
             }
@@ -314,19 +315,22 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
         }
     }
 
-    /// It is admitted only if at most `most_tokens` of it are not cached.
-    fn try_to_admit(&mut self, index: usize, most_tokens: usize) -> Admission {
+    /// It is admitted only if at most `max_tokens` of it are not cached.
+    fn try_to_admit(&mut self, index: usize, max_tokens: usize) -> Admission {
         let sequence = &self.waiting[index];
         // The last token always runs, because its logits are not kept.
-        let keys = &sequence.outline.page_keys;
-        let keys = &keys[..keys.len().min((sequence.tokens.len() - 1) / PAGE_TOKENS)];
-        let mut pages: Vec<_> = keys.iter().map_while(|&key| self.pages.find(key)).collect();
-        let found = pages.len();
+        let keys = &sequence.outline.block_keys;
+        let keys = &keys[..keys.len().min((sequence.tokens.len() - 1) / BLOCK_TOKENS)];
+        let mut blocks: Vec<_> = keys
+            .iter()
+            .map_while(|&key| self.blocks.find(key))
+            .collect();
+        let found = blocks.len();
         let will_compute = |other: &Sequence<State, Task>| {
-            other.outline.page_keys.get(found) == keys.get(found)
-                && other.computed < (found + 1) * PAGE_TOKENS
+            other.outline.block_keys.get(found) == keys.get(found)
+                && other.computed < (found + 1) * BLOCK_TOKENS
         };
-        if sequence.tokens.len() - found * PAGE_TOKENS > most_tokens
+        if sequence.tokens.len() - found * BLOCK_TOKENS > max_tokens
             || found < keys.len() && self.running.iter().any(will_compute)
         {
             return Admission::Later;
@@ -336,37 +340,39 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
         if self.capacity.snapshots.is_some() {
             let latest = (0..found)
                 .rev()
-                .find_map(|page| Some((page + 1, self.snapshots.get(keys[page])?)));
+                .find_map(|block| Some((block + 1, self.snapshots.get(keys[block])?)));
             let (usable, snapshot) = latest.unwrap_or_default();
-            pages.truncate(usable);
+            blocks.truncate(usable);
             state = snapshot;
             // After the images and the turns, where it parts from a known prompt, and at its own end.
             let points = [
-                sequence.outline.visuals_end / PAGE_TOKENS,
-                sequence.outline.turns_end / PAGE_TOKENS,
+                sequence.outline.visuals_end / BLOCK_TOKENS,
+                sequence.outline.turns_end / BLOCK_TOKENS,
                 found,
                 keys.len(),
             ];
-            snapshot_at = points.map(|page| page.min(keys.len()) * PAGE_TOKENS).into();
+            snapshot_at = points
+                .map(|block| block.min(keys.len()) * BLOCK_TOKENS)
+                .into();
         }
 
-        // A spare page for each running sequence keeps a newcomer from being preempted at once.
-        let revived = pages
+        // A spare block for each running sequence keeps a newcomer from being preempted at once.
+        let revived = blocks
             .iter()
-            .filter(|&&page| self.pages.is_idle(page))
+            .filter(|&&block| self.blocks.is_idle(block))
             .count();
-        let needed = sequence.pages_needed();
-        if self.pages.available() < revived + needed - pages.len() + self.running.len() {
+        let needed = sequence.blocks_needed();
+        if self.blocks.available() < revived + needed - blocks.len() + self.running.len() {
             return Admission::NoRoom;
         }
-        let computed = pages.len() * PAGE_TOKENS;
-        pages.iter().for_each(|&page| self.pages.share(page));
-        let missing = needed - pages.len();
-        pages.extend(std::iter::from_fn(|| self.pages.take()).take(missing));
+        let computed = blocks.len() * BLOCK_TOKENS;
+        blocks.iter().for_each(|&block| self.blocks.share(block));
+        let missing = needed - blocks.len();
+        blocks.extend(std::iter::from_fn(|| self.blocks.take()).take(missing));
         let admitted = |sequence: Sequence<State, Task>| Sequence {
             computed,
             reused: sequence.reused.or(Some(computed)),
-            pages,
+            blocks,
             state,
             snapshot_at,
             ..sequence

@@ -1,5 +1,5 @@
 //! The scheduler under a stand-in for the model, whose every slot and state is a hash of all the
-//! tokens before it. A page that is wrongly shared, evicted or skipped then shows at once.
+//! tokens before it. A block that is wrongly shared, evicted or skipped then shows at once.
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -31,7 +31,7 @@ impl Simulation {
         Self {
             step_tokens,
             scheduler: Scheduler::new(capacity),
-            pool: vec![0; capacity.pages * PAGE_TOKENS],
+            pool: vec![0; capacity.blocks * BLOCK_TOKENS],
             tokens_computed: 0,
             finished: Vec::new(),
             refused: 0,
@@ -39,9 +39,9 @@ impl Simulation {
     }
 
     fn add(&mut self, prompt: Vec<u32>, reply: usize, mut outline: Outline) {
-        outline.page_keys = hashes(&prompt)
-            .chunks_exact(PAGE_TOKENS)
-            .map(|page| Digest::of(page[PAGE_TOKENS - 1].to_le_bytes()))
+        outline.block_keys = hashes(&prompt)
+            .chunks_exact(BLOCK_TOKENS)
+            .map(|block| Digest::of(block[BLOCK_TOKENS - 1].to_le_bytes()))
             .collect();
         let length = prompt.len() + reply;
         self.scheduler.add(prompt, outline, length);
@@ -49,7 +49,8 @@ impl Simulation {
 
     fn step(&mut self) {
         let (capacity, before) = (self.scheduler.capacity, self.tokens_computed);
-        let too_long = (self.scheduler).remove(|sequence| sequence.pages_needed() > capacity.pages);
+        let too_long =
+            (self.scheduler).remove(|sequence| sequence.blocks_needed() > capacity.blocks);
         self.refused += too_long.len();
         let ends = self.scheduler.plan(self.step_tokens, usize::MAX);
         assert!(ends.len() <= capacity.sequences);
@@ -62,7 +63,7 @@ impl Simulation {
         {
             let expected = hashes(&sequence.tokens);
             let slot = |index: usize| {
-                sequence.pages[index / PAGE_TOKENS] * PAGE_TOKENS + index % PAGE_TOKENS
+                sequence.blocks[index / BLOCK_TOKENS] * BLOCK_TOKENS + index % BLOCK_TOKENS
             };
             assert!((0..sequence.computed).all(|index| self.pool[slot(index)] == expected[index]));
             assert!(
@@ -86,7 +87,7 @@ impl Simulation {
             self.tokens_computed += end - sequence.computed;
         }
         assert!(
-            self.tokens_computed > before || self.scheduler.longest_pages() == 0,
+            self.tokens_computed > before || self.scheduler.longest_blocks() == 0,
             "stalled"
         );
         self.scheduler.advance(&ends);
@@ -105,19 +106,19 @@ impl Simulation {
     }
 
     fn run(&mut self) {
-        while self.scheduler.longest_pages() > 0 {
+        while self.scheduler.longest_blocks() > 0 {
             self.step();
         }
     }
 }
 
 #[test]
-fn any_load_on_any_pool_reads_its_own_tokens_and_leaks_no_page() {
+fn any_load_on_any_pool_reads_its_own_tokens_and_leaks_no_block() {
     let (mut reused, mut refused, mut recomputed) = (0, 0, 0);
     for seed in 0..200 {
         let mut random = StdRng::seed_from_u64(seed);
         let capacity = Capacity {
-            pages: random.random_range(4..30),
+            blocks: random.random_range(4..30),
             sequences: random.random_range(1..8),
             snapshots: (seed % 2 == 0).then(|| random.random_range(0..4)),
         };
@@ -138,7 +139,7 @@ fn any_load_on_any_pool_reads_its_own_tokens_and_leaks_no_page() {
             simulation.add(prompt, random.random_range(1..70), outline);
             (0..random.random_range(0..10)).for_each(|_| simulation.step());
             if seed % 5 == 0 && random.random_bool(0.1) {
-                simulation.scheduler.reset(capacity.pages);
+                simulation.scheduler.reset(capacity.blocks);
                 simulation.pool.fill(0);
             }
         }
@@ -149,8 +150,8 @@ fn any_load_on_any_pool_reads_its_own_tokens_and_leaks_no_page() {
             "seed {seed}"
         );
         assert_eq!(
-            simulation.scheduler.pages.available(),
-            capacity.pages,
+            simulation.scheduler.blocks.available(),
+            capacity.blocks,
             "seed {seed}"
         );
         let least: usize = simulation
@@ -178,7 +179,7 @@ fn questions_that_arrive_together_prefill_their_frames_once() {
     for snapshots in [None, Some(4)] {
         let mut simulation = Simulation::new(
             Capacity {
-                pages: 100,
+                blocks: 100,
                 sequences: 8,
                 snapshots,
             },
@@ -203,7 +204,7 @@ fn questions_that_arrive_together_prefill_their_frames_once() {
 fn a_long_prompt_does_not_hold_up_a_reply() {
     let mut simulation = Simulation::new(
         Capacity {
-            pages: 100,
+            blocks: 100,
             sequences: 2,
             snapshots: None,
         },
@@ -217,7 +218,7 @@ fn a_long_prompt_does_not_hold_up_a_reply() {
 
 fn with_pool_of(tokens: usize, step_tokens: usize) -> Simulation {
     let capacity = Capacity {
-        pages: tokens / PAGE_TOKENS,
+        blocks: tokens / BLOCK_TOKENS,
         sequences: 32,
         snapshots: None,
     };
@@ -226,7 +227,7 @@ fn with_pool_of(tokens: usize, step_tokens: usize) -> Simulation {
 
 #[test]
 fn a_short_prompt_gets_its_first_token_at_once_beside_long_ones() {
-    // With room for all, and with the second long prompt waiting for the first one's pages.
+    // With room for all, and with the second long prompt waiting for the first one's blocks.
     for (pool, step_tokens) in [(64_000, 1024), (64_000, 4096), (24_000, 2048)] {
         let mut simulation = with_pool_of(pool, step_tokens);
         simulation.add(vec![1; 16_000], 1, Outline::default());

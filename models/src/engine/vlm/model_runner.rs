@@ -7,20 +7,20 @@ use std::sync::mpsc::Sender;
 use rayon::prelude::*;
 
 use super::sampler::{self, Choice};
+use super::sequence::{Reply, SequenceTask};
 use super::{Submission, too_long};
 use crate::engine::model_pool::Step;
 use crate::engine::plan::Grant;
-use crate::engine::reply::{Reply, SequenceTask};
 use crate::engine::scheduler::{Capacity, Scheduler, Sequence};
 use crate::engine::worker::ResultSender;
 use crate::nn::decoder::{
-    Chunk, Decoder, Graphs, KvPool, MultimodalEmbeddings, PAGE_TOKENS, RecurrentState,
+    BLOCK_TOKENS, Chunk, Decoder, Graphs, KvPool, MultimodalEmbeddings, RecurrentState,
 };
-use crate::text::PageChain;
+use crate::text::BlockChain;
 use crate::types::{Delta, Error, Event, Observer, Result, Stage};
 
-/// A pool that has shrunk keeps this many pages beyond its longest sequence, for replies.
-const SPARE_PAGES: usize = 32;
+/// A pool that has shrunk keeps this many blocks beyond its longest sequence, for replies.
+const SPARE_BLOCKS: usize = 32;
 
 pub struct Finished {
     pub reply: Reply,
@@ -28,18 +28,19 @@ pub struct Finished {
     pub images_encoded: usize,
 }
 
-pub struct Task {
-    pub goal: SequenceTask,
+/// One sequence of a submission.
+pub struct SequenceRequest {
+    pub task: SequenceTask,
     pub result: ResultSender<Finished>,
     /// The other ends of the ticket's channels.
     pub tokens: Sender<Delta>,
     pub _working: Sender<Infallible>,
-    /// Set if the reply's pages are worth keeping, for a next turn.
-    pub chain: Option<PageChain>,
+    /// Set if the reply's blocks are worth keeping, for a next turn.
+    pub chain: Option<BlockChain>,
 }
 
 struct Running {
-    task: Task,
+    request: SequenceRequest,
     multimodal: Arc<MultimodalEmbeddings>,
     images_encoded: usize,
     reply: Reply,
@@ -49,7 +50,7 @@ struct Running {
 pub struct ModelRunner {
     decoder: Decoder,
     grant: Grant,
-    /// Allocated by the first step that needs it, with as many pages as the scheduler has.
+    /// Allocated by the first step that needs it, with as many blocks as the scheduler has.
     pool: Option<KvPool>,
     scheduler: Scheduler<RecurrentState, Running>,
     graphs: Graphs,
@@ -62,7 +63,7 @@ impl ModelRunner {
             graphs: decoder.graphs(grant.graph_bytes),
             pool: None,
             scheduler: Scheduler::new(Capacity {
-                pages: grant.kv_cache_tokens / PAGE_TOKENS,
+                blocks: grant.kv_blocks(),
                 sequences: grant.max_batch,
                 snapshots: decoder.is_recurrent().then(|| grant.snapshots.unwrap_or(0)),
             }),
@@ -78,9 +79,9 @@ impl ModelRunner {
         multimodal: Arc<MultimodalEmbeddings>,
         images_encoded: usize,
     ) {
-        for task in submission.tasks {
+        for request in submission.sequences {
             let running = Running {
-                task,
+                request,
                 multimodal: multimodal.clone(),
                 images_encoded,
                 reply: Reply::default(),
@@ -91,7 +92,7 @@ impl ModelRunner {
     }
 
     pub fn drop_cancelled(&mut self) {
-        (self.scheduler).remove(|sequence| !sequence.task.task.result.is_wanted());
+        (self.scheduler).remove(|sequence| !sequence.task.request.result.is_wanted());
     }
 
     /// How many tokens of prompts have yet to be prefilled.
@@ -99,42 +100,42 @@ impl ModelRunner {
         self.scheduler.prompt_tokens()
     }
 
-    fn granted_pages(&self) -> usize {
-        self.grant.kv_cache_tokens / PAGE_TOKENS
-    }
-
-    /// Preempts every sequence. The next step allocates a pool of `pages`.
-    fn resize(&mut self, pages: usize) {
+    /// Preempts every sequence. The next step allocates a pool of `blocks`.
+    fn resize(&mut self, blocks: usize) {
         self.graphs.clear();
         self.pool = None;
-        self.scheduler.reset(pages);
+        self.scheduler.reset(blocks);
     }
 
     pub fn free_pool(&mut self) {
-        self.resize(self.granted_pages());
+        self.resize(self.grant.kv_blocks());
     }
 
     /// Gives up a quarter of the pool, as far as the longest sequence allows.
     pub fn shrink(&mut self) {
         self.graphs.clear();
-        let pages = self.scheduler.capacity().pages;
-        let smaller = (pages * 3 / 4).max(self.scheduler.longest_pages() + SPARE_PAGES);
-        if smaller < pages {
+        let blocks = self.scheduler.capacity().blocks;
+        let smaller = (blocks * 3 / 4).max(self.scheduler.longest_blocks() + SPARE_BLOCKS);
+        if smaller < blocks {
             self.resize(smaller);
         }
     }
 
     /// Prefills up to `tokens` and decodes a token of each reply. Says whether it had any work.
     pub fn step(&mut self, step: &Step, tokens: usize) -> Result<bool> {
-        let granted = self.granted_pages();
-        let overlong = (self.scheduler).remove(|sequence| sequence.pages_needed() > granted);
+        let granted = self.grant.kv_blocks();
+        let overlong = (self.scheduler).remove(|sequence| sequence.blocks_needed() > granted);
         let refused = !overlong.is_empty();
         for sequence in overlong {
-            sequence.task.task.result.send(Err(too_long(&self.grant)));
+            sequence
+                .task
+                .request
+                .result
+                .send(Err(too_long(&self.grant)));
         }
-        let longest = self.scheduler.longest_pages();
-        if longest > self.scheduler.capacity().pages {
-            self.resize(granted.min(longest + SPARE_PAGES));
+        let longest = self.scheduler.longest_blocks();
+        if longest > self.scheduler.capacity().blocks {
+            self.resize(granted.min(longest + SPARE_BLOCKS));
         }
         let ends = self.scheduler.plan(tokens, step.batch);
         let planned = self.scheduler.running.iter().zip(&ends);
@@ -167,7 +168,7 @@ impl ModelRunner {
                 reused_tokens: sequence.reused.unwrap_or(0),
                 images_encoded: running.images_encoded,
             };
-            (running.task.result).send(running.failure.map_or(Ok(finished), Err));
+            (running.request.result).send(running.failure.map_or(Ok(finished), Err));
         }
         Ok(true)
     }
@@ -176,13 +177,13 @@ impl ModelRunner {
     fn run(&mut self, ends: &[usize], step: &Step) -> Result<()> {
         let pool = match &mut self.pool {
             Some(pool) => pool,
-            absent => absent.insert(self.decoder.kv_pool(self.scheduler.capacity().pages)?),
+            absent => absent.insert(self.decoder.kv_pool(self.scheduler.capacity().blocks)?),
         };
         let mut chunks: Vec<_> = stepping(&mut self.scheduler.running, ends)
             .map(|(sequence, end)| Chunk {
                 tokens: &sequence.tokens[sequence.computed..end],
                 start: sequence.computed,
-                pages: &sequence.pages,
+                blocks: &sequence.blocks,
                 multimodal: &sequence.task.multimodal,
                 state: &mut sequence.state,
                 wants_logits: end == sequence.tokens.len(),
@@ -196,7 +197,7 @@ impl ModelRunner {
         }
         let ready = stepping(&mut self.scheduler.running, ends)
             .filter(|(sequence, end)| *end == sequence.tokens.len())
-            .map(|(sequence, _)| (&mut sequence.task.task.goal, &sequence.task.reply))
+            .map(|(sequence, _)| (&mut sequence.task.request.task, &sequence.task.reply))
             .collect();
         let choices = match logits {
             Some(logits) => sampler::read(step.kernels, &logits, ready)?,
@@ -224,21 +225,23 @@ fn stepping<'a>(
 
 fn extend(sequence: &mut Sequence<RecurrentState, Running>, choice: Choice) {
     let Running {
-        task,
+        request,
         reply,
         failure,
         ..
     } = &mut sequence.task;
-    *failure = choice.extend(&mut task.goal, reply, &sequence.tokens).err();
+    *failure = choice
+        .extend(&mut request.task, reply, &sequence.tokens)
+        .err();
     sequence.tokens.extend(reply.token_ids.last());
     let Some(delta) = reply.news().filter(|_| failure.is_none()) else {
         return;
     };
-    _ = task.tokens.send(delta);
-    if let Some(chain) = &mut task.chain
-        && let ([.., page], []) = sequence.tokens.as_chunks::<PAGE_TOKENS>()
+    _ = request.tokens.send(delta);
+    if let Some(chain) = &mut request.chain
+        && let ([.., block], []) = sequence.tokens.as_chunks::<BLOCK_TOKENS>()
     {
-        let key = chain.next_key(page);
-        sequence.name_page(key);
+        let key = chain.next_key(block);
+        sequence.name_block(key);
     }
 }

@@ -1,10 +1,10 @@
 //! From a step's logits to each sequence's next token. A plain draw is made on the device. Only the
 //! rows that need penalties, a mask or scores come to the host.
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use vlrig_kernels::{Draw, Kernels};
 
-use crate::engine::reply::{Reply, SequenceTask};
+use super::sequence::{Reply, SequenceTask};
 use crate::types::Result;
 
 pub enum Choice {
@@ -37,11 +37,7 @@ impl Choice {
     pub fn extend(self, task: &mut SequenceTask, reply: &mut Reply, tokens: &[u32]) -> Result<()> {
         match self {
             Self::Sampled(pick) => task.take(reply, pick),
-            Self::Logits(row) => {
-                let logits = Tensor::from_slice(&row, (1, row.len()), &Device::Cpu)?;
-                let logprobs = Kernels::cpu().log_softmax(&logits)?.squeeze(0)?.to_vec1()?;
-                task.step(reply, tokens, row, &logprobs)
-            }
+            Self::Logits(row) => task.step(reply, tokens, row),
         }
     }
 }

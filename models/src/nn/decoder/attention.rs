@@ -4,7 +4,7 @@ use candle_core::Tensor;
 use vlrig_kernels::{Activation, HeadSteps, Kernels, Linear, NewKv, Slots};
 
 use super::kv::LayerKv;
-use super::step::Sight;
+use super::step::AttentionMetadata;
 use super::{AttentionSpec, DecoderSpec};
 use crate::checkpoint::Weights;
 use crate::nn::layers::Norm;
@@ -61,7 +61,7 @@ impl Attention {
     pub fn mix(
         &self,
         x: &Tensor,
-        sight: &Sight,
+        metadata: &AttentionMetadata,
         LayerKv { keys, values }: &LayerKv,
         slots: &Slots,
     ) -> Result<Tensor> {
@@ -76,7 +76,7 @@ impl Attention {
         }
         let [q_norm, k_norm] =
             [&self.q_norm, &self.k_norm].map(|norm| norm.as_ref().map(|norm| &norm.weights.weight));
-        let (cos, sin) = (&sight.angles.cos, &sight.angles.sin);
+        let (cos, sin) = (&metadata.angles.cos, &metadata.angles.sin);
         let steps = HeadSteps {
             dim: heads.dim,
             q_norm,
@@ -105,7 +105,7 @@ impl Attention {
         } else {
             self.kernels.prepare_heads(&q, None, &steps)?
         };
-        let mixed = self.kernels.attention(&q, keys, values, &sight.plan)?;
+        let mixed = self.kernels.attention(&q, keys, values, &metadata.plan)?;
         Ok(match gate {
             Some(gate) => self.kernels.gated(&gate, &mixed, Activation::Sigmoid)?,
             None => mixed,

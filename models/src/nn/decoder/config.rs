@@ -10,7 +10,7 @@ use crate::nn::layers::activation_by_name;
 use crate::nn::rope::Rope;
 
 #[derive(Deserialize)]
-pub struct TextConfig {
+pub struct DecoderConfig {
     vocab_size: usize,
     pub hidden_size: usize,
     intermediate_size: usize,
@@ -29,7 +29,7 @@ pub struct TextConfig {
     mlp_bias: bool,
 }
 
-impl TextConfig {
+impl DecoderConfig {
     pub fn heads(&self) -> Heads {
         let query = self.num_attention_heads.get();
         let dim = self

@@ -76,6 +76,6 @@ impl DecoderSpec {
     pub fn graph_size(&self) -> usize {
         /// Attention's partial sums, when it splits the keys among all of a GPU's blocks.
         const SPLIT_KEYS: usize = 1 << 20;
-        self.layers.len() * (graphs::MOST_SEQUENCES * self.activations() + SPLIT_KEYS)
+        self.layers.len() * (graphs::MAX_SEQUENCES * self.activations() + SPLIT_KEYS)
     }
 }

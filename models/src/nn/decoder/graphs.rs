@@ -9,7 +9,7 @@ use vlrig_kernels::gpu::Recording;
 use crate::types::{Error, Result, first_line};
 
 /// A recording keeps its activations, and a larger batch hides its launches anyway.
-pub const MOST_SEQUENCES: usize = 8;
+pub const MAX_SEQUENCES: usize = 8;
 /// Each also takes memory in the driver, which no budget sees.
 const MAX_GRAPHS: usize = 24;
 /// Far above rounding, and far below what a stale input would do.

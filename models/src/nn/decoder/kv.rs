@@ -1,7 +1,7 @@
-//! Keys and values in pages. The pool belongs to the engine, not to the weights, and a sequence
-//! is only a list of page numbers.
+//! The paged KV cache: keys and values lie in KV blocks. The pool belongs to the engine, not to
+//! the weights, and a sequence is only a list of block numbers.
 //!
-//! Sliding-window layers keep every page too. That costs memory, and in return any page boundary
+//! Sliding-window layers keep every block too. That costs memory, and in return any block boundary
 //! is a reusable prefix, with no snapshot of a ring buffer.
 
 use std::ops::Range;
@@ -11,13 +11,13 @@ use vlrig_kernels::Kernels;
 
 use crate::types::Result;
 
-pub const PAGE_TOKENS: usize = 32;
+pub const BLOCK_TOKENS: usize = 32;
 
 pub struct KvPool {
     pub(super) layers: Vec<LayerKv>,
 }
 
-/// `[pages * PAGE_TOKENS, key_value heads * head_dim]` each.
+/// `[blocks * BLOCK_TOKENS, key_value heads * head_dim]` each.
 pub struct LayerKv {
     pub keys: Tensor,
     pub values: Tensor,
@@ -27,11 +27,11 @@ impl KvPool {
     pub(super) fn new(
         kernels: &Kernels,
         widths: impl Iterator<Item = usize>,
-        pages: usize,
+        blocks: usize,
     ) -> Result<Self> {
         let zeros = |width| {
             Tensor::zeros(
-                (pages * PAGE_TOKENS, width),
+                (blocks * BLOCK_TOKENS, width),
                 kernels.dtype(),
                 kernels.device(),
             )
@@ -48,13 +48,13 @@ impl KvPool {
     }
 }
 
-/// The pool's rows for a sequence's `positions`, with neighbouring pages joined into one run.
-pub fn rows(pages: &[usize], positions: Range<usize>) -> Vec<Range<usize>> {
+/// The pool's rows for a sequence's `positions`, with neighbouring blocks joined into one run.
+pub fn rows(blocks: &[usize], positions: Range<usize>) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     let mut position = positions.start;
     while position < positions.end {
-        let start = pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
-        let len = (PAGE_TOKENS - position % PAGE_TOKENS).min(positions.end - position);
+        let start = blocks[position / BLOCK_TOKENS] * BLOCK_TOKENS + position % BLOCK_TOKENS;
+        let len = (BLOCK_TOKENS - position % BLOCK_TOKENS).min(positions.end - position);
         match runs.last_mut() {
             Some(last) if last.end == start => last.end += len,
             _ => runs.push(start..start + len),
@@ -67,7 +67,7 @@ pub fn rows(pages: &[usize], positions: Range<usize>) -> Vec<Range<usize>> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn rows_follow_the_pages_and_join_neighbours() {
+    fn rows_follow_the_blocks_and_join_neighbours() {
         assert_eq!(
             super::rows(&[5, 2, 3, 0], 30..97),
             [190..192, 64..128, 0..1]

@@ -109,7 +109,7 @@ impl Layer {
             } => (
                 attention.mix(
                     &normed,
-                    &step.sights[*kind],
+                    &step.attention_metadata[*kind],
                     &pool.layers[*kv_layer],
                     &step.slots,
                 )?,

@@ -1,7 +1,7 @@
 //! The causal decoder that the families share.
 //!
 //! It holds weights and nothing else. A step packs chunks of any number of unrelated sequences
-//! into one matrix, without padding; each chunk brings its own pages and recurrent state.
+//! into one matrix, without padding; each chunk brings its own blocks and recurrent state.
 
 mod attention;
 mod config;
@@ -17,15 +17,15 @@ mod step;
 use std::ops::Range;
 
 use candle_core::{DType, Tensor};
-pub use config::{LayerType, TextConfig, is_full};
+pub use config::{DecoderConfig, LayerType, is_full};
 pub use delta::RecurrentState;
 pub use graphs::Graphs;
-pub use kv::{KvPool, PAGE_TOKENS};
+pub use kv::{BLOCK_TOKENS, KvPool};
 use layer::Layer;
 use per_layer::PerLayerInputs;
 pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
+use step::{AttentionMetadata, Step};
 pub use step::{Chunk, MultimodalEmbeddings, VisualRun};
-use step::{Sight, Step};
 use vlrig_kernels::{Kernels, Linear};
 
 use crate::checkpoint::Weights;
@@ -101,8 +101,8 @@ impl Decoder {
         self.spec.state_bytes() > 0
     }
 
-    pub fn kv_pool(&self, pages: usize) -> Result<KvPool> {
-        KvPool::new(&self.kernels, self.spec.kv_widths(), pages)
+    pub fn kv_pool(&self, blocks: usize) -> Result<KvPool> {
+        KvPool::new(&self.kernels, self.spec.kv_widths(), blocks)
     }
 
     /// Runs one step and adds its keys and values to `pool`. Gives a row of f32 logits for each
@@ -126,11 +126,12 @@ impl Decoder {
         }
         let x = self.embed(&ids, &visuals)?;
         let step = Step {
-            sights: self.sights(chunks.iter().map(|chunk| (chunk, chunk.span())))?,
+            attention_metadata: self
+                .attention_metadata(chunks.iter().map(|chunk| (chunk, chunk.span())))?,
             slots: self.kernels.slots(
                 chunks
                     .iter()
-                    .flat_map(|chunk| kv::rows(chunk.pages, chunk.span()))
+                    .flat_map(|chunk| kv::rows(chunk.blocks, chunk.span()))
                     .collect(),
             )?,
             per_layer_inputs: self
@@ -143,7 +144,7 @@ impl Decoder {
         let only_decodes = last_rows.len() == ids.len() && visuals.is_empty();
         let logits = match step
             .tensors()
-            .filter(|_| only_decodes && graphs.are_on() && ids.len() <= graphs::MOST_SEQUENCES)
+            .filter(|_| only_decodes && graphs.are_on() && ids.len() <= graphs::MAX_SEQUENCES)
         {
             Some(inputs) => {
                 graphs.run(&self.kernels, [vec![x.clone()], inputs].concat(), || {
@@ -191,8 +192,8 @@ impl Decoder {
             .iter()
             .filter(|chunk| chunk.wants_logits)
             .map(|chunk| (chunk, chunk.span().end - 1..chunk.span().end));
-        let sights = if last_rows.is_some() && storing < self.layers.len() {
-            self.sights(last_tokens)?
+        let attention_metadata = if last_rows.is_some() && storing < self.layers.len() {
+            self.attention_metadata(last_tokens)?
         } else {
             Vec::new()
         };
@@ -208,7 +209,7 @@ impl Decoder {
             .map(|inputs| inputs.index_select(&last_rows, 0))
             .transpose()?;
         let step = Step {
-            sights,
+            attention_metadata,
             per_layer_inputs,
             ..step
         };
@@ -250,15 +251,15 @@ impl Decoder {
         Ok(self.lm_head.forward(&self.norm.forward(&x)?)?)
     }
 
-    fn sights<'a, 'b: 'a>(
+    fn attention_metadata<'a, 'b: 'a>(
         &self,
         queries: impl Iterator<Item = (&'a Chunk<'b>, Range<usize>)>,
-    ) -> Result<Vec<Sight>> {
+    ) -> Result<Vec<AttentionMetadata>> {
         let queries: Vec<_> = queries.collect();
         self.spec
             .attentions
             .iter()
-            .map(|spec| Sight::new(spec, &queries, &self.kernels))
+            .map(|spec| AttentionMetadata::new(spec, &queries, &self.kernels))
             .collect()
     }
 

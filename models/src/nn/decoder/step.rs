@@ -14,7 +14,7 @@ pub struct Chunk<'a> {
     pub tokens: &'a [u32],
     /// How many of the sequence's tokens are in the pool already.
     pub start: usize,
-    pub pages: &'a [usize],
+    pub blocks: &'a [usize],
     pub multimodal: &'a MultimodalEmbeddings,
     pub state: &'a mut RecurrentState,
     /// Whether the chunk's last token needs logits.
@@ -103,12 +103,12 @@ impl MultimodalEmbeddings {
 }
 
 /// What the layers with one kind of attention share in a step.
-pub struct Sight {
+pub struct AttentionMetadata {
     pub angles: Angles,
     pub plan: AttentionPlan,
 }
 
-impl Sight {
+impl AttentionMetadata {
     /// `queries` are the tokens, chunk by chunk, that are still going through the layers.
     pub fn new(
         spec: &AttentionSpec,
@@ -126,7 +126,7 @@ impl Sight {
                     ..image_end.unwrap_or(index + 1)
             };
             Sequence {
-                key_rows: kv::rows(chunk.pages, 0..chunk.span().end),
+                key_rows: kv::rows(chunk.blocks, 0..chunk.span().end),
                 visible: tokens.clone().map(sees).collect(),
             }
         };
@@ -143,7 +143,7 @@ impl Sight {
 /// All that the layers read besides their weights, uploaded before the first of them runs.
 pub struct Step {
     /// One for each kind of attention.
-    pub sights: Vec<Sight>,
+    pub attention_metadata: Vec<AttentionMetadata>,
     /// Where the new keys and values go.
     pub slots: Slots,
     pub per_layer_inputs: Option<Tensor>,
@@ -152,10 +152,13 @@ pub struct Step {
 impl Step {
     /// The tensors on the device, or `None` if an attention has no kernel that reads them there.
     pub fn tensors(&self) -> Option<Vec<Tensor>> {
-        let sights = self.sights.iter().flat_map(|Sight { angles, plan }| {
-            [Some(&angles.cos), Some(&angles.sin), plan.table()]
-        });
-        let all = sights
+        let attention_metadata =
+            self.attention_metadata
+                .iter()
+                .flat_map(|AttentionMetadata { angles, plan }| {
+                    [Some(&angles.cos), Some(&angles.sin), plan.table()]
+                });
+        let all = attention_metadata
             .chain([self.slots.table()])
             .chain(self.per_layer_inputs.iter().map(Some));
         all.map(Option::<&Tensor>::cloned).collect()

@@ -8,7 +8,7 @@ use super::shapes::{Shape, properties, shapes, text_rule};
 use super::{Call, Marker, after};
 
 pub const QUOTE: &str = "<|\"|>";
-const DEEPEST_VALUE: usize = 64;
+const MAX_VALUE_DEPTH: usize = 64;
 
 /// `quote` is the marker as the transcript has it.
 pub fn parse<'a>(text: &'a str, quote: &str) -> Result<(Call, &'a str), String> {
@@ -26,7 +26,7 @@ struct Parser<'a, 'q> {
 
 impl<'a> Parser<'a, '_> {
     fn value(&mut self, depth: usize) -> Result<Value, String> {
-        if depth > DEEPEST_VALUE {
+        if depth > MAX_VALUE_DEPTH {
             return Err("its values are nested too deeply".into());
         }
         if let Some(text) = self.string()? {

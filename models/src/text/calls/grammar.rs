@@ -14,7 +14,7 @@ use super::{CallFormat, Marker, Syntax, gemma, xml};
 use crate::types::{Error, Request, Result, Tool, ToolChoice};
 
 pub const ANY_TEXT: &str = "/(?s:.*)/";
-const MOST_RULES: usize = 20_000;
+const MAX_RULES: usize = 20_000;
 
 /// Rules under made-up names. Equal ones are written once.
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl Lark {
     }
 
     pub fn check_size(&self) -> Result<(), String> {
-        (self.names.len() <= MOST_RULES)
+        (self.names.len() <= MAX_RULES)
             .then_some(())
             .ok_or_else(|| "it is too large".into())
     }

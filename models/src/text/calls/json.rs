@@ -15,7 +15,7 @@ use crate::types::Tool;
 pub const PLAIN_OPENING: &str = r#"\{[ \t\r\n]{0,8}"tool""#;
 /// Models like to fence their JSON, and the fence is no part of what they say.
 const FENCE: &str = r"(?:```(?:json)?[ \t\r\n]{0,8})?";
-const LONGEST_OPENING: usize = 30;
+const MAX_OPENING: usize = 30;
 
 #[derive(Deserialize)]
 struct Written {
@@ -44,7 +44,7 @@ pub fn plain_opening(text: &str) -> Option<Range<usize>> {
 }
 
 pub fn clear_of_plain_opening(text: &str) -> usize {
-    (text.len().saturating_sub(LONGEST_OPENING)..text.len())
+    (text.len().saturating_sub(MAX_OPENING)..text.len())
         .find(|&start| b"`{".contains(&text.as_bytes()[start]))
         .unwrap_or(text.len())
 }

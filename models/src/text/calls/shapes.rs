@@ -4,10 +4,10 @@
 use llguidance::regex_to_lark;
 use serde_json::{Map, Value, json};
 
-const DEEPEST_REFERENCE: usize = 16;
-const MOST_SHAPES: usize = 4096;
+const MAX_REFERENCE_DEPTH: usize = 16;
+const MAX_SHAPES: usize = 4096;
 /// Branches that end in no value add no shape, and references can multiply them without bound.
-const MOST_VISITS: usize = (DEEPEST_REFERENCE + 1) * MOST_SHAPES;
+const MAX_VISITS: usize = (MAX_REFERENCE_DEPTH + 1) * MAX_SHAPES;
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 const ANNOTATIONS: [&str; 5] = ["title", "description", "default", "examples", "$comment"];
 const UNSUPPORTED: [&str; 14] = [
@@ -58,7 +58,7 @@ fn collect(
     found: &mut Vec<Shape>,
 ) -> Result<(), String> {
     *visits += 1;
-    if depth > DEEPEST_REFERENCE || *visits > MOST_VISITS || found.len() > MOST_SHAPES {
+    if depth > MAX_REFERENCE_DEPTH || *visits > MAX_VISITS || found.len() > MAX_SHAPES {
         return Err("its references or alternatives go on too long".into());
     }
     let mut fields = match schema {

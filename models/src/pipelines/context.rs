@@ -1,0 +1,231 @@
+//! What all pipelines share: the settings, the worker, the disk cache and the models opened so far.
+
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Once};
+
+use parking_lot::Mutex;
+use vlrig_kernels::Kernels;
+
+use crate::cache::{DiskCache, MediaStore};
+use crate::checkpoint::Checkpoint;
+use crate::engine::{Grant, Planner, Settings, Worker};
+use crate::registry;
+use crate::types::{Digest, Error, Event, Result, Role, Stage, Unit};
+
+/// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
+const RESULTS_VERSION: u32 = 2;
+
+/// Filled on first use. A failure is not kept, so the next use tries again.
+pub struct Lazy<T>(Mutex<Option<Arc<T>>>);
+
+impl<T> Lazy<T> {
+    pub fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn get_or_try_init(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        Ok(match &mut *self.0.lock() {
+            Some(made) => made.clone(),
+            empty => empty.insert(Arc::new(make()?)).clone(),
+        })
+    }
+}
+
+/// A model whose runner has been added to the worker. Its weights load when it is first used.
+pub struct Opened<M> {
+    pub model: M,
+    pub checkpoint: Arc<Checkpoint>,
+    pub grant: Grant,
+    /// Starts the key of each of its results. It covers the weights, preprocessing and precision.
+    pub identity: Digest,
+}
+
+/// A `Lazy<Opened<M>>` for each model's name and type `M`. A model that has two roles of one kind
+/// is so opened once.
+type OpenedModels = HashMap<(String, TypeId), Arc<dyn Any + Send + Sync>>;
+
+pub struct Context {
+    pub settings: Settings,
+    pub worker: Worker,
+    pub planner: Planner,
+    pub disk: Arc<DiskCache>,
+    pub media: Arc<MediaStore>,
+    /// By all the promptable models together.
+    pub pictures_encoded: Arc<AtomicUsize>,
+    opened: Mutex<OpenedModels>,
+    roles_used: Mutex<BTreeSet<Role>>,
+    unavailable: Mutex<BTreeMap<Role, Option<String>>>,
+    announced: Once,
+}
+
+impl Context {
+    pub fn new(mut settings: Settings, kernels: Option<Kernels>) -> Result<Self> {
+        let disk = Arc::new(DiskCache::new(
+            settings.cache_dir.clone(),
+            settings.disk_cache_bytes,
+            settings.observer.clone(),
+        ));
+        let worker = Worker::start(&settings, kernels, disk.clone())?;
+        Ok(Self {
+            planner: Planner::new(&mut settings, worker.device.clone()),
+            media: Arc::new(MediaStore::new(disk.clone())),
+            settings,
+            worker,
+            disk,
+            pictures_encoded: Arc::default(),
+            opened: Mutex::default(),
+            roles_used: Mutex::default(),
+            unavailable: Mutex::default(),
+            announced: Once::new(),
+        })
+    }
+
+    /// The model that has `role`. On first use it is found, granted its memory and given to `start`.
+    pub fn model<M: Send + Sync + 'static>(
+        &self,
+        role: Role,
+        start: impl FnOnce(&Arc<Checkpoint>, &Grant) -> Result<M>,
+    ) -> Result<Arc<Opened<M>>> {
+        let opened = self.named_model(self.name_of(role)?, Some(role), start)?;
+        self.note_use(role);
+        Ok(opened)
+    }
+
+    /// As [`Self::model`], for the model `name`. A second VLM, such as a judge, has no role.
+    pub fn named_model<M: Send + Sync + 'static>(
+        &self,
+        name: &str,
+        role: Option<Role>,
+        start: impl FnOnce(&Arc<Checkpoint>, &Grant) -> Result<M>,
+    ) -> Result<Arc<Opened<M>>> {
+        let open = || {
+            let checkpoint = Arc::new(self.find(name)?);
+            let grant = self.planner.grant(&checkpoint, role)?;
+            Ok(Opened {
+                model: start(&checkpoint, &grant)?,
+                identity: self.identity(&checkpoint)?,
+                checkpoint,
+                grant,
+            })
+        };
+        // The map is unlocked before the model opens, since a download can take minutes.
+        let slot = (self.opened.lock().entry((name.into(), TypeId::of::<M>())))
+            .or_insert_with(|| Arc::new(Lazy::<Opened<M>>::new()))
+            .clone();
+        let slot: &Lazy<_> = slot.downcast_ref().expect("the key has the type");
+        slot.get_or_try_init(|| self.time(|stage| &mut stage.load_models, open))
+    }
+
+    /// The checkpoint that has `role`. Only its config is downloaded.
+    pub fn locate(&self, role: Role) -> Result<Checkpoint> {
+        self.find(self.name_of(role)?)
+    }
+
+    pub fn find(&self, name: &str) -> Result<Checkpoint> {
+        Checkpoint::locate(name, self.settings.access(), &self.settings.observer)
+    }
+
+    fn name_of(&self, role: Role) -> Result<&str> {
+        if role == Role::Model {
+            self.announce_model();
+        }
+        self.settings.model_for(role).ok_or_else(|| {
+            Error::Checkpoint(format!(
+                "{} is none, but this needs such a model; name one with {}",
+                role.key(),
+                role.flag()
+            ))
+        })
+    }
+
+    /// Tells the user, once, of a smaller model that took the place of the default.
+    pub fn announce_model(&self) {
+        if let Some(notice) = &self.planner.notice {
+            (self.announced).call_once(|| (self.settings.observer)(Event::Note(notice)));
+        }
+    }
+
+    pub fn note_use(&self, role: Role) {
+        self.roles_used.lock().insert(role);
+    }
+
+    pub fn roles_used(&self) -> Vec<Role> {
+        self.roles_used.lock().iter().copied().collect()
+    }
+
+    pub fn is_downloaded(&self, role: Role) -> bool {
+        let is_whole = |name| registry::pull(name, None, true, &self.settings.observer).is_ok();
+        self.settings.model_for(role).is_some_and(is_whole)
+    }
+
+    pub fn why_unavailable(&self, role: Role) -> Option<String> {
+        let Some(name) = self.settings.model_for(role) else {
+            return Some(format!("{} is none", role.key()));
+        };
+        if !self.settings.optional_models.contains(&role) {
+            return None;
+        }
+        let find_out = || match self.settings.offline {
+            _ if self.is_downloaded(role) => None,
+            true => Some(format!("{name} is not downloaded, and vlrig is offline")),
+            false => self.locate(role).err().map(|error| error.to_string()),
+        };
+        self.unavailable
+            .lock()
+            .entry(role)
+            .or_insert_with(find_out)
+            .clone()
+    }
+
+    pub fn revision(&self, checkpoint: &Checkpoint) -> Result<String> {
+        registry::complete(checkpoint)?;
+        checkpoint.revision(&self.disk)
+    }
+
+    pub fn precision(&self) -> &'static str {
+        if self.worker.device.is_gpu {
+            "bf16"
+        } else {
+            "f32"
+        }
+    }
+
+    /// What a model's results on disk are filed under: its files and the precision that it runs in.
+    fn identity(&self, checkpoint: &Checkpoint) -> Result<Digest> {
+        let precision = self.precision();
+        // Hashing a folder of weights takes seconds, which is wasted if nothing is filed.
+        let files = if self.disk.is_on() {
+            checkpoint.identity(&self.disk)?
+        } else {
+            Digest::of("")
+        };
+        Ok(files.and(format!(
+            "version {RESULTS_VERSION}, {precision}, reference kernels {}",
+            self.settings.reference_kernels
+        )))
+    }
+
+    pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
+        self.worker.stopwatch.time(stage, work)
+    }
+
+    /// Begins a task over `total` images, and gives a function that counts those done.
+    pub fn progress<'a>(&'a self, task: &'a str, total: usize) -> impl FnMut(usize) + 'a {
+        let mut done = 0;
+        let mut advance = move |count: usize| {
+            done += count as u64;
+            (self.settings.observer)(Event::Progress {
+                task,
+                done,
+                total: total as u64,
+                unit: Unit::Images,
+            });
+        };
+        if total > 0 {
+            advance(0);
+        }
+        advance
+    }
+}
