@@ -278,10 +278,14 @@ declare module "vlrig" {
    * 64 KiB that exceeds the context. `native` is false if the model has no format for tools, and is
    * taught to call them in plain JSON.
    */
-  export function measure(
-    messages: readonly Message[],
-    options?: { tools?: readonly Tool[] },
-  ): Promise<{ tokens: number; context: number; exact: boolean; native: boolean }>;
+  export function measure(messages: readonly Message[], options?: { tools?: readonly Tool[] }): Promise<PromptSize>;
+
+  export interface PromptSize {
+    tokens: number;
+    context: number;
+    exact: boolean;
+    native: boolean;
+  }
 
   /**
    * For each choice, how likely the reply is to start with it. The message is read once for all.
@@ -303,7 +307,14 @@ declare module "vlrig" {
     /** A code such as "en"; null if nothing is said. */
     language: string | null;
     /** Sentences or phrases, in order. */
-    segments: (Spoken & { words: Spoken[] })[];
+    segments: SpokenSegment[];
+  }
+
+  export interface SpokenSegment {
+    words: Spoken[];
+    start: number;
+    end: number;
+    text: string;
   }
 
   /** Times are in seconds, on the same clock as a frame's `time`. */
@@ -478,7 +489,20 @@ declare module "vlrig" {
   // Perception. Each model loads on first use; results are cached on disk.
 
   /** Which of the functions below have a model. Calling one that has none fails the question. */
-  export function perceptionTools(): Record<"ground" | "segment" | "ocr" | "depth" | "camera", { available: boolean; reason?: string }>;
+  export function perceptionTools(): PerceptionTools;
+
+  export interface PerceptionTools {
+    ground: Availability;
+    segment: Availability;
+    ocr: Availability;
+    depth: Availability;
+    camera: Availability;
+  }
+
+  export interface Availability {
+    available: boolean;
+    reason?: string;
+  }
 
   /** Every instance of a short noun phrase. The image is encoded once, for these queries and later ones. */
   export function ground(image: Image, query: string, options?: GroundOptions): Promise<Grounding>;
@@ -518,7 +542,12 @@ declare module "vlrig" {
   export function overlay(image: Image, objects: readonly Region[]): Promise<Image>;
 
   /** The image's text, of at most 2,048 tokens by default, and never more than `limits.maxTokens`. */
-  export function ocr(image: Image, options?: { maxTokens?: number }): Promise<{ text: string; truncated: boolean }>;
+  export function ocr(image: Image, options?: { maxTokens?: number }): Promise<OcrResult>;
+
+  export interface OcrResult {
+    text: string;
+    truncated: boolean;
+  }
 
   export function depth(image: Image): Promise<DepthMap>;
 
@@ -539,13 +568,19 @@ declare module "vlrig" {
     /** Along the camera's axis: at a point, or the median over a region. */
     at(place: Point | Region): number;
     /** Over a region, or the whole image. */
-    range(place?: Region): { min: number; median: number; max: number };
+    range(place?: Region): DepthRange;
     /** Whether `a` is nearer than `b`, whatever the unit. */
     isNearer(a: Point | Region, b: Point | Region): boolean;
     /** Where a point, or a region's centre, is in space, at `depth` or else at its own. Needs intrinsics. */
     unproject(place: Point | Region, depth?: number): Position;
     /** Brighter is nearer. */
     picture(options?: { grey?: boolean }): Promise<Image>;
+  }
+
+  export interface DepthRange {
+    min: number;
+    median: number;
+    max: number;
   }
 
   export interface Intrinsics {
@@ -605,7 +640,12 @@ declare module "vlrig" {
    * It has the limits of a script, can use the methods of the values above, and reaches no model.
    * `output` is the first 64 KiB that it printed, also if it then failed.
    */
-  export function runCode(source: string, bindings?: Record<string, unknown>): Promise<{ output: string; error: string | null }>;
+  export function runCode(source: string, bindings?: Record<string, unknown>): Promise<CodeResult>;
+
+  export interface CodeResult {
+    output: string;
+    error: string | null;
+  }
 
   /** Adds a step to the question's trajectory, which reports and the server's page show with its images. */
   export function step(account: { title: string; input?: unknown; text?: string; images?: readonly Image[]; failed?: boolean }): void;

@@ -2,15 +2,14 @@
 
 /** @import * as Api from "vlrig" */
 import { ask, call, run } from "vlrig/host/channel";
-import { decoding, message, OPTIONS } from "vlrig/host/chat";
 import { array, checkOptions, integer, isRecord, listed, mismatch, texts } from "vlrig/host/check";
 import { adopt, audibleId, embeddingsId, imageId, thumbnailId } from "vlrig/host/handles";
 import { pack } from "vlrig/host/values";
 
 export { RequestError } from "vlrig/host/channel";
-export { chat, measure } from "vlrig/host/chat";
-export { camera, depth, depthMap, ground, ocr, overlay, perceptionTools, segment, zoom } from "vlrig/host/perception";
-export { imageSearch, textSearch, visit, webServices } from "vlrig/host/web";
+export * from "vlrig/host/chat";
+export * from "vlrig/host/perception";
+export * from "vlrig/host/web";
 
 /** @type {typeof Api.limits} */
 export const limits = Object.freeze(run.limits);
@@ -28,7 +27,7 @@ export function settings(params) {
 /** @type {typeof Api.chosen} */
 export function chosen(reply, options) {
   if (typeof reply !== "string") throw mismatch("chosen: reply", "a text", reply);
-  return ask({ chosen: { reply, options: texts("chosen: options", options) } });
+  return ask("chosen", { reply, options: texts("chosen: options", options) });
 }
 
 /** @type {typeof Api.grid} */
@@ -46,7 +45,7 @@ export function grid(frames, options = {}) {
   if (labels !== undefined && layout.labels.length !== images.length) {
     throw new RangeError(`grid: there are ${images.length} frames but ${layout.labels.length} labels`);
   }
-  return adopt(ask({ grid: { layout, stack: new Error().stack } }));
+  return adopt(ask("grid", layout, new Error().stack));
 }
 
 /** @type {typeof Api.step} */
@@ -54,7 +53,7 @@ export function step(account) {
   checkOptions("step", account, ["title", "input", "text", "images", "failed"], '{ title: "zoom", text: "…" }');
   const [title, text] = texts("step: title and text", [account.title, account.text ?? ""]);
   const images = array("step: images", account.images ?? []).map((image) => imageId("step: images", image, "images"));
-  ask({ step: { title, input: account.input ?? null, text, failed: Boolean(account.failed), images } });
+  ask("step", { title, input: account.input ?? null, text, failed: Boolean(account.failed), images });
 }
 
 /** @type {typeof Api.runCode} */
@@ -62,53 +61,34 @@ export async function runCode(source, bindings = {}) {
   if (typeof source !== "string") throw mismatch("runCode: source", "a text", source);
   if (!isRecord(bindings)) throw mismatch("runCode: bindings", "an object", bindings);
   const packed = pack(bindings, (found) => `runCode: the bindings hold ${found}; they may hold only JSON values and vlrig's own`);
-  return call({ run_code: { source, bindings: packed } });
+  return call("run_code", { source, bindings: packed });
 }
 
 /** @type {typeof Api.embed} */
 export async function embed(inputs) {
   const list = listed(inputs);
-  const request = list.every((input) => typeof input === "string")
-    ? { embed_texts: list }
-    : { embed_images: list.map((input) => imageId("embed: the inputs", input, "all texts or all images")) };
-  return adopt(await call(request));
+  if (list.every((input) => typeof input === "string")) return adopt(await call("embed_texts", list));
+  return adopt(await call("embed_images", list.map((input) => imageId("embed: the inputs", input, "all texts or all images"))));
 }
 
 /** @type {typeof Api.similarities} */
 export async function similarities(queries, keys) {
-  return call({ similarities: pair("similarities", queries, keys) });
+  return call("similarities", pair("similarities", queries, keys));
 }
 
 /** @type {typeof Api.nearest} */
 export async function nearest(queries, keys, k) {
-  return call({ nearest: { ...pair("nearest", queries, keys), k: integer("nearest: k", k, 0) } });
+  return call("nearest", { ...pair("nearest", queries, keys), k: integer("nearest: k", k, 0) });
 }
 
 /** @type {typeof Api.transcribe} */
 export async function transcribe(medium) {
-  return call({ transcribe: audibleId("transcribe: medium", medium) });
+  return call("transcribe", audibleId("transcribe: medium", medium));
 }
 
 /** @type {typeof Api.prosody} */
 export async function prosody(medium) {
-  return call({ prosody: audibleId("prosody: medium", medium) });
-}
-
-/** @type {typeof Api.generate} */
-export async function generate(parts, options = {}) {
-  checkOptions("generate", options, OPTIONS, "{ maxTokens: 16 }");
-  return call({ generate: { ...decoding("generate", options), parts: message("generate", parts) } });
-}
-
-/** @type {typeof Api.summarise} */
-export async function summarise(parts, options = {}) {
-  checkOptions("summarise", options, OPTIONS, "{ maxTokens: 16 }");
-  return call({ summarise: { ...decoding("summarise", options), parts: message("summarise", parts) } });
-}
-
-/** @type {typeof Api.score} */
-export async function score(parts, choices) {
-  return call({ score: { parts: message("score", parts), choices: texts("score: choices", choices) } });
+  return call("prosody", audibleId("prosody: medium", medium));
 }
 
 /**

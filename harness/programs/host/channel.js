@@ -1,4 +1,5 @@
-// The script's end of the line to the host. `src/protocol.rs` in the runtime defines the messages.
+// The script's end of the line to the host. In the runtime, `src/sandbox/protocol.rs` defines the
+// messages, and each call is declared under its name in a file of `src/host/`.
 //
 // Nothing under host/ is trusted: a script can change the prototypes that it uses. It exists to
 // give early, located errors. The host checks every message and enforces every limit itself.
@@ -7,7 +8,7 @@
 const exchange = Reflect.get(globalThis, "exchange");
 Reflect.deleteProperty(globalThis, "exchange");
 
-/** @type {{ request: object, refusal: Error, resolve: (value: any) => void, reject: (error: Error) => void }[]} */
+/** @type {{ name: string, args: unknown, refusal: Error, resolve: (value: any) => void, reject: (error: Error) => void }[]} */
 let waiting = [];
 
 /** What the host has settled for this run. It is filled in before any harness code is loaded. */
@@ -25,23 +26,42 @@ export function serialise(message) {
   return JSON.stringify(message, (_key, value) => (typeof value === "string" ? value.toWellFormed() : value));
 }
 
-/**
- * Sends a message that the host answers at once.
- * @param {object} message
- */
-export function ask(message) {
+/** @param {object} message */
+function send(message) {
   return JSON.parse(exchange(serialise(message)));
 }
 
 /**
- * Queues a request to the engine until the script can do nothing more without it.
- * @param {object} request
+ * Makes a call that returns at once. If it fails, the script is ended.
+ * @param {string} name
+ * @param {unknown} [args]
+ * @param {string} [stack] Where to report such a failure.
+ */
+export function ask(name, args = null, stack) {
+  return send({ ask: { name, args: serialise(args), stack } });
+}
+
+/**
+ * Makes a call that returns at once, or throws a `RangeError`.
+ * @param {string} name
+ * @param {unknown} args
+ */
+export function attempt(name, args) {
+  const result = ask(name, args);
+  if ("Err" in result) throw new RangeError(result.Err);
+  return result.Ok;
+}
+
+/**
+ * Queues a call until the script can do nothing more without it.
+ * @param {string} name
+ * @param {unknown} [args]
  * @returns {Promise<any>}
  */
-export function call(request) {
+export function call(name, args = null) {
   // Made now, while the caller is still on the stack.
   const refusal = new RequestError();
-  return new Promise((resolve, reject) => waiting.push({ request, refusal, resolve, reject }));
+  return new Promise((resolve, reject) => waiting.push({ name, args, refusal, resolve, reject }));
 }
 
 /** Sends the queued requests and settles their promises. False if there were none. */
@@ -49,7 +69,7 @@ export function flush() {
   const batch = waiting;
   if (batch.length === 0) return false;
   waiting = [];
-  const results = ask({ calls: batch.map(({ request, refusal }) => ({ request, stack: refusal.stack })) });
+  const results = send({ calls: batch.map(({ name, args, refusal }) => ({ name, args: serialise(args), stack: refusal.stack })) });
   batch.forEach(({ refusal, resolve, reject }, i) => {
     if ("Ok" in results[i]) resolve(results[i].Ok);
     else reject(Object.assign(refusal, { message: results[i].Err }));

@@ -1,4 +1,4 @@
-// Conversations, and what they share with `generate`: the parts of a message and the options.
+// The functions of the module "vlrig" that prompt the model. Their documentation is vlrig.d.ts.
 
 /** @import * as Api from "vlrig" */
 import { call } from "vlrig/host/channel";
@@ -12,25 +12,42 @@ const NUMBERS = {
   presencePenalty: "presence_penalty",
   repetitionPenalty: "repetition_penalty",
 };
-export const OPTIONS = ["maxTokens", ...Object.keys(NUMBERS), "topK", "seed", "stop", "schema"];
+const OPTIONS = ["maxTokens", ...Object.keys(NUMBERS), "topK", "seed", "stop", "schema"];
+
+/** @type {typeof Api.generate} */
+export async function generate(parts, options = {}) {
+  checkOptions("generate", options, OPTIONS, "{ maxTokens: 16 }");
+  return call("generate", { ...decoding("generate", options), parts: message("generate", parts) });
+}
+
+/** @type {typeof Api.summarise} */
+export async function summarise(parts, options = {}) {
+  checkOptions("summarise", options, OPTIONS, "{ maxTokens: 16 }");
+  return call("summarise", { ...decoding("summarise", options), parts: message("summarise", parts) });
+}
+
+/** @type {typeof Api.score} */
+export async function score(parts, choices) {
+  return call("score", { parts: message("score", parts), choices: texts("score: choices", choices) });
+}
 
 /** @type {typeof Api.chat} */
 export async function chat(messages, options = {}) {
   checkOptions("chat", options, ["tools", "toolChoice", "parallelCalls", ...OPTIONS], "{ tools }");
-  return call({ chat: conversation("chat", messages, options) });
+  return call("chat", conversation("chat", messages, options));
 }
 
 /** @type {typeof Api.measure} */
 export async function measure(messages, options = {}) {
   checkOptions("measure", options, ["tools"], "{ tools }");
-  return call({ measure_chat: conversation("measure", messages, options) });
+  return call("measure", conversation("measure", messages, options));
 }
 
 /**
  * @param {string} caller
  * @param {Api.GenerateOptions} options
  */
-export function decoding(caller, options) {
+function decoding(caller, options) {
   const { maxTokens, topK = 0, stop = [], schema, temperature = 0 } = options;
   // Drawn from the seeded stream, so that two samples differ and two runs agree.
   const { seed = temperature > 0 ? Math.floor(Math.random() * 2 ** 32) : 0 } = options;
@@ -55,7 +72,7 @@ export function decoding(caller, options) {
  * @param {string} caller
  * @param {unknown} parts
  */
-export function message(caller, parts) {
+function message(caller, parts) {
   const encoded = listed(parts).map((part) => (typeof part === "string" ? { text: part } : shown(`${caller}: a part`, part)));
   if (encoded.length === 0) throw new RangeError(`${caller}: there must be at least one part`);
   return encoded;

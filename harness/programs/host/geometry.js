@@ -1,9 +1,9 @@
 // Masks, depth maps, camera paths and positions in space.
 
 /** @import * as Api from "vlrig" */
-import { call } from "vlrig/host/channel";
+import { attempt, call } from "vlrig/host/channel";
 import { mismatch } from "vlrig/host/check";
-import { Box, Point, expect, measured } from "vlrig/host/places";
+import { Box, Point, expect } from "vlrig/host/places";
 import { Handle, Value, adopt, idOf, register } from "vlrig/host/values";
 
 /** @typedef {{ ruler: Api.DepthMap | null }} Ruled The map whose arbitrary unit applies; null for metres. */
@@ -11,20 +11,20 @@ import { Handle, Value, adopt, idOf, register } from "vlrig/host/values";
 export class Mask extends Handle {
   /** @param {Api.Mask} other */
   iou(other) {
-    const [ours, theirs, shared] = measured({ areas: [idOf(this), idOf(expect("iou: the other", other, Mask))] });
+    const [ours, theirs, shared] = attempt("mask_areas", [idOf(this), idOf(expect("iou: the other", other, Mask))]);
     return shared && shared / (ours + theirs - shared);
   }
 
   /** @param {Api.Mask} other */
   overlap(other) {
-    const [ours, theirs, shared] = measured({ areas: [idOf(this), idOf(expect("overlap: the other", other, Mask))] });
+    const [ours, theirs, shared] = attempt("mask_areas", [idOf(this), idOf(expect("overlap: the other", other, Mask))]);
     return shared && shared / Math.min(ours, theirs);
   }
 
   /** @this {Api.Mask} @param {Api.Point} point */
   contains(point) {
     const { pixels } = expect("contains: the point", point, Point).on(this.image);
-    return measured({ contains: { mask: idOf(this), point: pixels } });
+    return attempt("mask_contains", { mask: idOf(this), point: pixels });
   }
 
   /** @this {Api.Mask} */
@@ -37,13 +37,13 @@ export class DepthMap extends Handle {
   /** @this {Api.DepthMap} @param {Api.Region | Api.Point} place */
   at(place) {
     if (!(place instanceof Point)) return this.range(/** @type {Api.Region} */ (place)).median;
-    return measured({ depth_at: { map: idOf(this), point: place.on(this.image).pixels } });
+    return attempt("depth_at", { map: idOf(this), point: place.on(this.image).pixels });
   }
 
   /** @this {Api.DepthMap} @param {Api.Region} [place] */
   range(place = this.image.box({ thousandths: [0, 0, 1000, 1000] })) {
     const { box, mask } = region(place);
-    return measured({ depth_in: { map: idOf(this), bounds: box.on(this.image).pixels, mask: mask && idOf(mask) } });
+    return attempt("depth_range", { map: idOf(this), bounds: box.on(this.image).pixels, mask: mask && idOf(mask) });
   }
 
   /** @this {Api.DepthMap} @param {Api.Region | Api.Point} a @param {Api.Region | Api.Point} b */
@@ -65,7 +65,7 @@ export class DepthMap extends Handle {
 
   /** @param {{ grey?: boolean }} [options] */
   async picture({ grey = false } = {}) {
-    return adopt(await call({ perceive: { depth_picture: { map: idOf(this), grey: Boolean(grey) } } }));
+    return adopt(await call("depth_picture", { map: idOf(this), grey: Boolean(grey) }));
   }
 
   /** @this {Api.DepthMap} */
@@ -90,7 +90,7 @@ class Trajectory extends Handle {
   }
 
   async plot() {
-    return adopt(await call({ perceive: { plot: idOf(this) } }));
+    return adopt(await call("plot", idOf(this)));
   }
 
   /** @this {Api.Trajectory} */

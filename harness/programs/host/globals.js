@@ -2,7 +2,7 @@
 
 import { ask } from "vlrig/host/channel";
 
-const LONGEST_LINE = 4000;
+const MAX_LINE_LENGTH = 4000;
 
 /** Sends `console` to the trace. */
 export function installConsole() {
@@ -25,7 +25,7 @@ export function seedRandom([x, y, z, w]) {
 /** @param {unknown[]} values */
 function log(...values) {
   const line = values.map(show).join(" ");
-  ask({ log: line.length > LONGEST_LINE ? `${line.slice(0, LONGEST_LINE)}…` : line });
+  ask("log", line.length > MAX_LINE_LENGTH ? `${line.slice(0, MAX_LINE_LENGTH)}…` : line);
 }
 
 /** @param {unknown} value */

@@ -12,7 +12,7 @@ class Video extends Handle {
   frames(indices) {
     const last = Number(Reflect.get(this, "frameCount")) - 1;
     const checked = array("frames: indices", indices).map((index) => integer("frames: an index", index, 0, last));
-    return ask({ frames: { video: idOf(this), indices: checked } }).map(adopt);
+    return ask("frames", { video: idOf(this), indices: checked }).map(adopt);
   }
 
   /** @param {unknown} seconds */
@@ -21,14 +21,14 @@ class Video extends Handle {
     for (const time of times) {
       if (!Number.isFinite(time)) throw mismatch("framesAt: a time", "a finite number", time);
     }
-    return ask({ frames_at: { video: idOf(this), times } }).map(adopt);
+    return ask("frames_at", { video: idOf(this), times }).map(adopt);
   }
 }
 
 class Image extends Handle {
   /** @param {unknown} longSide */
   resize(longSide) {
-    return adopt(ask({ resize: { image: idOf(this), long_side: integer("resize: longSide", longSide, 1) } }));
+    return adopt(ask("resize", { image: idOf(this), long_side: integer("resize: longSide", longSide, 1) }));
   }
 
   /** @this {import("vlrig").Image} @param {unknown} place */

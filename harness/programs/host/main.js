@@ -46,12 +46,13 @@ const TASKS = {
 };
 
 /**
- * @param {string} json The job.
- * @returns {Promise<string>} The message that ends it.
+ * @param {string} entry The harness's first module.
+ * @param {string} json The `Input` of `src/host/job.rs` in the runtime.
+ * @returns {Promise<string>} The message that ends the job.
  */
-export async function start(json) {
-  const { entry, limits, settings, seed, task } = JSON.parse(json);
-  Object.assign(run, { limits, settings });
+export async function start(entry, json) {
+  const { limits, settings, seed, task } = JSON.parse(json);
+  Object.assign(run, { limits: limits ?? {}, settings });
   installConsole();
   seedRandom(seed);
   // Room for the harness's own lines below those of the library and the host.

@@ -1,16 +1,16 @@
 // The perception functions of the module "vlrig". Their documentation is vlrig.d.ts.
 
 /** @import * as Api from "vlrig" */
-import { call } from "vlrig/host/channel";
+import { ask, attempt, call } from "vlrig/host/channel";
 import { array, checkOptions, integer, listed, mismatch, texts } from "vlrig/host/check";
 import { region } from "vlrig/host/geometry";
 import { imageId } from "vlrig/host/handles";
-import { Box, Point, boxAt, expect, measured, pointAt } from "vlrig/host/places";
+import { Box, Point, boxAt, expect, pointAt } from "vlrig/host/places";
 import { adopt, idOf } from "vlrig/host/values";
 
 /** @type {typeof Api.perceptionTools} */
 export function perceptionTools() {
-  return measured("tools");
+  return ask("perception_tools");
 }
 
 /**
@@ -36,7 +36,7 @@ export async function ground(image, query, options = {}) {
   };
   const request = { image: imageId("ground: image", image, "an image"), queries, options: settled };
   /** @type {any[]} */
-  const results = await call({ perceive: { ground: request } });
+  const results = await call("ground", request);
   const found = results.map((result, i) => {
     const objects = result.objects.map((/** @type {any} */ object) => ({ label: queries[i], ...objectOn(image, object) }));
     return Object.assign(result, { objects });
@@ -61,7 +61,7 @@ export async function segment(cue) {
     on: on.map((point) => pixels(point, Point)),
     off: off.map((point) => pixels(point, Point)),
   }));
-  const { objects } = await call({ perceive: { segment: { image: idOf(image), cues: encoded } } });
+  const { objects } = await call("segment", { image: idOf(image), cues: encoded });
   const outlined = objects.map((/** @type {any} */ object) => objectOn(image, object));
   return Array.isArray(cue) ? outlined : outlined[0];
 }
@@ -70,7 +70,7 @@ export async function segment(cue) {
 export async function overlay(image, objects) {
   const id = imageId("overlay: image", image, "an image");
   const marks = array("overlay: objects", objects).map(region).map(({ box, mask }) => [box.on(image).pixels, mask && idOf(mask)]);
-  return adopt(await call({ perceive: { overlay: { image: id, marks } } }));
+  return adopt(await call("overlay", { image: id, marks }));
 }
 
 /** @type {typeof Api.zoom} */
@@ -79,19 +79,19 @@ export function zoom(place, options = {}) {
   const padding = integer("zoom: padding", options.padding ?? 0, 0, 1000);
   const { image, pixels } = region(place).box;
   const margins = [-image.width, -image.height, image.width, image.height].map((side) => (side * padding) / 1000);
-  return adopt(measured({ crop: { image: idOf(image), bounds: pixels.map((at, i) => at + margins[i]) } }));
+  return adopt(attempt("crop", { image: idOf(image), bounds: pixels.map((at, i) => at + margins[i]) }));
 }
 
 /** @type {typeof Api.ocr} */
 export async function ocr(image, options = {}) {
   checkOptions("ocr", options, ["maxTokens"], "{ maxTokens: 256 }");
   const max_tokens = integer("ocr: maxTokens", options.maxTokens ?? 2048, 1);
-  return call({ perceive: { ocr: { image: imageId("ocr: image", image, "an image"), max_tokens } } });
+  return call("ocr", { image: imageId("ocr: image", image, "an image"), max_tokens });
 }
 
 /** @type {typeof Api.depth} */
 export async function depth(image) {
-  return adopt({ ...(await call({ perceive: { depth: imageId("depth: image", image, "an image") } })), image });
+  return adopt({ ...(await call("depth", imageId("depth: image", image, "an image"))), image });
 }
 
 /** @type {typeof Api.depthMap} */
@@ -105,13 +105,13 @@ export function depthMap(image, rows, options = {}) {
   const lens = intrinsics && { fx: intrinsics.fx, fy: intrinsics.fy, cx: intrinsics.cx, cy: intrinsics.cy };
   if (lens && !Object.values(lens).every(isSingle)) throw mismatch("depthMap: intrinsics", "the numbers { fx, fy, cx, cy }", intrinsics);
   const known = { image: imageId("depthMap: image", image, "an image"), values, size: [width, grid.length], unit, intrinsics: lens };
-  return adopt({ ...measured({ depth: known }), image });
+  return adopt({ ...attempt("depth_map", known), image });
 }
 
 /** @type {typeof Api.camera} */
 export async function camera(images) {
   const ids = array("camera: images", images).map((image, i) => imageId(`camera: images[${i}]`, image, "an image"));
-  const path = await call({ perceive: { camera: ids } });
+  const path = await call("camera", ids);
   const ruler = adopt({ ...path.views[0].depth, image: images[0] });
   const views = images.map((image, i) => {
     const view = path.views[i];

@@ -1,19 +1,9 @@
 // Boxes and points. Each knows its image and has no bare coordinates, so units cannot be mixed up.
 
 /** @import * as Api from "vlrig" */
-import { ask } from "vlrig/host/channel";
+import { attempt } from "vlrig/host/channel";
 import { mismatch } from "vlrig/host/check";
 import { Handle, Value, idOf, register } from "vlrig/host/values";
-
-/**
- * The host's answer to a question that needs no model.
- * @param {unknown} measurement
- */
-export function measured(measurement) {
-  const result = ask({ measure: measurement });
-  if ("Err" in result) throw new RangeError(result.Err);
-  return result.Ok;
-}
 
 /**
  * Not a private getter, which QuickJS cannot add to an object that `Value` has frozen.
@@ -39,7 +29,7 @@ class Place extends Value {
     const { kind, image: own, pixels } = fieldsOf(this);
     if (!(image instanceof Handle && "resize" in image)) throw mismatch("on: image", "an image", image);
     if (idOf(image) === idOf(own)) return this;
-    const mapping = measured({ mapping: { from: idOf(own), to: idOf(image) } });
+    const mapping = attempt("mapping", [idOf(own), idOf(image)]);
     if (mapping === null) throw new RangeError(`this ${kind} belongs to another picture, so it has no place in this one`);
     // Rounded, or an edge at pixel 50 would come back as 50.00000000000001.
     const moved = pixels.map((at, i) => Math.round((at * mapping.scale[i % 2] + mapping.offset[i % 2]) * 1e6) / 1e6);

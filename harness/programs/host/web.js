@@ -7,7 +7,7 @@ import { adopt, imageId } from "vlrig/host/handles";
 
 /** @type {typeof Api.webServices} */
 export function webServices() {
-  return ask({ web_services: {} });
+  return ask("web_services");
 }
 
 /** @type {typeof Api.textSearch} */
@@ -18,18 +18,18 @@ export async function textSearch(query, options = {}) {
     throw mismatch("textSearch: options", 'an object such as { type: "images" }', options);
   }
   if (typeof type !== "string") throw mismatch("textSearch: type", "a text", type);
-  return withImages(await call({ web: { text_search: { query, kind: type } } }));
+  return withImages(await call("text_search", { query, kind: type }));
 }
 
 /** @type {typeof Api.imageSearch} */
 export async function imageSearch(image) {
-  return withImages(await call({ web: { image_search: imageId("imageSearch: image", image, "an image") } }));
+  return withImages(await call("image_search", imageId("imageSearch: image", image, "an image")));
 }
 
 /** @type {typeof Api.visit} */
 export async function visit(url) {
   if (typeof url !== "string") throw mismatch("visit: url", "a text", url);
-  return call({ web: { visit: url } });
+  return call("visit", url);
 }
 
 /** @param {{ hits: any[] }} found */

@@ -3,7 +3,7 @@
 //! A [`Runner`] answers [`Item`]s with one [`Harness`]. Scripts run on QuickJS in child processes,
 //! which hold only handles and can be killed. Every request they make comes back to this process,
 //! which checks it against the [`Limits`], passes it to the engine and records it in the
-//! [`Outcome`].
+//! [`Trace`] of the [`Outcome`].
 //!
 //! The children are the running executable, so its `main` must begin like this:
 //!
@@ -18,55 +18,38 @@
 //! }
 //! ```
 
-mod background;
-mod chatting;
-mod choice;
-mod code;
-mod cpu_time;
-mod diagnostic;
-mod embedded;
+mod answers;
+mod details;
 mod error;
-mod handles;
-mod harness;
-mod hearing;
 mod host;
 mod item;
-mod label_spelling;
-mod labels;
 mod limits;
 mod model;
-mod modules;
-mod oracle;
 mod outcome;
-mod params;
-mod perception;
-mod prompting;
-mod prose;
-mod protocol;
+mod program;
 mod runner;
 mod sandbox;
-mod steps;
-mod supervisor;
+mod trace;
+#[cfg(test)]
+mod typescript;
 mod watch;
-mod web;
-mod worker;
 
-pub use choice::parse_choice;
+pub use answers::{lists_labels, normal_label, parse_choice, parse_labels};
+pub use details::{Details, Evidence, Hypothesis, ToolDetection, ToolOffer};
 pub use error::Error;
-pub use harness::Harness;
 pub use item::{Item, Labelling};
-pub use label_spelling::normal_label;
-pub use labels::{lists_labels, parse_labels};
 pub use limits::Limits;
-pub use model::{Answered, Model};
-pub use outcome::{Call, EmbedCount, Heard, Hearing, Outcome, Phase, Status};
-pub use perception::Perceived;
+pub use model::{Completion, Model};
+pub use outcome::{Outcome, Status};
+pub use program::Harness;
 pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
-pub use steps::Step;
+pub use trace::{
+    AudioCall, AudioResult, Call, EmbedCount, Event, PerceptionCall, Phase, Step, Trace, WebCall,
+};
 pub use watch::{Progress, Watch};
-pub use web::WebCall;
 
+pub use trace::{AudioCall as Hearing, AudioResult as Heard, PerceptionCall as Perceived}; // TEMP
 pub use vlrig_providers as hosted; // TEMP
 pub use vlrig_web::{WebSettings, check_web}; // TEMP
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vlrig_models::{
-    Engine, Error, Finish, Generation, Image, Part, Request, Result, Source, Ticket, ToolCall,
+    Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall,
 };
 use vlrig_providers::{HostedModel, PendingReply, Reply};
 
@@ -21,7 +21,7 @@ pub struct Model {
 /// A reply, as [`Generation`] describes it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Answered {
+pub struct Completion {
     pub text: String,
     /// A hosted model's can name any tool, and need not follow its schema.
     pub calls: Vec<ToolCall>,
@@ -35,14 +35,14 @@ pub struct Answered {
 }
 
 /// A request under way. Dropping it cancels the work.
-pub(crate) enum Asked {
+pub(crate) enum PendingCompletion {
     Local(Ticket<Generation>),
     Hosted(PendingReply),
 }
 
-/// The size of a prompt, and the room for it.
 #[derive(serde::Serialize)]
-pub(crate) struct Measure {
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) struct PromptSize {
     tokens: usize,
     context: usize,
     exact: bool,
@@ -74,22 +74,24 @@ impl Model {
         })
     }
 
-    pub fn generate(&self, request: &Request) -> Result<Answered> {
-        let answered = self.start(request)?.wait_or_cancel(&|| false)?;
-        Ok(answered.expect("nothing cancels it"))
+    pub fn generate(&self, request: &Request) -> Result<Completion> {
+        let completion = self.start(request)?.wait_or_cancel(&|| false)?;
+        Ok(completion.expect("nothing cancels it"))
     }
 
-    pub(crate) fn start(&self, request: &Request) -> Result<Asked> {
+    pub(crate) fn start(&self, request: &Request) -> Result<PendingCompletion> {
         Ok(match &self.hosted {
-            Some(hosted) => Asked::Hosted(hosted.start(request, &self.engine.settings().observer)?),
-            None => Asked::Local(self.engine.start_generating(request)?),
+            Some(hosted) => {
+                PendingCompletion::Hosted(hosted.start(request, &self.engine.settings().observer)?)
+            }
+            None => PendingCompletion::Local(self.engine.start_generating(request)?),
         })
     }
 
-    pub(crate) fn measure(&self, request: &Request) -> Result<Measure> {
+    pub(crate) fn measure(&self, request: &Request) -> Result<PromptSize> {
         request.check()?;
         Ok(match self.hosted {
-            Some(_) => Measure {
+            Some(_) => PromptSize {
                 tokens: HostedModel::estimate_tokens(request),
                 context: HOSTED_CONTEXT,
                 exact: false,
@@ -97,7 +99,7 @@ impl Model {
             },
             None => {
                 let count = self.engine.count_tokens(request)?;
-                Measure {
+                PromptSize {
                     tokens: count.tokens,
                     context: self.engine.context_tokens()?,
                     exact: count.exact,
@@ -108,35 +110,27 @@ impl Model {
     }
 
     /// As [`Engine::sample_frames`]. A hosted model is shown evenly spaced ones.
-    pub(crate) fn sample_frames(&self, source: &Source, most: usize) -> Result<Vec<Image>> {
+    pub(crate) fn sample_frames(&self, source: &Source, max_frames: usize) -> Result<Vec<Image>> {
         match (&self.hosted, source.media()) {
             (Some(_), vlrig_media::Media::Video(video)) => {
-                let indices = video.evenly(most).into_iter();
+                let indices = video.evenly(max_frames).into_iter();
                 Ok(indices.filter_map(|index| source.image(index)).collect())
             }
-            _ => self.engine.sample_frames(source, most),
+            _ => self.engine.sample_frames(source, max_frames),
         }
     }
 }
 
-pub(crate) fn images_of(part: &Part) -> &[Image] {
-    match part {
-        Part::Image(image) => std::slice::from_ref(image),
-        Part::Video(frames) => frames,
-        _ => &[],
-    }
-}
-
-impl Asked {
-    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Answered>> {
+impl PendingCompletion {
+    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Completion>> {
         match self {
-            Self::Local(ticket) => Ok(ticket.wait_or_cancel(cancelled)?.map(Answered::from)),
-            Self::Hosted(reply) => Ok(reply.wait_or_cancel(cancelled)?.map(Answered::from)),
+            Self::Local(ticket) => Ok(ticket.wait_or_cancel(cancelled)?.map(Completion::from)),
+            Self::Hosted(reply) => Ok(reply.wait_or_cancel(cancelled)?.map(Completion::from)),
         }
     }
 }
 
-impl From<Reply> for Answered {
+impl From<Reply> for Completion {
     fn from(reply: Reply) -> Self {
         Self {
             text: reply.text,
@@ -151,7 +145,7 @@ impl From<Reply> for Answered {
     }
 }
 
-impl From<Generation> for Answered {
+impl From<Generation> for Completion {
     fn from(generation: Generation) -> Self {
         Self {
             text: generation.text.clone(),

@@ -2,8 +2,7 @@
 
 use vlrig_models::Image;
 
-use crate::outcome::Call;
-use crate::steps::Step;
+use crate::trace::{Call, Step};
 
 /// Both functions are called on the thread that answers.
 #[derive(Clone, Copy)]

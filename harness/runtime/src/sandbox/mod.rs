@@ -1,18 +1,24 @@
-//! The child process in which scripts run.
+//! The child process in which scripts run. `process` is the host's handle on one and `protocol` what
+//! the two say to each other; the rest runs in the child.
 //!
-//! One thread runs scripts. The main thread only reads from the host, so it sees the line close
-//! however the host ends and whatever the script is doing, and then ends the process.
+//! There, one thread runs scripts. The main thread only reads from the host, so it sees the line
+//! close however the host ends and whatever the script is doing, and then ends the process.
 
 mod bytecode;
-mod confine;
+mod channel;
+pub mod cpu_time;
 mod heap;
-mod link;
+mod process;
+pub mod protocol;
+mod rlimits;
 mod script;
 
 use std::io::{self, BufRead};
 use std::process::ExitCode;
 use std::sync::mpsc;
-use std::{env, panic, process, thread};
+use std::{env, panic, thread};
+
+pub use self::process::{ChannelError, Sandbox};
 
 /// The first argument with which the host starts its own executable as a sandbox.
 pub const SANDBOX_ARGUMENT: &str = "__sandbox";
@@ -33,12 +39,12 @@ fn serve() -> io::Result<()> {
         .nth(2)
         .and_then(|bytes| bytes.to_str()?.parse().ok())
         .ok_or_else(|| io::Error::other("the sandbox is for vlrig's own use"))?;
-    confine::confine(heap_bytes)?;
+    rlimits::confine(heap_bytes)?;
 
     // A script thread that died alone would look to the host like an endless loop.
     panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
-        process::abort();
+        std::process::abort();
     }));
     let (sender, lines) = mpsc::channel();
     thread::Builder::new()

@@ -14,18 +14,18 @@ use rquickjs::{
 use vlrig_media::excerpt::shorten;
 
 use super::bytecode;
+use super::channel::Channel;
 use super::heap::Heap;
-use super::link::Link;
-use crate::embedded;
-use crate::modules::Modules;
-use crate::protocol::{Cause, GREETING, Job, LONGEST_MESSAGE};
+use super::protocol::{GREETING, Job, MAX_MESSAGE_BYTES, StopReason};
+use crate::program::embedded;
+use crate::program::modules::Modules;
 
 /// QuickJS throws a `RangeError` at this depth, some thousands of calls down.
 const SCRIPT_STACK: usize = 2 << 20;
 /// Ample room above that for the native code that does not check its depth.
 pub const THREAD_STACK: usize = 16 << 20;
 
-const LONGEST_REPORT: usize = 8000;
+const MAX_REPORT_LENGTH: usize = 8000;
 
 /// All but the clocks (`Date`, `performance`) and `WeakRef`, which shows when garbage is collected.
 type Intrinsics = (
@@ -40,29 +40,29 @@ type Intrinsics = (
 );
 
 pub fn run_jobs(lines: Receiver<String>, heap_bytes: usize) {
-    let link = Rc::new(Link::new(lines));
-    link.send(GREETING);
+    let channel = Rc::new(Channel::new(lines));
+    channel.send(GREETING);
     loop {
         let Job { modules, input } =
-            serde_json::from_str(&link.receive()).expect("the host sends valid jobs");
+            serde_json::from_str(&channel.receive()).expect("the host sends valid jobs");
         let script = Rc::new(Script {
-            link: Rc::clone(&link),
+            channel: Rc::clone(&channel),
             modules,
             heap_exhausted: Rc::default(),
             unhandled: RefCell::default(),
         });
         // Sent once the runtime is gone, so that tearing it down is never charged to the next job.
         match script.run(&input.to_string(), heap_bytes) {
-            Ok(done) => link.send(&done),
+            Ok(done) => channel.send(&done),
             // Setting up a runtime fails for no other reason.
-            Err(_) => link.stop(Cause::OutOfMemory, String::new()),
+            Err(_) => channel.stop(StopReason::OutOfMemory, String::new()),
         }
     }
 }
 
 /// The state of one job, shared with QuickJS's callbacks.
 struct Script {
-    link: Rc<Link>,
+    channel: Rc<Channel>,
     modules: Modules,
     heap_exhausted: Rc<Cell<bool>>,
     /// Rejected promises that have no handler yet.
@@ -90,8 +90,8 @@ impl Script {
         let context = Context::custom::<Intrinsics>(&runtime)?;
         Ok(context.with(|ctx| match self.drive(&ctx, input) {
             Ok(done) => self.cleared(&ctx, done),
-            Err(Error::Exception) => self.fail(Cause::Threw, &ctx.catch()),
-            Err(error) => self.stop(Cause::Threw(error.to_string()), String::new()),
+            Err(Error::Exception) => self.fail(StopReason::Threw, &ctx.catch()),
+            Err(error) => self.stop(StopReason::Threw(error.to_string()), String::new()),
         }))
     }
 
@@ -99,8 +99,8 @@ impl Script {
     fn drive<'js>(self: &Rc<Self>, ctx: &Ctx<'js>, input: &str) -> Result<String> {
         let script = self.clone();
         let exchange = move |ctx: Ctx<'js>, message: String| {
-            script.link.send(&script.cleared(&ctx, message));
-            script.link.receive()
+            script.channel.send(&script.cleared(&ctx, message));
+            script.channel.receive()
         };
         ctx.globals()
             .set("exchange", Function::new(ctx.clone(), exchange)?)?;
@@ -110,10 +110,11 @@ impl Script {
             .eval()?;
         loaded.finish::<()>()?;
         let flush: Function = main.get("flush")?;
-        let job: Promise = main.get::<_, Function>("start")?.call((input,))?;
+        let entry = format!("./{}", self.modules.entry());
+        let job: Promise = main.get::<_, Function>("start")?.call((entry, input))?;
         loop {
             if let Err(error) = ctx.drain_jobs() {
-                self.fail(Cause::Threw, &error.into_value(ctx)?);
+                self.fail(StopReason::Threw, &error.into_value(ctx)?);
             }
             if job.state() != PromiseState::Pending || !flush.call::<_, bool>(())? {
                 break;
@@ -123,14 +124,14 @@ impl Script {
         let done = job.result().transpose()?;
         // Checked only now, since a script may start a call and await it much later.
         if let Some(Rejection { reason, .. }) = self.unhandled.take().into_iter().next() {
-            self.fail(Cause::UnhandledRejection, &reason.restore(ctx)?);
+            self.fail(StopReason::UnhandledRejection, &reason.restore(ctx)?);
         }
-        Ok(done.unwrap_or_else(|| self.stop(Cause::NeverSettles, String::new())))
+        Ok(done.unwrap_or_else(|| self.stop(StopReason::NeverSettles, String::new())))
     }
 
     /// Nothing more leaves a script that has broken a limit, even if it caught the error.
     fn cleared(&self, ctx: &Ctx, message: String) -> String {
-        let too_long = (message.len() > LONGEST_MESSAGE).then_some(Cause::MessageTooLong);
+        let too_long = (message.len() > MAX_MESSAGE_BYTES).then_some(StopReason::MessageTooLong);
         if let Some(cause) = self.broken_limit().or(too_long) {
             let here = Exception::from_message(ctx.clone(), "").ok();
             self.stop(
@@ -144,7 +145,7 @@ impl Script {
     fn track<'js>(&self, ctx: &Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
         // `new Promise` turns even an interrupt into a rejection, and would carry on.
         if self.broken_limit().is_some() {
-            self.fail(Cause::Threw, &reason);
+            self.fail(StopReason::Threw, &reason);
         }
         let promise = Persistent::save(ctx, promise);
         let mut unhandled = self.unhandled.borrow_mut();
@@ -158,15 +159,15 @@ impl Script {
         }
     }
 
-    fn broken_limit(&self) -> Option<Cause> {
+    fn broken_limit(&self) -> Option<StopReason> {
         if self.heap_exhausted.get() {
-            Some(Cause::OutOfMemory)
+            Some(StopReason::OutOfMemory)
         } else {
-            self.link.is_overdue().then_some(Cause::OutOfTime)
+            self.channel.is_overdue().then_some(StopReason::OutOfTime)
         }
     }
 
-    fn fail(&self, cause: fn(String) -> Cause, thrown: &Value) -> ! {
+    fn fail(&self, cause: fn(String) -> StopReason, thrown: &Value) -> ! {
         let stack = thrown
             .as_exception()
             .and_then(Exception::stack)
@@ -175,10 +176,10 @@ impl Script {
     }
 
     /// A broken limit comes first, as whatever else went wrong followed from it.
-    fn stop(&self, cause: Cause, stack: String) -> ! {
-        self.link.stop(
+    fn stop(&self, cause: StopReason, stack: String) -> ! {
+        self.channel.stop(
             self.broken_limit().unwrap_or(cause),
-            shorten(&stack, LONGEST_REPORT),
+            shorten(&stack, MAX_REPORT_LENGTH),
         )
     }
 }
@@ -200,7 +201,7 @@ fn describe(thrown: &Value) -> String {
         Some("InternalError: string too long") => {
             "InternalError: a string grew too long for the script's memory".into()
         }
-        Some(text) => shorten(text, LONGEST_REPORT),
+        Some(text) => shorten(text, MAX_REPORT_LENGTH),
         None => "the script threw a value that cannot be shown".into(),
     }
 }
@@ -220,9 +221,9 @@ impl Resolver for Imports {
             .resolve(importer, specifier)
             .map_err(|reason| {
                 let (importer, specifier) =
-                    (importer.to_owned(), shorten(specifier, LONGEST_REPORT));
+                    (importer.to_owned(), shorten(specifier, MAX_REPORT_LENGTH));
                 self.0.stop(
-                    Cause::ImportRefused {
+                    StopReason::ImportRefused {
                         importer,
                         specifier,
                         reason,

@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         choice::letters_and_texts_are_not_confused,
         choice::odd_input_is_harmless,
         runner::a_video_is_ingested_once_for_all_questions,
+        runner::a_trace_keeps_events_of_all_kinds_in_order,
         runner::nothing_carries_over_between_questions,
         runner::editable_files_are_those_declared_or_else_all,
         runner::randomness_follows_the_seed_and_the_question,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use vlrig_models::{Engine, Settings};
-use vlrig_runtime::{Harness, Item, Limits, Outcome, Phase, Runner, Status};
+use vlrig_runtime::{Event, Harness, Item, Limits, Outcome, Phase, Runner, Status};
 
 pub fn path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -75,18 +75,36 @@ pub fn a_video_is_ingested_once_for_all_questions() {
 
     let calls: Vec<_> = outcomes
         .iter()
-        .flat_map(|o| &o.calls)
+        .flat_map(|o| o.trace.calls())
         .map(|call| call.phase)
         .collect();
     assert_eq!(calls, [Phase::Ingest]);
     let images = outcomes
         .iter()
-        .map(|o| o.embedded.images_computed + o.embedded.images_cached);
+        .map(|o| o.trace.embedded())
+        .map(|count| count.images_computed + count.images_cached);
     assert_eq!(images.sum::<usize>(), 3);
     assert_eq!(
         outcomes.into_iter().map(reply).collect::<Vec<_>>(),
         ["3"; 4]
     );
+}
+
+pub fn a_trace_keeps_events_of_all_kinds_in_order() {
+    let source = r#"import { embed, generate, step } from "vlrig";
+export async function answer({ media: [video] }) {
+  console.log("first");
+  await Promise.all([embed(video.frames([0])), generate("Hello", { maxTokens: 1 })]);
+  step({ title: "looked" });
+  console.log("last");
+  return "";
+}"#;
+    let outcome = asker(source, tiny_settings(), Limits::default())("one");
+    use Event::{Call, Embed, Log, Step};
+    let [Log(first), Embed(_), Call(_), Step(step), Log(last)] = outcome.trace.events() else {
+        panic!("{outcome:?}");
+    };
+    assert_eq!((&**first, step.after_calls, &**last), ("first", 1, "last"));
 }
 
 pub fn nothing_carries_over_between_questions() {
@@ -169,7 +187,7 @@ pub fn a_caught_failure_stays_failed_and_is_tried_again() {
     assert_eq!(outcome.status, Status::Failed);
     assert!(outcome.error.unwrap().contains(late.to_str().unwrap()));
     assert_eq!(
-        outcome.calls.len(),
+        outcome.trace.calls().count(),
         1,
         "the trace up to the failure is kept"
     );

@@ -60,7 +60,10 @@ pub fn a_question_is_given_up_while_the_script_or_the_model_works() {
                 cancelled,
             },
         );
-        assert_eq!((outcome.status, outcome.calls.len()), (Status::Failed, 0));
+        assert_eq!(
+            (outcome.status, outcome.trace.calls().count()),
+            (Status::Failed, 0)
+        );
         assert_eq!(outcome.error.unwrap(), "the question was cancelled");
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::prose::{self, VICINITY, patterns, stands_alone, vicinity};
+use super::prose::{self, VICINITY, patterns, stands_alone, vicinity};
 
 patterns! {
     FINAL_FIELD = r#"(?i)["']final[_ ]?answer["']\s*:\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s,}]+))"#;

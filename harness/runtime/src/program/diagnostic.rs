@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 use vlrig_media::excerpt::shorten;
 
-use crate::embedded;
-use crate::modules::Modules;
+use super::embedded;
+use super::modules::Modules;
 
-const LONGEST_CAUSE: usize = 2000;
-const LONGEST_QUOTE: usize = 160;
-const MOST_PLACES: usize = 4;
+const MAX_CAUSE_LENGTH: usize = 2000;
+const MAX_QUOTE_LENGTH: usize = 160;
+const MAX_LOCATIONS: usize = 4;
 
 /// `at name (file:line:column)`, or `at file:line:column` for a syntax error.
 static STACK_LINE: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,14 +23,14 @@ static LOOP: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(PartialEq)]
-struct Place<'a> {
+struct Location<'a> {
     file: &'a str,
     source: &'a str,
     /// Counted from 1.
     line: usize,
 }
 
-impl Place<'_> {
+impl Location<'_> {
     fn text(&self) -> &str {
         self.source.lines().nth(self.line - 1).unwrap_or_default()
     }
@@ -65,96 +65,96 @@ fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
-/// Places `cause` with a QuickJS stack trace.
+/// Locates `cause` with a QuickJS stack trace.
 pub fn at_stack(modules: &Modules, cause: &str, stack: &str) -> String {
-    render(modules, cause, &places(modules, stack))
+    render(modules, cause, &locations(modules, stack))
 }
 
-/// Places `cause` in the loop that was running when `stack` was taken.
+/// Locates `cause` in the loop that was running when `stack` was taken.
 ///
 /// QuickJS notes positions only at some statements, and a loop's head is not among them, so a
 /// script stopped there seems to be at an earlier line. Indentation shows when that has happened.
 pub fn at_loop(modules: &Modules, cause: &str, stack: &str) -> String {
-    let mut places = places(modules, stack);
-    if !places.iter().any(Place::is_in_loop)
-        && let Some(innermost) = places.first_mut()
+    let mut locations = locations(modules, stack);
+    if !locations.iter().any(Location::is_in_loop)
+        && let Some(innermost) = locations.first_mut()
         && let Some(line) = innermost.next_loop()
     {
         innermost.line = line;
     }
-    render(modules, cause, &places)
+    render(modules, cause, &locations)
 }
 
-fn places<'a>(modules: &'a Modules, stack: &'a str) -> Vec<Place<'a>> {
-    let mut places = Vec::new();
+fn locations<'a>(modules: &'a Modules, stack: &'a str) -> Vec<Location<'a>> {
+    let mut locations = Vec::new();
     for found in STACK_LINE.captures_iter(stack) {
         let (_, [file, line]) = found.extract();
         // Recursion repeats itself, and the host API's insides help nobody.
-        if let Some(place) = line
+        if let Some(location) = line
             .parse()
             .ok()
-            .and_then(|line| place(modules, file, line))
+            .and_then(|line| location(modules, file, line))
             && !embedded::is_host(file)
-            && !places.contains(&place)
+            && !locations.contains(&location)
         {
-            places.push(place);
+            locations.push(location);
         }
     }
-    places
+    locations
 }
 
-/// Places `cause` at the line of `importer` that names `specifier`.
+/// Locates `cause` at the line of `importer` that names `specifier`.
 pub fn at_import(modules: &Modules, cause: &str, importer: &str, specifier: &str) -> String {
     let quoted = ['"', '\'', '`'].map(|quote| format!("{quote}{specifier}{quote}"));
     let found = modules.own(importer).and_then(|source| {
         let index = source
             .lines()
             .position(|line| quoted.iter().any(|q| line.contains(q)))?;
-        place(modules, importer, index + 1)
+        location(modules, importer, index + 1)
     });
     render(modules, cause, found.as_slice())
 }
 
-/// Places `cause` at the first of the harness's own lines that gives an object the key `key`.
+/// Locates `cause` at the first of the harness's own lines that gives an object the key `key`.
 pub fn at_key(modules: &Modules, cause: &str, key: &str) -> String {
     let pattern = format!(r#"(?:^|[{{,])\s*["']?{}["']?\s*:"#, regex::escape(key));
     let found = Regex::new(&pattern).ok().and_then(|declares| {
         modules.files().find_map(|(file, source)| {
             let index = source.lines().position(|line| declares.is_match(line))?;
-            place(modules, file, index + 1)
+            location(modules, file, index + 1)
         })
     });
     render(modules, cause, found.as_slice())
 }
 
-fn place<'a>(modules: &'a Modules, file: &'a str, line: usize) -> Option<Place<'a>> {
+fn location<'a>(modules: &'a Modules, file: &'a str, line: usize) -> Option<Location<'a>> {
     let source = modules.own(file).or_else(|| embedded::source(file))?;
     // An error at the very end of a file is reported one line past it.
     let line = line.min(source.lines().count());
-    (line > 0).then_some(Place { file, source, line })
+    (line > 0).then_some(Location { file, source, line })
 }
 
-fn render(modules: &Modules, cause: &str, places: &[Place]) -> String {
-    let cause = shorten(cause, LONGEST_CAUSE);
+fn render(modules: &Modules, cause: &str, locations: &[Location]) -> String {
+    let cause = shorten(cause, MAX_CAUSE_LENGTH);
     // Lead with the line that the reader can change, even if the library is where it went wrong.
-    let own = places
+    let own = locations
         .iter()
-        .position(|place| modules.own(place.file).is_some());
+        .position(|location| modules.own(location.file).is_some());
     let lead = own.unwrap_or(0);
     // What the model refuses is the request, not the code that sent it.
     let quoted = if cause.starts_with("RequestError") {
         0
     } else {
-        MOST_PLACES
+        MAX_LOCATIONS
     };
-    let mut message = match places.get(lead) {
-        Some(Place { file, line, .. }) => format!("{file}:{line}: {cause}"),
+    let mut message = match locations.get(lead) {
+        Some(Location { file, line, .. }) => format!("{file}:{line}: {cause}"),
         None => format!("{}: {cause}", modules.entry()),
     };
-    let first_shown = (lead + 1).saturating_sub(MOST_PLACES);
-    for place in places.iter().skip(first_shown).take(quoted) {
-        let quote = shorten(place.text().trim(), LONGEST_QUOTE);
-        message += &format!("\n  {}:{} | {quote}", place.file, place.line);
+    let first_shown = (lead + 1).saturating_sub(MAX_LOCATIONS);
+    for location in locations.iter().skip(first_shown).take(quoted) {
+        let quote = shorten(location.text().trim(), MAX_QUOTE_LENGTH);
+        message += &format!("\n  {}:{} | {quote}", location.file, location.line);
     }
     message
 }

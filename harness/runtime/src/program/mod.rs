@@ -1,14 +1,28 @@
-//! Finding a harness by its name or path.
+//! A harness as source code: found by its name or path, with its modules and its params.
+
+pub mod diagnostic;
+pub mod embedded;
+pub mod modules;
+pub mod params;
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use crate::embedded::{self, FOLDER_ENTRY};
+use regex::Regex;
+
+use self::embedded::FOLDER_ENTRY;
+use self::modules::Modules;
 use crate::error::Error;
-use crate::modules::{self, Modules};
 
 const ORACLE: &str = "oracle";
 const DIAGNOSTICS: [&str; 2] = ["blind", ORACLE];
+
+/// An import or a call of one of the functions, as opposed to the same word in a sentence.
+static USES_WEB: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\b(textSearch|imageSearch|webServices)\b|\bvisit\(|import\s*\{[^}]*\bvisit\b")
+        .expect("the pattern is valid")
+});
 
 /// The source of a harness: its entry module and the files that this leads to.
 #[derive(Clone, Debug)]
@@ -134,6 +148,12 @@ impl Harness {
 
     pub fn is_built_in(&self) -> bool {
         self.built_in
+    }
+
+    /// Whether its files, or the library modules that they import, use a web function.
+    pub(crate) fn uses_web(&self) -> bool {
+        self.files().any(|(_, source)| USES_WEB.is_match(source))
+            || (self.library().iter()).any(|(_, source)| USES_WEB.is_match(source))
     }
 
     /// Whether it is known to show a video as K frames of `frame_side`.

@@ -9,20 +9,20 @@ use std::process;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use crate::cpu_time;
-use crate::protocol::{self, Cause, Message};
+use super::cpu_time;
+use super::protocol::{self, Message, StopReason};
 
 /// How long a script that is out of time gets to say where it was, before the system ends it.
 const GRACE: Duration = Duration::from_millis(250);
 
 /// Nothing here fails: once the host has gone there is nobody to tell, and the process ends.
-pub struct Link {
+pub struct Channel {
     lines: Receiver<String>,
     resumed: Cell<Duration>,
     deadline: Cell<Duration>,
 }
 
-impl Link {
+impl Channel {
     pub fn new(lines: Receiver<String>) -> Self {
         Self {
             lines,
@@ -60,7 +60,7 @@ impl Link {
     }
 
     /// Reports why the script cannot go on, and ends the process: no `catch` or `finally` runs.
-    pub fn stop(&self, cause: Cause, stack: String) -> ! {
+    pub fn stop(&self, cause: StopReason, stack: String) -> ! {
         self.send(&serde_json::json!(Message::Stopped { cause, stack }).to_string());
         process::exit(0)
     }

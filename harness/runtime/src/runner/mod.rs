@@ -1,32 +1,32 @@
 //! Answers questions with one harness: ingests each video once, then runs `answer`.
 
+mod oracle;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use vlrig_media::Media;
 use vlrig_models::{Digest, Engine, Source};
+use vlrig_web::Web;
 
 use crate::error::{Error, Fault};
-use crate::handles::Handles;
-use crate::harness::Harness;
-use crate::host::Host;
+use crate::host::{Handles, Host, Input, Packed, Task, random_state, supervise};
 use crate::item::Item;
 use crate::limits::Limits;
-use crate::oracle;
-use crate::outcome::{Outcome, Phase, Reply, Trace};
-use crate::params;
-use crate::protocol::{Job, random_state};
-use crate::supervisor::supervise;
+use crate::outcome::{Outcome, Reply};
+use crate::program::{Harness, params};
+use crate::sandbox::Sandbox;
+use crate::trace::{Phase, Recorder};
 use crate::watch::Watch;
-use crate::worker::Worker;
 
 /// A memory holds its embeddings. Ingesting again mostly hits the engine's caches.
-const REMEMBERED_VIDEOS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_CACHED_MEMORIES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 /// A harness with its settings, ready to answer. Many threads may use it at once.
 pub struct Runner {
@@ -37,7 +37,7 @@ pub struct Runner {
     settings: Map<String, Value>,
     ingests: bool,
     editable: Vec<String>,
-    idle_workers: Mutex<Vec<Worker>>,
+    idle_sandboxes: Mutex<Vec<Sandbox>>,
     memories: Mutex<LruCache<Digest, Arc<MemorySlot>>>,
 }
 
@@ -50,7 +50,7 @@ struct Memory {
     handles: Handles,
 }
 
-/// A video as one harness has studied it. It holds the memory's embeddings.
+/// A video as one harness has ingested it. It holds the memory's embeddings.
 pub struct Ingested {
     /// The trace of `ingest`. Its reply is empty.
     pub outcome: Outcome,
@@ -81,12 +81,12 @@ impl Runner {
             settings: Map::new(),
             ingests: false,
             editable: Vec::new(),
-            idle_workers: Mutex::default(),
-            memories: Mutex::new(LruCache::new(REMEMBERED_VIDEOS)),
+            idle_sandboxes: Mutex::default(),
+            memories: Mutex::new(LruCache::new(MAX_CACHED_MEMORIES)),
         };
-        let mut trace = Trace::default();
-        let mut host = runner.host(Phase::Ingest, &mut trace);
-        let exports: Exports = runner.run(json!({ "kind": "describe" }), &[], &mut host)?;
+        let mut recorder = Recorder::default();
+        let mut host = runner.host(Phase::Ingest, &mut recorder);
+        let exports: Exports = runner.run(Task::Describe, &[], &mut host)?;
         runner.settings = params::resolve(&runner.harness, &exports.params, params)?;
         runner.declared = exports.params;
         runner.ingests = exports.ingests;
@@ -122,6 +122,12 @@ impl Runner {
         &self.editable
     }
 
+    /// What the results of the web functions depend on, as [`Web::identity`] gives it.
+    pub fn web_identity(&self) -> Value {
+        let identity = |web: Arc<Web>| web.identity(|| self.harness.uses_web());
+        Web::shared(&self.limits.web, &self.engine).map_or(Value::Null, identity)
+    }
+
     /// Answers one question. However the script behaves, this returns and leaves none of it running.
     pub fn answer(&self, item: &Item) -> Outcome {
         self.answer_watched(item, &Watch::NONE)
@@ -129,38 +135,40 @@ impl Runner {
 
     /// As [`Runner::answer`], telling `watch` of each step, and giving up when it says so.
     pub fn answer_watched(&self, item: &Item, watch: &Watch) -> Outcome {
-        let mut trace = Trace::default();
-        let videos = item.media.iter().filter(|source| self.studies(source));
+        let mut recorder = Recorder::default();
+        let videos = item.media.iter().filter(|source| self.needs_ingest(source));
         let memories: Result<Vec<_>, _> = videos
-            .map(|video| self.remember(video, &mut trace, watch))
+            .map(|video| self.cached_memory(video, &mut recorder, watch))
             .collect();
         let result =
-            memories.and_then(|memories| self.try_answer(item, &memories, &mut trace, watch));
-        trace.conclude(result)
+            memories.and_then(|memories| self.run_answer(item, &memories, &mut recorder, watch));
+        Outcome::new(result, recorder)
     }
 
     /// Runs `ingest` apart from any question, for a caller that schedules and accounts for it.
     /// Gives `None` if the harness has none, or if `source` is no video.
     pub fn ingest(&self, source: &Source) -> Option<Ingested> {
-        self.studies(source).then(|| {
-            let mut trace = Trace::default();
-            let memory = self.study(source, &mut trace, &Watch::NONE).map(Arc::new);
-            let outcome = trace.conclude(memory.clone().map(|_| Reply::default()));
+        self.needs_ingest(source).then(|| {
+            let mut recorder = Recorder::default();
+            let memory = self
+                .run_ingest(source, &mut recorder, &Watch::NONE)
+                .map(Arc::new);
+            let outcome = Outcome::new(memory.clone().map(|_| Reply::default()), recorder);
             Ingested { outcome, memory }
         })
     }
 
     /// Answers one question from what [`Runner::ingest`] gave for its media, in their order.
     pub fn answer_from(&self, item: &Item, ingested: &[Ingested]) -> Outcome {
-        let mut trace = Trace::default();
+        let mut recorder = Recorder::default();
         let memories: Result<Vec<_>, _> =
             ingested.iter().map(|video| video.memory.clone()).collect();
         let result = memories
-            .and_then(|memories| self.try_answer(item, &memories, &mut trace, &Watch::NONE));
-        trace.conclude(result)
+            .and_then(|memories| self.run_answer(item, &memories, &mut recorder, &Watch::NONE));
+        Outcome::new(result, recorder)
     }
 
-    fn studies(&self, source: &Source) -> bool {
+    fn needs_ingest(&self, source: &Source) -> bool {
         self.ingests && matches!(source.media(), Media::Video(_))
     }
 
@@ -177,17 +185,17 @@ impl Runner {
         checked.map_err(|error| Fault::System(error.to_string()))
     }
 
-    fn try_answer(
+    fn run_answer(
         &self,
         item: &Item,
         memories: &[Arc<Memory>],
-        trace: &mut Trace,
+        recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Reply, Fault> {
         item.media
             .iter()
             .try_for_each(|source| self.check_frames(source))?;
-        let mut host = self.host(Phase::Answer, trace);
+        let mut host = self.host(Phase::Answer, recorder);
         host.watch = *watch;
         let media: Result<Vec<_>, _> = if self.harness.is_oracle() {
             let Limits {
@@ -204,32 +212,37 @@ impl Runner {
                 .map(|source| host.handles.add_medium(source))
                 .collect()
         };
-        let memories = memories.iter().map(|memory| {
-            json!({ "json": memory.json, "first_handle": host.handles.append(&memory.handles) })
+        let media = media.map_err(Fault::System)?;
+        let memories = memories.iter().map(|memory| Packed {
+            json: &memory.json,
+            first_handle: host.handles.append(&memory.handles),
         });
-        let task = json!({
-            "kind": "answer",
-            "question": item.question,
-            "options": item.options,
-            "labelling": item.labelling,
-            "media": media.map_err(Fault::System)?,
-            "memories": Value::from_iter(memories),
-        });
+        let task = Task::Answer {
+            question: &item.question,
+            options: &item.options,
+            labelling: item.labelling.as_ref(),
+            media,
+            memories: memories.collect(),
+        };
         self.run(task, item.question.as_bytes(), &mut host)
     }
 
-    fn remember(
+    fn cached_memory(
         &self,
         video: &Source,
-        trace: &mut Trace,
+        recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Arc<Memory>, Fault> {
-        let slot = Arc::clone(lock(&self.memories).get_or_insert(video.digest(), Arc::default));
-        let mut slot = lock(&slot);
+        let slot = Arc::clone(
+            self.memories
+                .lock()
+                .get_or_insert(video.digest(), Arc::default),
+        );
+        let mut slot = slot.lock();
         if let Some(known) = &*slot {
             return known.clone();
         }
-        let result = self.study(video, trace, watch).map(Arc::new);
+        let result = self.run_ingest(video, recorder, watch).map(Arc::new);
         // A script's fault would only recur, perhaps after a whole timeout; the system's may pass.
         if !matches!(result, Err(Fault::System(_))) {
             *slot = Some(result.clone());
@@ -237,20 +250,25 @@ impl Runner {
         result
     }
 
-    fn study(&self, video: &Source, trace: &mut Trace, watch: &Watch) -> Result<Memory, Fault> {
+    fn run_ingest(
+        &self,
+        video: &Source,
+        recorder: &mut Recorder,
+        watch: &Watch,
+    ) -> Result<Memory, Fault> {
         self.check_frames(video)?;
-        let mut host = self.host(Phase::Ingest, trace);
+        let mut host = self.host(Phase::Ingest, recorder);
         host.watch = *watch;
         let video = host.handles.add_medium(video).map_err(Fault::System)?;
-        let json = self.run(json!({ "kind": "ingest", "video": video }), &[], &mut host)?;
+        let json = self.run(Task::Ingest { video }, &[], &mut host)?;
         Ok(Memory {
             json,
             handles: host.handles,
         })
     }
 
-    fn host<'a>(&'a self, phase: Phase, trace: &'a mut Trace) -> Host<'a> {
-        let mut host = Host::new(&self.engine, &self.limits, phase, trace);
+    fn host<'a>(&'a self, phase: Phase, recorder: &'a mut Recorder) -> Host<'a> {
+        let mut host = Host::new(&self.engine, &self.limits, phase, recorder);
         host.is_built_in = self.harness.is_built_in();
         host
     }
@@ -258,43 +276,29 @@ impl Runner {
     /// Runs one of the tasks of `programs/host/main.js` in a fresh context.
     fn run<T: DeserializeOwned>(
         &self,
-        task: Value,
+        task: Task,
         salt: &[u8],
         host: &mut Host,
     ) -> Result<T, Fault> {
-        let Limits {
-            frames,
-            pool,
-            max_tokens,
-            max_calls,
-            seed,
-            ..
-        } = self.limits;
-        let input = json!({
-            "entry": format!("./{}", self.harness.modules.entry()),
-            "limits": { "frames": frames, "pool": pool, "maxTokens": max_tokens, "maxCalls": max_calls },
-            "settings": self.settings,
-            "seed": random_state(seed, salt),
-            "task": task,
-        });
-        let job = Job {
-            modules: self.harness.modules.clone(),
-            input,
+        let input = Input {
+            limits: Some((&self.limits).into()),
+            settings: &self.settings,
+            seed: random_state(self.limits.seed, salt),
+            task,
         };
-
-        let mut worker = self.worker()?;
-        let result = supervise(&mut worker, &job, host)?;
-        lock(&self.idle_workers).push(worker);
+        let mut sandbox = self.sandbox()?;
+        let result = supervise(&mut sandbox, &self.harness.modules, &input, host)?;
+        self.idle_sandboxes.lock().push(sandbox);
         Ok(result)
     }
 
-    fn worker(&self) -> Result<Worker, Fault> {
-        while let Some(mut worker) = lock(&self.idle_workers).pop() {
-            if worker.is_alive() {
-                return Ok(worker);
+    fn sandbox(&self) -> Result<Sandbox, Fault> {
+        while let Some(mut sandbox) = self.idle_sandboxes.lock().pop() {
+            if sandbox.is_alive() {
+                return Ok(sandbox);
             }
         }
-        Worker::start(self.limits.script_memory)
+        Sandbox::start(self.limits.script_memory)
     }
 }
 
@@ -311,9 +315,4 @@ fn editable_files(harness: &Harness, declared: Option<Vec<String>>) -> Result<Ve
         ))),
         None => Ok(declared),
     }
-}
-
-/// The data under these locks is whole between statements, so another thread's panic spoils nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

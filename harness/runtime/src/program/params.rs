@@ -6,9 +6,9 @@ use std::fmt::{self, Display};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::diagnostic;
+use super::Harness;
+use super::diagnostic;
 use crate::error::Error;
-use crate::harness::Harness;
 
 /// One declaration, as `Param` in `vlrig.d.ts` describes it.
 #[derive(Deserialize)]

@@ -12,14 +12,14 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use super::SANDBOX_ARGUMENT;
+use super::protocol::{self, GREETING, MAX_MESSAGE_BYTES};
 use crate::error::Fault;
-use crate::protocol::{self, GREETING, LONGEST_MESSAGE};
-use crate::sandbox::SANDBOX_ARGUMENT;
 
-const LONGEST_START: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A message, and the time before it.
-const LONGEST_LINE: usize = LONGEST_MESSAGE + 32;
+const MAX_LINE_BYTES: usize = MAX_MESSAGE_BYTES + 32;
 
 /// How often a wait for the script asks whether it is still wanted.
 const POLL: Duration = Duration::from_millis(200);
@@ -32,21 +32,21 @@ const LOADER_VARIABLES: [&str; 3] = [
 ];
 
 /// Dropping it kills the process and waits for it.
-pub struct Worker {
+pub struct Sandbox {
     child: Child,
     /// The child's standard input and output. A socket pair, as a pipe cannot time out.
     line: BufReader<UnixStream>,
 }
 
 /// Why no message came.
-pub enum Silence {
+pub enum ChannelError {
     Stalled,
     TooLong,
     Closed,
     Cancelled,
 }
 
-impl Worker {
+impl Sandbox {
     pub fn start(heap_bytes: usize) -> Result<Self, Fault> {
         let failed = |problem: &dyn std::fmt::Display| {
             Fault::System(format!("cannot start the script sandbox: {problem}"))
@@ -60,12 +60,12 @@ impl Worker {
                 &"main must call sandbox_main when given SANDBOX_ARGUMENT",
             ));
         }
-        let mut worker = Self::spawn(heap_bytes).map_err(|error| failed(&error))?;
-        match worker.receive(LONGEST_START, &|| false) {
-            Ok((_, line)) if line == GREETING => Ok(worker),
+        let mut sandbox = Self::spawn(heap_bytes).map_err(|error| failed(&error))?;
+        match sandbox.receive(START_TIMEOUT, &|| false) {
+            Ok((_, line)) if line == GREETING => Ok(sandbox),
             _ => Err(failed(&format_args!(
                 "it did not report in ({})",
-                worker.end().1
+                sandbox.end().1
             ))),
         }
     }
@@ -91,48 +91,49 @@ impl Worker {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    pub fn send(&mut self, time_left: Duration, json: &str) -> Result<(), Silence> {
+    pub fn send(&mut self, time_left: Duration, json: &str) -> Result<(), ChannelError> {
         let line = protocol::timed_line(time_left, json);
         self.line
             .get_mut()
             .write_all(line.as_bytes())
-            .map_err(|_| Silence::Closed)
+            .map_err(|_| ChannelError::Closed)
     }
 
-    /// The next message, and the CPU time that the script took for it. `patience` is spent a poll
+    /// The next message, and the CPU time that the script took for it. `timeout` is spent a poll
     /// at a time, so a pause of the whole command costs at most one.
     pub fn receive(
         &mut self,
-        mut patience: Duration,
+        mut timeout: Duration,
         cancelled: &dyn Fn() -> bool,
-    ) -> Result<(Duration, String), Silence> {
+    ) -> Result<(Duration, String), ChannelError> {
         let mut line = Vec::new();
         loop {
-            patience = patience.checked_sub(POLL).ok_or(Silence::Stalled)?;
+            timeout = timeout.checked_sub(POLL).ok_or(ChannelError::Stalled)?;
             self.line
                 .get_ref()
                 .set_read_timeout(Some(POLL))
-                .map_err(|_| Silence::Closed)?;
-            let room = (LONGEST_LINE + 1 - line.len()) as u64;
+                .map_err(|_| ChannelError::Closed)?;
+            let room = (MAX_LINE_BYTES + 1 - line.len()) as u64;
             match self.line.by_ref().take(room).read_until(b'\n', &mut line) {
                 Ok(_) if line.pop_if(|last| *last == b'\n').is_some() => {
                     let line = String::from_utf8_lossy(&line);
-                    let (used, json) = protocol::parse_timed_line(&line).ok_or(Silence::Closed)?;
+                    let (used, json) =
+                        protocol::parse_timed_line(&line).ok_or(ChannelError::Closed)?;
                     return Ok((used, json.into()));
                 }
-                Ok(_) if line.len() > LONGEST_LINE => return Err(Silence::TooLong),
+                Ok(_) if line.len() > MAX_LINE_BYTES => return Err(ChannelError::TooLong),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
-                _ => return Err(Silence::Closed),
+                _ => return Err(ChannelError::Closed),
             }
             if cancelled() {
-                return Err(Silence::Cancelled);
+                return Err(ChannelError::Cancelled);
             }
         }
     }
 
     /// Explains a process that went away in the middle of a job. `None` if its time ran out.
-    pub fn post_mortem(&mut self) -> Option<Fault> {
+    pub fn exit_fault(&mut self) -> Option<Fault> {
         Some(match self.end() {
             (Some(libc::SIGPROF), _) => return None,
             (
@@ -166,7 +167,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         self.end();
     }

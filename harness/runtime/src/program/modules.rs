@@ -12,10 +12,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::embedded;
+use super::embedded;
 
-const MOST_FILES: usize = 256;
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILES: usize = 256;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Any quoted relative path. Matching one that is no import does no harm, as a file that cannot
 /// be read is an error only once it is imported.
@@ -66,8 +66,8 @@ impl Modules {
             readable += usize::from(file.is_ok());
             match &file {
                 Err(reason) if name == entry => return Err(reason.clone()),
-                Ok(_) if readable > MOST_FILES => {
-                    return Err(format!("it leads to more than {MOST_FILES} files"));
+                Ok(_) if readable > MAX_FILES => {
+                    return Err(format!("it leads to more than {MAX_FILES} files"));
                 }
                 Ok(source) if is_script(&name) => {
                     let paths = RELATIVE_PATH.captures_iter(source);
@@ -175,7 +175,6 @@ fn join(base: &str, relative: &str) -> Option<String> {
 fn read_file(folder: &Path, name: &str) -> Result<String, String> {
     let explain = |error: std::io::Error| match error.kind() {
         ErrorKind::NotFound => "there is no such file".to_owned(),
-        ErrorKind::InvalidData => "it is not UTF-8 text".to_owned(),
         _ => error.to_string(),
     };
     let unsupported = || "only .js, .mjs, .txt and .md files can be imported".to_owned();
@@ -193,9 +192,12 @@ fn read_file(folder: &Path, name: &str) -> Result<String, String> {
     if !metadata.is_file() {
         return Err("it is not a plain file".into());
     }
-    if metadata.len() > LARGEST_FILE {
-        return Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20));
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    let text = fs::read_to_string(&path).map_err(explain)?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
+    let bytes = fs::read(&path).map_err(explain)?;
+    match encoding_rs::UTF_8.decode_with_bom_removal(&bytes) {
+        (text, false) => Ok(text.into_owned()),
+        _ => Err("it is not UTF-8 text".into()),
+    }
 }

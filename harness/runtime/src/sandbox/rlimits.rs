@@ -32,8 +32,8 @@ type Resource = libc::__rlimit_resource_t;
 #[cfg(not(target_env = "gnu"))]
 type Resource = libc::c_int;
 
-/// Lowers a limit to `most`, unless it is lower already, as it may be under a cluster's scheduler.
-fn lower(resource: Resource, most: u64) -> io::Result<()> {
+/// Lowers a limit to `max`, unless it is lower already, as it may be under a cluster's scheduler.
+fn lower(resource: Resource, max: u64) -> io::Result<()> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
@@ -42,10 +42,10 @@ fn lower(resource: Resource, most: u64) -> io::Result<()> {
     if unsafe { libc::getrlimit(resource, &mut limit) } != 0 {
         return Err(io::Error::last_os_error());
     }
-    let most = limit.rlim_cur.min(most);
+    let max = limit.rlim_cur.min(max);
     let limit = libc::rlimit {
-        rlim_cur: most,
-        rlim_max: most,
+        rlim_cur: max,
+        rlim_max: max,
     };
     // SAFETY: as above.
     if unsafe { libc::setrlimit(resource, &limit) } != 0 {

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::choice::{affirmed_texts, parse_choice, tidy, without_thoughts};
-use crate::label_spelling::{normal_label, spellings};
+use super::choice::{affirmed_texts, parse_choice, tidy, without_thoughts};
+use super::spelling::{normal_label, spellings};
 
 /// "B", "(B)" or "B. joy".
 static LETTERED: LazyLock<Regex> =

@@ -1,33 +1,35 @@
 //! Runs the calls of a `Promise.all` that block, such as embedding or transcribing, side by side, so
 //! that the engine can batch them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use vlrig_models::Engine;
 
-use crate::host::{CANCELLED, Denial, Host};
+use super::Host;
+use super::error::HostError;
 
 /// Each may hold a decoded picture or a recording.
 const MAX_THREADS: usize = 16;
 const POLL: Duration = Duration::from_millis(200);
 
 /// The part of a call that needs only the engine, and so can run on any thread.
-pub type Work = Box<dyn FnOnce(&Engine) -> Result<Record, Denial> + Send>;
+pub type Work = Box<dyn FnOnce(&Engine) -> Result<Record, HostError> + Send>;
 
 /// The rest of it, which adds its handles and its trace. These run in the script's order.
-pub type Record = Box<dyn FnOnce(&mut Host) -> Result<Value, Denial> + Send>;
+pub type Record = Box<dyn FnOnce(&mut Host) -> Result<Value, HostError> + Send>;
 
-pub type Done = Receiver<Result<Record, Denial>>;
+pub type Done = Receiver<Result<Record, HostError>>;
 
 /// `work` gives a result, which `record` then gets with the seconds that it took.
 pub fn work<T: Send + 'static>(
     work: impl FnOnce(&Engine) -> vlrig_models::Result<T> + Send + 'static,
-    record: impl FnOnce(&mut Host, T, f64) -> Result<Value, Denial> + Send + 'static,
+    record: impl FnOnce(&mut Host, T, f64) -> Result<Value, HostError> + Send + 'static,
 ) -> Work {
     Box::new(|engine| {
         let started = std::time::Instant::now();
@@ -36,7 +38,7 @@ pub fn work<T: Send + 'static>(
     })
 }
 
-type Queued = (Work, Sender<Result<Record, Denial>>);
+type Queued = (Work, Sender<Result<Record, HostError>>);
 
 /// Dropping it interrupts the work under way, and abandons the rest.
 pub struct Background<'scope, 'env> {
@@ -61,12 +63,12 @@ impl<'scope, 'env> Background<'scope, 'env> {
         }
     }
 
-    pub fn start(&mut self, work: Work) -> Result<Done, Denial> {
+    pub fn start(&mut self, work: Work) -> Result<Done, HostError> {
         if self.threads < MAX_THREADS {
             let (engine, queued, is_over) =
                 (self.engine, self.queued.clone(), self.is_over.clone());
             let serve = move || {
-                let next = || queued.lock().unwrap_or_else(PoisonError::into_inner).recv();
+                let next = || queued.lock().recv();
                 let is_over = move || is_over.load(Ordering::Relaxed);
                 Engine::interruptible(is_over.clone(), || {
                     while let Some((work, done)) = next().ok().filter(|_| !is_over()) {
@@ -76,7 +78,7 @@ impl<'scope, 'env> Background<'scope, 'env> {
             };
             let thread = thread::Builder::new().name("call".into());
             (thread.spawn_scoped(self.scope, serve))
-                .map_err(|error| Denial::Failed(format!("cannot start a thread: {error}")))?;
+                .map_err(|error| HostError::Failed(format!("cannot start a thread: {error}")))?;
             self.threads += 1;
         }
         let (sender, done) = mpsc::channel();
@@ -91,12 +93,12 @@ impl Drop for Background<'_, '_> {
     }
 }
 
-pub fn wait(done: &Done, cancelled: &dyn Fn() -> bool) -> Result<Record, Denial> {
+pub fn wait(done: &Done, cancelled: &dyn Fn() -> bool) -> Result<Record, HostError> {
     loop {
         match done.recv_timeout(POLL) {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) if !cancelled() => {}
-            Err(_) => return Err(Denial::Failed(CANCELLED.into())),
+            Err(_) => return Err(HostError::cancelled()),
         }
     }
 }
@@ -119,7 +121,7 @@ mod tests {
             let start = |_| {
                 let barrier = barrier.clone();
                 let meet = work(move |_| Ok(barrier.wait()), |_, _, _| Ok(Value::Null));
-                background.start(meet).ok().unwrap()
+                background.start(meet).unwrap()
             };
             let calls = Vec::from_iter((0..2 * MAX_THREADS).map(start));
             assert!(calls.iter().all(|done| wait(done, &|| false).is_ok()));

@@ -1,0 +1,123 @@
+//! `transcribe` and `prosody`: what is said in a medium, and how.
+
+use serde::Serialize;
+use vlrig_models::SpeechOptions;
+
+use super::Host;
+use super::api::{Api, Pending};
+use super::error::HostError;
+use super::handles::HandleId;
+use crate::trace::{AudioCall, AudioResult, Event};
+
+pub fn register(api: &mut Api) {
+    api.awaited("transcribe", transcribe);
+    api.awaited("prosody", prosody);
+    #[cfg(test)]
+    api.types.add::<Transcript>().add::<Prosody>();
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+struct Transcript {
+    text: String,
+    /// A code such as "en"; null if nothing is said.
+    language: Option<String>,
+    /// Sentences or phrases, in order.
+    segments: Vec<SpokenSegment>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+struct SpokenSegment {
+    #[serde(flatten)]
+    whole: Spoken,
+    words: Vec<Spoken>,
+}
+
+/// Times are in seconds, on the same clock as a frame's `time`.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+struct Spoken {
+    start: f64,
+    end: f64,
+    text: String,
+}
+
+fn transcribe(host: &mut Host, medium: HandleId) -> Result<Pending<Transcript>, HostError> {
+    let source = host.handles.audible(medium)?.clone();
+    Ok(Pending::blocking(
+        move |engine| engine.transcribe(&source, &SpeechOptions::default()),
+        |host, transcript, seconds| {
+            let spoken = |start, end, text| Spoken { start, end, text };
+            let segments = transcript.segments.into_iter().map(|segment| {
+                let words = segment.words.into_iter();
+                SpokenSegment {
+                    whole: spoken(segment.start, segment.end, segment.text),
+                    words: words.map(|it| spoken(it.start, it.end, it.text)).collect(),
+                }
+            });
+            let segments = Vec::from_iter(segments);
+            let result = AudioResult::Transcribe {
+                words: segments.iter().map(|segment| segment.words.len()).sum(),
+                cached: transcript.cached,
+            };
+            record(host, result, seconds);
+            Ok(Transcript {
+                text: transcript.text,
+                language: transcript.language,
+                segments,
+            })
+        },
+    ))
+}
+
+/// A feature is null where there is nothing to measure it on, as in silence.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(rename_all = "camelCase")]
+struct Prosody {
+    /// The mean, in semitones above 27.5 Hz.
+    pitch: Option<f64>,
+    /// The standard deviation, in semitones.
+    pitch_variation: Option<f64>,
+    /// About 1 for speech at an ordinary level; it doubles with every 9 dB.
+    loudness: Option<f64>,
+    /// Roughly syllables a second.
+    rate: Option<f64>,
+    /// The mean gap between stretches of voice, in seconds.
+    pause: Option<f64>,
+    /// False for silence, noise and steady tones, which have no phrases.
+    voice: bool,
+    /// The features that are unusually low or high, such as "high pitch" or "slow speech".
+    phrases: Vec<String>,
+}
+
+fn prosody(host: &mut Host, medium: HandleId) -> Result<Pending<Prosody>, HostError> {
+    let source = host.handles.audible(medium)?.clone();
+    Ok(Pending::blocking(
+        move |engine| engine.prosody(&source),
+        |host, features, seconds| {
+            let phrases = host.limits.prosody.phrases(&features);
+            let prosody = Prosody {
+                pitch: features.pitch,
+                pitch_variation: features.pitch_variation,
+                loudness: features.loudness,
+                rate: features.rate,
+                pause: features.pause,
+                voice: features.voice,
+                phrases: phrases.into_iter().map(String::from).collect(),
+            };
+            let phrases = prosody.phrases.clone();
+            record(host, AudioResult::Prosody { phrases }, seconds);
+            Ok(prosody)
+        },
+    ))
+}
+
+fn record(host: &mut Host, heard: AudioResult, seconds: f64) {
+    host.recorder.push(Event::Audio(AudioCall {
+        phase: host.phase,
+        heard,
+        seconds,
+    }));
+}

@@ -1,0 +1,113 @@
+//! `embed`, `similarities` and `nearest`. The vectors stay in the engine.
+
+use serde::{Deserialize, Serialize};
+use vlrig_models::Embeddings;
+
+use super::Host;
+use super::api::{Api, Pending};
+use super::error::HostError;
+use super::handles::{Handle, HandleId, Handles, Resource};
+use crate::trace::{EmbedCount, Event};
+
+/// Bounds the memory that one comparison of embeddings takes in the host.
+const MAX_SCORES: usize = 1 << 20;
+
+pub fn register(api: &mut Api) {
+    api.awaited("embed_images", embed_images);
+    api.awaited("embed_texts", embed_texts);
+    api.awaited("similarities", similarities);
+    api.awaited("nearest", nearest);
+    #[cfg(test)]
+    api.types.add::<Neighbour>();
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "embeddings")]
+struct EmbeddingsInfo {
+    length: usize,
+}
+
+fn embed_images(
+    host: &mut Host,
+    images: Vec<HandleId>,
+) -> Result<Pending<Handle<EmbeddingsInfo>>, HostError> {
+    let images = host.handles.images(&images)?;
+    Ok(Pending::blocking(
+        move |engine| engine.embed_images(&images),
+        |host, embeddings, _| {
+            host.recorder.push(Event::Embed(EmbedCount {
+                images_computed: embeddings.computed(),
+                images_cached: embeddings.len() - embeddings.computed(),
+            }));
+            Ok(add_embeddings(&mut host.handles, embeddings)?)
+        },
+    ))
+}
+
+fn embed_texts(
+    _: &mut Host,
+    texts: Vec<String>,
+) -> Result<Pending<Handle<EmbeddingsInfo>>, HostError> {
+    Ok(Pending::blocking(
+        move |engine| engine.embed_texts(&texts),
+        |host, embeddings, _| Ok(add_embeddings(&mut host.handles, embeddings)?),
+    ))
+}
+
+fn add_embeddings(
+    handles: &mut Handles,
+    embeddings: Embeddings,
+) -> Result<Handle<EmbeddingsInfo>, String> {
+    let length = embeddings.len();
+    handles.add(Resource::Embeddings(embeddings), EmbeddingsInfo { length })
+}
+
+#[derive(Deserialize)]
+struct Comparison {
+    queries: HandleId,
+    keys: HandleId,
+}
+
+impl Comparison {
+    fn resolve(self, handles: &Handles) -> Result<(&Embeddings, &Embeddings), String> {
+        let queries = handles.embeddings(self.queries)?;
+        let keys = handles.embeddings(self.keys)?;
+        if queries.len().saturating_mul(keys.len()) > MAX_SCORES {
+            return Err(format!(
+                "comparing {} queries with {} keys exceeds the limit of {MAX_SCORES} scores in \
+                 one call; use fewer queries at a time",
+                queries.len(),
+                keys.len()
+            ));
+        }
+        Ok((queries, keys))
+    }
+}
+
+fn similarities(host: &mut Host, args: Comparison) -> Result<Pending<Vec<Vec<f32>>>, HostError> {
+    let (queries, keys) = args.resolve(&host.handles)?;
+    Ok(Pending::ready(host.engine.similarities(queries, keys)?))
+}
+
+#[derive(Deserialize)]
+struct NearestArgs {
+    #[serde(flatten)]
+    comparison: Comparison,
+    k: usize,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+struct Neighbour {
+    /// The position among the keys.
+    index: usize,
+    score: f32,
+}
+
+fn nearest(host: &mut Host, args: NearestArgs) -> Result<Pending<Vec<Vec<Neighbour>>>, HostError> {
+    let (queries, keys) = args.comparison.resolve(&host.handles)?;
+    let rows = host.engine.nearest(queries, keys, args.k.min(keys.len()))?;
+    let neighbour = |(index, score)| Neighbour { index, score };
+    let neighbours = |row: Vec<_>| row.into_iter().map(neighbour).collect();
+    Ok(Pending::ready(rows.into_iter().map(neighbours).collect()))
+}

@@ -1,0 +1,92 @@
+//! `generate`, `summarise` and `score`: requests of one user message.
+
+use serde::{Deserialize, Serialize};
+use vlrig_models::{Part, Request, Sampling};
+
+use super::Host;
+use super::api::{Api, Pending};
+use super::error::HostError;
+use super::prompt::{FrameBudget, OpenCall, PromptPart, describe, token_limit};
+use crate::model::Model;
+
+pub fn register(api: &mut Api) {
+    api.awaited("generate", generate);
+    api.awaited("summarise", summarise);
+    api.awaited("score", score);
+    #[cfg(test)]
+    api.types.add::<Score>();
+}
+
+#[derive(Deserialize)]
+struct GenerateArgs {
+    parts: Vec<PromptPart>,
+    max_tokens: Option<usize>,
+    sampling: Sampling,
+}
+
+fn generate(host: &mut Host, args: GenerateArgs) -> Result<Pending<String>, HostError> {
+    generate_on(host, "", args)
+}
+
+fn summarise(host: &mut Host, args: GenerateArgs) -> Result<Pending<String>, HostError> {
+    generate_on(host, &host.limits.web.summariser, args)
+}
+
+/// `model` is as [`Model::named`] takes it.
+fn generate_on(host: &Host, model: &str, args: GenerateArgs) -> Result<Pending<String>, HostError> {
+    let model = Model::named(host.engine, model)?;
+    let parts = message(host, &model, args.parts)?;
+    let mut request = Request::new(parts, token_limit(host, args.max_tokens));
+    request.sampling = args.sampling;
+    let (call, pending) = OpenCall::start(host, &request.parts, || model.start(&request))?;
+    let prompt = describe(&request.parts);
+    Ok(Pending::deferred(move |host| {
+        let completion = pending.wait_or_cancel(host.watch.cancelled)?;
+        let completion = completion.ok_or_else(HostError::cancelled)?;
+        call.record_reply(host, prompt, completion.text.clone(), &completion);
+        Ok(completion.text)
+    }))
+}
+
+#[derive(Deserialize)]
+struct ScoreArgs {
+    parts: Vec<PromptPart>,
+    choices: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+struct Score {
+    /// Summed over the choice's tokens.
+    logprob: f32,
+    tokens: usize,
+}
+
+fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostError> {
+    let name = &host.engine.settings().model;
+    if Model::is_hosted(name) {
+        return Err(HostError::Misconfigured(format!(
+            "score needs a model's log-probabilities, and {name} is hosted; use generate, or a local --model"
+        )));
+    }
+    let parts = message(host, &Model::named(host.engine, "")?, args.parts)?;
+    let submit = || host.engine.start_scoring(&parts, &args.choices);
+    let (call, ticket) = OpenCall::start(host, &parts, submit)?;
+    let prompt = describe(&parts);
+    Ok(Pending::deferred(move |host| {
+        let scored = ticket.wait_or_cancel(host.watch.cancelled)?;
+        let scored = scored.ok_or_else(HostError::cancelled)?;
+        let scores = Vec::from_iter(scored.logprobs.iter().map(|tokens| Score {
+            logprob: tokens.iter().sum(),
+            tokens: tokens.len(),
+        }));
+        let totals = scores.iter().map(|score| score.logprob);
+        let by_choice = args.choices.into_iter().zip(totals).collect();
+        call.record_scores(host, prompt, by_choice, &scored.usage);
+        Ok(scores)
+    }))
+}
+
+fn message(host: &Host, model: &Model, parts: Vec<PromptPart>) -> Result<Vec<Part>, HostError> {
+    FrameBudget::new(&parts, host.limits.frames)?.resolve(parts, &host.handles, model)
+}
