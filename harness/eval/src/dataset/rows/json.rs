@@ -16,8 +16,7 @@ pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> 
     let mut place = Place::line(path, 1);
     let mut in_array = false;
     loop {
-        // Files that were joined have a byte-order mark at each seam.
-        let next = rest.trim_start_matches(|c: char| c.is_whitespace() || ",\u{feff}".contains(c));
+        let next = rest.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
         place.number += line_breaks(&rest[..rest.len() - next.len()]);
         let length = match (next.chars().next(), in_array) {
             (None, false) => return Ok(()),

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
+use encoding_rs::Encoding;
+
 use super::records::Records;
 use super::table::{self, Header};
 use super::{Place, Visit, has_extension, line_breaks};
@@ -33,38 +35,28 @@ impl<'a> Stream<'a> {
     pub fn open(path: &'a Path, columns: &[&str]) -> Option<Self> {
         let (file, mut head) = (path.is_file().then(|| File::open(path))?.ok()?, Vec::new());
         (&file).take(HEAD_BYTES).read_to_end(&mut head).ok()?;
-        let head = head.utf8_chunks().next()?.valid();
+        // Rows are found again by seeking, so the file's own offsets are needed and it is not decoded.
+        let start = Encoding::for_bom(&head).map_or(0, |(_, length)| length);
+        let head = head[start..].utf8_chunks().next()?.valid();
         // Each replacement keeps the offsets.
-        let head = (head.replace('\u{feff}', "   ").replace("\r\n", " \n")).replace('\r', "\n");
+        let head = head.replace("\r\n", " \n").replace('\r', "\n");
         let is_json =
             head.trim_start().starts_with(['{', '[']) && !has_extension(path, &["csv", "tsv"]);
         let header = Header::find(&head, columns).filter(|_| !is_json)?;
         let (above, below) = head.split_at(header.offset);
-        let names = table::names(
-            below.lines().next()?.trim_start_matches(' '),
-            header.separator,
-        );
+        let names = table::names(below.lines().next()?, header.separator);
         let has = |column: &&str| names.iter().any(|name| name == column);
         ["index", inline::COLUMN].iter().all(has).then(|| Self {
             file,
             header: RowOffset {
-                offset: header.offset as u64,
+                offset: (start + header.offset) as u64,
                 separator: header.separator,
             },
             start: Place::line(path, 1 + line_breaks(above)),
         })
     }
 
-    pub fn read(mut self, visit: Visit<'a, '_>) -> Result<()> {
-        let failed = |cause| Error::file(self.start.file, cause);
-        let mut start = [0; 3];
-        self.file
-            .seek(SeekFrom::Start(self.header.offset))
-            .map_err(failed)?;
-        self.file.read_exact(&mut start).map_err(failed)?;
-        if start == "\u{feff}".as_bytes() {
-            self.header.offset += 3;
-        }
+    pub fn read(self, visit: Visit<'a, '_>) -> Result<()> {
         let records = records_from(self.file, self.start, self.header)?;
         table::read_records(records, self.header.separator, Some(self.header), visit)
     }
