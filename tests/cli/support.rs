@@ -1,8 +1,10 @@
 //! Runs the binary in a scratch folder with caches of its own.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -25,6 +27,44 @@ pub fn with_downloads(command: &mut Command) -> &mut Command {
         };
     }
     command
+}
+
+/// A command that is at work, and is killed when this is dropped.
+pub struct Running(Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let silent = command.stdout(Stdio::null()).stderr(Stdio::null());
+        Self(silent.spawn().unwrap())
+    }
+
+    /// The command must not end first.
+    #[track_caller]
+    pub fn wait_until(&mut self, is_reached: impl Fn() -> bool) {
+        while !is_reached() {
+            assert_eq!(self.0.try_wait().unwrap(), None, "it ended by itself");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Asserts that it is the kill that ends the command.
+    #[track_caller]
+    pub fn kill(mut self) {
+        let status = self.0.kill().and_then(|()| self.0.wait()).unwrap();
+        assert_eq!(status.signal(), Some(libc::SIGKILL), "{status}");
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// How many whole lines a file has, if it exists.
+pub fn line_count(path: &Path) -> usize {
+    let bytes = fs::read(path).unwrap_or_default();
+    bytes.iter().filter(|&&byte| byte == b'\n').count()
 }
 
 /// A user's working folder. Commands run in it, offline, with empty caches inside it.

@@ -1,29 +1,13 @@
 //! However a run is stopped, the same command finishes it; no other command may.
 
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::*;
-
-/// Waits until `run` has at least this many whole lines, or the command has ended.
-fn wait_for_lines(scratch: &Scratch, child: &mut Child, lines: usize) {
-    let written = || fs::read(scratch.path("run/items.jsonl")).unwrap_or_default();
-    while written().iter().filter(|&&byte| byte == b'\n').count() < lines
-        && child.try_wait().unwrap().is_none()
-    {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-fn start(scratch: &Scratch, flags: &[&str]) -> Child {
-    scratch
-        .eval_command(flags)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap()
-}
+use crate::mock::{Server, Step, completion};
+use crate::support::{Running, line_count};
 
 fn whole_lines(scratch: &Scratch) -> Vec<u8> {
     let mut bytes = fs::read(scratch.path("run/items.jsonl")).unwrap_or_default();
@@ -38,39 +22,54 @@ fn whole_lines(scratch: &Scratch) -> Vec<u8> {
 
 #[test]
 fn a_run_that_is_killed_again_and_again_ends_as_if_it_never_was() {
-    let about = |(n, row)| with(row, "media", json!(format!("{}.mp4", n % 3)));
-    let scratch = Scratch::with_questions(
-        &many(90)
-            .into_iter()
-            .enumerate()
-            .map(about)
-            .collect::<Vec<_>>(),
-    );
+    const QUESTIONS: usize = 90;
+    // No two are alike, so that the cache answers none for another.
+    let row = |n: usize| {
+        let row = question(n, &format!("{n}"), ["A", "B"][n % 2]);
+        with(row, "media", json!(format!("{}.mp4", n % 3)))
+    };
+    let scratch = Scratch::with_questions(&Vec::from_iter((0..QUESTIONS).map(row)));
     (0..3).for_each(|n| scratch.copy_clip(&format!("{n}.mp4")));
-    let flags = ["--harness", "clip-knn", "--frames", "2", "--pool", "4"];
-    let whole = scratch
-        .eval(&[&flags[..], &["--out", "whole", "--no-cache"]].concat())
-        .json();
+
+    // The model falls silent once the run has `limit` lines. Only the few answers that are then on
+    // their way can still be written, so no run ends before its kill.
+    let (items, limit) = (
+        scratch.path("run/items.jsonl"),
+        Arc::new(AtomicUsize::new(usize::MAX)),
+    );
+    let server = Server::answering({
+        let (items, limit) = (items.clone(), limit.clone());
+        move |_| match line_count(&items) < limit.load(SeqCst) {
+            true => completion("A", &[]),
+            false => Step::Hang,
+        }
+    });
+    let eval = |more: &[&str]| {
+        let flags = "--harness clip-knn --frames 2 --pool 4 --model openai:mock --jobs 4";
+        let mut command = scratch.eval_command(&[&Vec::from_iter(flags.split(' ')), more].concat());
+        server.host_models(&mut command);
+        command
+    };
+    let whole = Run::of(&mut eval(&["--out", "whole", "--no-cache"])).json();
 
     let mut kept = Vec::new();
-    for (lines, millis) in [
-        (0, 0),
-        (0, 40),
-        (0, 80),
-        (0, 120),
-        (1, 0),
-        (20, 0),
-        (45, 1),
-        (80, 0),
-    ] {
-        let mut child = start(&scratch, &flags);
-        wait_for_lines(&scratch, &mut child, lines);
+    let while_starting = [0, 40, 80, 120].map(|millis| (0, millis));
+    for (lines, millis) in [while_starting, [(1, 0), (20, 0), (45, 1), (75, 0)]].concat() {
+        limit.store(lines, SeqCst);
+        let (mut child, before) = (Running::start(&mut eval(&[])), line_count(&items));
+        child.wait_until(|| line_count(&items) >= lines);
         std::thread::sleep(Duration::from_millis(millis));
-        child.kill().and_then(|()| child.wait()).unwrap();
+        child.kill();
+        let done = line_count(&items);
+        assert!(
+            done < QUESTIONS && (done > before) == (lines > 0),
+            "{before} {done}"
+        );
         assert!(whole_lines(&scratch).starts_with(&kept));
         kept = whole_lines(&scratch);
     }
-    let resumed = scratch.eval(&flags).json();
+    limit.store(usize::MAX, SeqCst);
+    let resumed = Run::of(&mut eval(&[])).json();
     assert!(whole_lines(&scratch).starts_with(&kept));
     assert_eq!(scratch.items("run"), scratch.items("whole"));
     assert_eq!(pick(&resumed, COUNTS), pick(&whole, COUNTS));
@@ -269,10 +268,10 @@ fn two_runs_cannot_write_one_folder() {
         "export function answer(item) { while (item.question.endsWith('forever')); return 'A'; }",
     );
     let flags = ["--script-timeout", "600", "--jobs", "1"];
-    let mut first = start(&scratch, &flags);
-    wait_for_lines(&scratch, &mut first, 1);
+    let mut first = Running::start(&mut scratch.eval_command(&flags));
+    first.wait_until(|| line_count(&scratch.path("run/items.jsonl")) > 0);
     let second = scratch.eval(&flags);
-    first.kill().and_then(|()| first.wait()).unwrap();
+    first.kill();
     second.fails_with(1, &["run is in use"]);
     assert_eq!(scratch.items("run").len(), 1);
 }

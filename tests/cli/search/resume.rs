@@ -1,25 +1,55 @@
 //! A search is resumed at any point without paying twice, and is locked once it is sealed.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
 
 use super::*;
+use crate::mock::{Server, Step, completion};
+use crate::support::{Running, line_count};
 
-fn offering() -> Searching {
-    let search = Searching::new(&questions(200), &knowing(2));
-    search.offer("propose-1", "first/harness.js", &knowing(4));
+fn offering(harness: fn(usize) -> String) -> Searching {
+    let search = Searching::new(&questions(200), &harness(2));
+    search.offer("propose-1", "first/harness.js", &harness(4));
     search.offer("propose-1", "typo/harness.js", "export const answer = (");
-    search.offer("repair-1", "typo/harness.js", &knowing(1));
-    search.offer("propose-2", "second/harness.js", &knowing(7));
+    search.offer("repair-1", "typo/harness.js", &harness(1));
+    search.offer("propose-2", "second/harness.js", &harness(7));
     search
+}
+
+/// As [`knowing`], once the model has replied.
+fn waiting(tenths: usize) -> String {
+    (knowing(tenths).replace("{ settings }", "{ generate, settings }"))
+        .replace("export function", "export async function")
+        .replace("  return", "  await generate(question);\n  return")
 }
 
 #[test]
 fn a_search_that_is_killed_at_each_stage_ends_the_same_and_asks_once() {
-    let whole = offering().with_offers(&["--generations", "2"]).json();
-    let search = offering();
-    let proposer = search.proposer();
-    for stage in [
+    // The model falls silent once the file `stage` has a line, and the kill comes while it
+    // is waited for.
+    let stage = Arc::new(Mutex::new(None::<PathBuf>));
+    let (silenced, silences) = mpsc::channel();
+    let server = Server::answering({
+        let stage = stage.clone();
+        move |_| match &*stage.lock().unwrap() {
+            Some(file) if line_count(file) > 0 => {
+                silenced.send(()).unwrap();
+                Step::Hang
+            }
+            _ => completion("A", &[]),
+        }
+    });
+    let command = |search: &Searching| {
+        let flags = "--generations 2 --jobs 1 --no-cache --model openai:mock --proposer-command";
+        let proposer = search.proposer();
+        let mut command = search.command(&Vec::from_iter(flags.split(' ').chain([&*proposer])));
+        server.host_models(&mut command);
+        command
+    };
+    let whole = Run::of(&mut command(&offering(waiting))).json();
+
+    let search = offering(waiting);
+    for name in [
         "search.json",
         "runs/start/selection/items.jsonl",
         "runs/start/feedback/items.jsonl",
@@ -30,42 +60,27 @@ fn a_search_that_is_killed_at_each_stage_ends_the_same_and_asks_once() {
         "runs/second/selection/items.jsonl",
         "runs/start/sealed/items.jsonl",
     ] {
-        let mut command = search.command(&[
-            "--generations",
-            "2",
-            "--jobs",
-            "1",
-            "--proposer-command",
-            &proposer,
-        ]);
-        let mut child = command
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        while !search.0.path(&format!("out/{stage}")).exists()
-            && child.try_wait().unwrap().is_none()
-        {
-            std::thread::sleep(Duration::from_millis(1));
+        let file = search.0.path(&format!("out/{name}"));
+        assert_eq!(line_count(&file), 0, "{name}");
+        *stage.lock().unwrap() = Some(file.clone());
+        let mut child = Running::start(&mut command(&search));
+        child.wait_until(|| silences.try_recv().is_ok());
+        child.kill();
+        if let ["runs", _, split, _] = Vec::from_iter(name.split('/'))[..] {
+            assert!(
+                (1..search.split(split).len()).contains(&line_count(&file)),
+                "{name}"
+            );
         }
-        child.kill().and_then(|()| child.wait()).unwrap();
     }
-    assert_eq!(search.with_offers(&["--generations", "2"]).json(), whole);
-    // A kill that falls while the proposer works loses that call, which nothing can prevent.
-    let calls = search.text("calls");
-    assert_eq!(calls.matches("propose-2").count(), 1, "{calls}");
-    assert!(
-        calls
-            .lines()
-            .skip_while(|&call| call != "repair-1")
-            .all(|call| call != "propose-1"),
-        "{calls}"
-    );
+    *stage.lock().unwrap() = None;
+    assert_eq!(Run::of(&mut command(&search)).json(), whole);
+    assert_eq!(search.text("calls"), "propose-1\nrepair-1\npropose-2\n");
 }
 
 #[test]
 fn a_finished_search_is_locked() {
-    let search = offering();
+    let search = offering(knowing);
     let first = search.with_offers(&[]).json();
     let (calls, files) = (search.text("calls"), everything_in(&search.0.path("out")));
     assert_eq!(search.with_offers(&[]).json(), first);
