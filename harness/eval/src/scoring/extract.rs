@@ -47,18 +47,42 @@ pub fn measurement(text: &str) -> Option<f64> {
     (size.is_finite() && last.name("denominator").is_none()).then_some(sign * size)
 }
 
+/// The last number, if it is whole.
 pub fn count(text: &str) -> Option<u64> {
     measurement(text).and_then(whole)
 }
 
-/// The only number that a text without digits spells out.
+/// The only number that a text without digits spells out. "There are no cats" is zero.
 pub fn spelled_count(text: &str) -> Option<u64> {
-    let text = final_answer(text).to_lowercase();
-    let is_plain = !text.contains(|c: char| c.is_ascii_digit()) && !text.contains("no one");
-    match normalize::numbers(&normalize::tokens(&text))[..] {
-        [only] if is_plain => only.parse().ok(),
-        _ => None,
-    }
+    static NONE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)^\W*(?:none\W*$|there are (?:none|no)\b)"));
+    let text = NONE.replace(final_answer(text), "zero");
+    let number =
+        normalize::sole_number(&text).filter(|_| !text.contains(|c: char| c.is_ascii_digit()));
+    number?.parse().ok()
+}
+
+/// What `read` makes of the word or two after the last "Answer:", or else of the whole reply. So
+/// an explanation that follows the answer does not replace it.
+pub fn announced_first<T>(reply: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+    static CUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\banswer(?: is\b:?|[ *]*:)[ *]*"));
+    static SHORT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)^(?:(?:yes|no)\**,|-?\w+(?:[.,][0-9]+)*(?: \pL+)?\**(?:[.!](?:\s|$)| *(?:\r?\n|$)))",
+        )
+    });
+    let text = final_answer(reply);
+    let cue = CUE.find_iter(text).last();
+    let short = cue.and_then(|cue| SHORT.find(&text[cue.end()..]));
+    (short.and_then(|short| read(short.as_str()))).or_else(|| read(reply))
+}
+
+/// As [`yes_or_no`], where the "no" of "no idea" or "no doubt" is no answer.
+pub fn meant_yes_or_no(text: &str) -> Option<bool> {
+    static IDIOM: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)\bno (?:idea|clue|doubt|(?:way|means) (?:to|of)|one (?:can|knows))\b")
+    });
+    yes_or_no(&IDIOM.replace_all(text, ""))
 }
 
 /// The opening word if it is one of the two, or else the only one of them that occurs.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use vlrig_runtime::{lists_labels, normal_label, parse_choice, parse_labels};
 
-use super::extract::{self, relative_accuracy};
+use super::extract::{self, announced_first, relative_accuracy};
 use super::normalize::normal_text;
 use super::open;
 use crate::dataset::question::yes_or_no;
@@ -78,11 +78,16 @@ impl Question {
         match &self.answer {
             Answer::Choice(_) => one(parse_choice(reply, &self.choices()).map(String::from)),
             Answer::Count(_) => {
-                let count = extract::count(reply).or_else(|| extract::spelled_count(reply));
-                one(count.map(|it| it.to_string()))
+                let count =
+                    |text: &str| extract::count(text).or_else(|| extract::spelled_count(text));
+                one(announced_first(reply, count).map(|it| it.to_string()))
             }
-            Answer::YesNo(_) => one(extract::yes_or_no(reply).map(yes_or_no)),
-            Answer::Measure(_) => one(extract::measurement(reply).map(|it| it.to_string())),
+            Answer::YesNo(_) => {
+                one(announced_first(reply, extract::meant_yes_or_no).map(yes_or_no))
+            }
+            Answer::Measure(_) => {
+                one(announced_first(reply, extract::measurement).map(|it| it.to_string()))
+            }
             Answer::Motion(_) => {
                 one(motion::parse(extract::final_answer(reply)).map(|it| motion::format(&it)))
             }
@@ -111,7 +116,13 @@ impl Question {
             (Some(Predicted::Several(labels)), _) if self.max_answers() == 1 => {
                 labels.into_iter().next().map(Predicted::One)
             }
-            (_, Answer::Count(_)) if extract::count(reply).is_none() => None,
+            (_, Answer::Count(_)) => extract::count(reply).map(|it| Predicted::One(it.to_string())),
+            (_, Answer::YesNo(_)) => {
+                extract::yes_or_no(reply).map(|it| Predicted::One(yes_or_no(it)))
+            }
+            (_, Answer::Measure(_)) => {
+                extract::measurement(reply).map(|it| Predicted::One(it.to_string()))
+            }
             (predicted, _) => predicted,
         };
         let score = self.closeness(predicted.as_ref());
@@ -286,6 +297,55 @@ mod tests {
             )
         });
         assert_eq!(scores, [(1.0, 0.0), (0.0, 0.0), (1.0, 1.0)]);
+    }
+
+    #[test]
+    fn an_announced_answer_beats_its_explanation_unless_as_published() {
+        let [yes, no] = [true, false].map(Answer::YesNo);
+        let cases = [
+            (
+                Answer::Count(3),
+                "Answer: 3. I looked at 8 frames.",
+                1.0,
+                0.0,
+            ),
+            (
+                Answer::Count(3),
+                "**Answer:** 3 cats\nSeen from 2 sides.",
+                1.0,
+                0.0,
+            ),
+            (Answer::Count(5), "Answer: 2 left, 3 right, so 5.", 1.0, 1.0),
+            (Answer::Count(2), "Answer:\n1. A cat\n2. A dog", 1.0, 1.0),
+            (Answer::Count(1), "The one on the left is hidden.", 0.0, 0.0),
+            (Answer::Count(0), "There are no cats.", 1.0, 0.0),
+            (Answer::Count(0), "There are no fewer than two.", 0.0, 0.0),
+            (Answer::Count(2), "Two dozen.", 0.0, 0.0),
+            (
+                Answer::Measure(2.5),
+                "The answer is 2.5 m. It is in frame 9.",
+                1.0,
+                0.0,
+            ),
+            (
+                yes.clone(),
+                "There is no dog, but a cat. Answer: yes",
+                1.0,
+                0.0,
+            ),
+            (yes.clone(), "No, wait. The answer is yes.", 1.0, 0.0),
+            (yes, "No doubt, yes.", 1.0, 0.0),
+            (no.clone(), "I have no way to tell.", 0.0, 1.0),
+            (no, "There is no cat.", 1.0, 1.0),
+        ];
+        for (answer, reply, score, published) in cases {
+            let question = Question::new("1", "Which?", answer);
+            let scores = (
+                graded(&question, reply).0,
+                question.graded_as_published(reply).1,
+            );
+            assert_eq!(scores, (score, published), "{reply}");
+        }
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub struct Grading {
     pub judge_all: bool,
     pub box_scores: BoxScores,
     /// Whether to keep the papers' rules where they misjudge a reply: labels beyond the allowed
-    /// number cost nothing, and a count in words is none.
+    /// number cost nothing, a count in words is none, and "Answer:" marks no number, yes or no.
     pub published: bool,
 }
 

@@ -35,13 +35,14 @@ const TENS: [&str; 8] = [
 
 /// Without LaTeX, and with one form of each letter, quote and dash.
 pub fn plain(text: &str) -> String {
-    static REWRITES: LazyLock<[(Regex, &str); 10]> = LazyLock::new(|| {
+    static REWRITES: LazyLock<[(Regex, &str); 11]> = LazyLock::new(|| {
         [
             // NFKC alone would make 102 of 10², and 11/2 of 1½.
             ("[⁰¹²³⁴-⁹⁻]+", "^$0"),
             ("[¼-¾⅐-⅞]", " $0"),
             ("[’‘′ʼ]", "'"),
-            ("[“”″«»]", "\""),
+            ("[“”″«»「」]", "\""),
+            ("[\u{200b}\u{2060}]", ""),
             ("[−–‐‑]", "-"),
             (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", "$1"),
             (r"\\[dt]?frac\{(\w+)\}\{(\w+)\}", "$1/$2"),
@@ -105,7 +106,20 @@ pub fn normal_text(text: &str) -> String {
 pub fn is_equivalent(one: &str, other: &str) -> bool {
     let whole = |text| tokens(&words(&plain(text)).join(" ").to_lowercase());
     let normal = tokens(&normal_text(one));
-    !normal.is_empty() && (normal == tokens(&normal_text(other)) || whole(one) == whole(other))
+    let theirs = tokens(&normal_text(other));
+    let is_same =
+        normal == theirs || is_fraction_of(&normal, &theirs) || is_fraction_of(&theirs, &normal);
+    !normal.is_empty() && (is_same || whole(one) == whole(other))
+}
+
+/// Whether these are `1/4` and `0.25`. Two fractions may be dates or metres, and must be spelt alike.
+fn is_fraction_of(fraction: &[String], decimal: &[String]) -> bool {
+    let ([fraction], [decimal]) = (fraction, decimal) else {
+        return false;
+    };
+    let number = |text: &str| text.parse::<f64>().ok();
+    let value = (fraction.split_once('/')).and_then(|(a, b)| Some(number(a)? / number(b)?));
+    decimal.contains('.') && value.is_some() && value == number(decimal)
 }
 
 /// The words, numbers and symbols of a lower-case text, with each number in one form.
@@ -121,10 +135,12 @@ pub fn tokens(text: &str) -> Vec<String> {
     let token = |found: regex::Captures| match (&found[0], found.name("number")) {
         ("percent", _) => "%".into(),
         ("degrees", _) => "°".into(),
+        ("&", _) => "and".into(),
         (number, Some(_)) => digits(number),
         (other, None) => other.to_owned(),
     };
-    with_digits(Vec::from_iter(TOKEN.captures_iter(&text).map(token)))
+    let all = TOKEN.captures_iter(&text).map(token);
+    with_digits(Vec::from_iter(all.filter(|token| token != ",")))
 }
 
 /// As text, so that no length loses a digit. Leading zeros stay, since 007 is a name.
@@ -175,9 +191,17 @@ fn spelled(words: &[String], scales: &[(&str, usize)]) -> Option<(usize, usize)>
     })
 }
 
-/// Those of the tokens that are numbers, clock times or fractions.
-pub fn numbers(tokens: &[String]) -> Vec<&str> {
-    let all = tokens.iter().map(String::as_str);
-    all.filter(|it| it.starts_with(|c: char| c.is_ascii_digit()))
-        .collect()
+/// The only number, clock time or fraction in `text`, unless it is a pronoun or part of a name, a
+/// formula or a larger amount.
+pub fn sole_number(text: &str) -> Option<String> {
+    static PART_OF_MORE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?i)\b(?:no|the|this|that|which|each|any)(?: \w+)? one\b|\bone of\b|",
+            r"\b(?:minus|negative|half|(?:third|quarter|fourth|fifth|tenth|dozen)s?|[mb]illion|squared|cubed|root)\b|",
+            r"(?:[-<>≤≥≠+^√/]\s?|[a-z]\(?|sqrt\{)[0-9]|[0-9](?:[+^π\\]|[dkxy]\b)"
+        ))
+    });
+    let mut numbers = tokens(&normal_text(text));
+    numbers.retain(|token| token.starts_with(|c: char| c.is_ascii_digit()));
+    (numbers.pop()).filter(|_| numbers.is_empty() && !PART_OF_MORE.is_match(text))
 }

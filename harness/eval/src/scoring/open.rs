@@ -7,12 +7,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::extract::{self};
-use super::normalize::{is_equivalent, normal_text, numbers, plain, tokens};
+use super::normalize::{is_equivalent, normal_text, plain, sole_number, tokens};
 use crate::text::pattern;
 
 /// The normal form of the accepted answer that `reply` gives, or else of what it says instead.
 pub fn read(reply: &str, accepted: &[String]) -> Option<String> {
-    let said = plain(extract::final_answer(reply));
+    let said = plain(extract::final_answer(&with_usual_tags(reply)));
     let (statement, is_all) = statement(said.trim());
     let is_given = |answer: &&String| {
         [extract::strip_thinking(reply), &said, statement]
@@ -26,11 +26,34 @@ pub fn read(reply: &str, accepted: &[String]) -> Option<String> {
     (!normal.is_empty()).then_some(normal)
 }
 
+/// `reply` with `<think>` and `<answer>` for other spellings of them, and without code fences or
+/// the token that ends a turn.
+fn with_usual_tags(reply: &str) -> String {
+    static REWRITES: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
+        [
+            (r"(?i)<(/?)(?:thinking|thought|reasoning)>", "<${1}think>"),
+            (
+                r"(?i)<(/?)final[_ ]?answer>|\[(/?)answer\]",
+                "<${1}${2}answer>",
+            ),
+            (r"\n#### (-?[0-9][0-9.,]*)\s*$", "<answer>$1</answer>"),
+            (
+                r"(?m)^```[a-z]+\n|<\|(?:im_end|endoftext|eot_id)\|>|<end_of_turn>|</s>",
+                "",
+            ),
+        ]
+        .map(|(from, to)| (pattern(from), to))
+    });
+    REWRITES.iter().fold(reply.to_owned(), |text, (from, to)| {
+        from.replace_all(&text, *to).into_owned()
+    })
+}
+
 /// The sentence that holds the answer, and whether it is announced as that or is all there is.
 fn statement(text: &str) -> (&str, bool) {
     static CUE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r#"(?i)(?:\b|_)answer(?:(?: to (?:the|this|your) question)? is\b:?|\s*[:=])|answer["']\s*:|答案[是为:]:?|(?m:^#+ (?:final )?answer$)"#,
+            r#"(?i)(?:\b|_)answer(?:(?: to (?:the|this|your) question)? (?:is|(?:would|should|must) be)\b:?|\s*[:=]| - )|answer["']\s*:|答案[是为:]:?|(?m:^#+ (?:final )?answer$)"#,
         )
     });
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {
@@ -79,7 +102,7 @@ fn first_sentence(text: &str) -> (&str, &str) {
 fn opens_with(statement: &str, answer: &str) -> bool {
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"^(?:(?i:(yes|no|true|false))(?:[,;:—]| -)|\(?([A-Z])[).] )\s*(?<hedge>or\b|and no\b|(?:yes|no)\W*$)?",
+            r"^(?:(?i:(yes|no|true|false))(?:[,;:—]| -| (?:it|there|they|he|she)\b)|\(?([A-Z])[).] )\s*(?<hedge>or\b|and no\b|(?:yes|no)\W*$)?",
         )
     });
     let found = OPENING
@@ -93,14 +116,13 @@ fn opens_with(statement: &str, answer: &str) -> bool {
 fn asserts(sentence: &str, answer: &str) -> bool {
     static DOUBT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"(?i)n't|\?|\b(?:no|not|cannot|unable|never|neither|n?or|but|if|whether|than|least|most|over|under|",
-            r"minus|negative|half|dozen|hundreds?|thousands?|[mb]illion|one of)\b|[-<>+^√]\s?[0-9]|[0-9](?:[+^π]|k\b)"
+            r"(?i)n't|\?|\b(?:no|not|none|nothing|nobody|cannot|unable|never|neither|n?or|but|except|if|whether|",
+            r"doubt|unclear|unlikely|than|least|most|over|under|up to|hundreds?|thousands?|one of)\b"
         ))
     });
     static VERB: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?i)^(?:it's|[^,;]*?\b(?:is|are|was|were|says|reads)):? "));
-    let wanted = tokens(&normal_text(answer));
-    let is_count = wanted.len() == 1 && numbers(&tokens(&normal_text(sentence))) == wanted;
+    let is_count = sole_number(sentence).is_some_and(|it| tokens(&normal_text(answer)) == [it]);
     let ends_so = VERB.find(sentence).is_some_and(|lead| {
         !DOUBT.is_match(lead.as_str()) && is_equivalent(&sentence[lead.end()..], answer)
     });
@@ -140,6 +162,22 @@ mod tests {
                 ("exit", "Exit. The letters are lit in green."),
                 ("exit", "Exit, because the letters are lit."),
                 ("exit", "I read the letters above the door.\n\nExit"),
+                ("exit", "<final_answer>exit</final_answer>"),
+                ("exit", "[ANSWER]exit[/ANSWER]"),
+                ("exit", "<thinking>Stop?</thinking>exit<|im_end|>"),
+                ("exit", "```text\nexit\n```"),
+                ("exit", "The answer would be 「exit」\u{200b}."),
+                ("exit", "Answer - exit"),
+                ("42", "6 * 7 = 42\n#### 42"),
+                ("42", "x = 42"),
+                ("42", r"\fbox{42}"),
+                ("0.25", "1/4"),
+                ("1/2", "0.50"),
+                ("(1, 2)", "(1,2)"),
+                ("rock and roll", "Rock & roll"),
+                ("yes", "Yes it is."),
+                ("1", "There is just one."),
+                ("red", "The left one is red."),
                 ("42", r"\boxed{42}"),
                 ("42", r"<answer>So $\boxed{\text{42}}$.</answer>"),
                 ("42", r#"{"final_answer": 42}"#),
@@ -204,6 +242,23 @@ mod tests {
                     "There are 3 cats on the sofa. Two more lie on the floor.",
                 ),
                 ("1", "One of the cats."),
+                ("1", "The one on the left"),
+                ("1", "The red one."),
+                ("1", "one third"),
+                ("2", "CO2"),
+                ("2", r"2\pi"),
+                ("2", "2x"),
+                ("3", "x/3"),
+                ("3", "≥3"),
+                ("3", "Up to 3"),
+                ("3", "All except 3"),
+                ("3", "3 squared"),
+                ("5", r"\sqrt{5}"),
+                ("5", "sqrt(5)"),
+                ("12", "1,2"),
+                ("3/4", "6/8"),
+                ("red", "None of them is red."),
+                ("red", "I doubt it is red."),
                 ("9007199254740993", "9007199254740992"),
                 ("red", "dark red"),
                 ("red", "red or blue"),
