@@ -77,6 +77,28 @@ fn other_files_are_not_shown() {
 }
 
 #[test]
+fn media_that_are_not_named_as_files_are_refused_by_column() {
+    let cases = [
+        ("youtube_id", json!("abc")),
+        ("video_key", json!("abc")),
+        ("frames_dir", json!("frames/abc")),
+        ("coco_image_id", json!(12)),
+        ("image_base64", json!("aGVsbG8=")),
+        ("decoded_image", json!({"bytes": "aGVsbG8=", "path": null})),
+        ("stimulus", json!("data:image/png;base64,aGVsbG8=")),
+        ("meta", json!({"video": "abc"})),
+    ];
+    for (column, value) in cases {
+        let wanted = format!("q.jsonl, line 1: the column {column:?} seems to refer to media");
+        assert_starts(&refusal("q.jsonl", row(json!({ column: value }))), &wanted);
+        dataset("q.jsonl", row(json!({ column: value, "media": "" })));
+    }
+    let about =
+        json!({"video_caption": "A cat", "has_image": true, "num_frames": 8, "youtube_id": ""});
+    assert!(dataset("q.jsonl", row(about)).warnings.is_empty());
+}
+
+#[test]
 fn a_name_may_lack_its_extension() {
     let folder = Folder::new();
     for name in ["7.mp4", "7.srt", "8.mp4", "8.png"] {
@@ -132,6 +154,29 @@ fn what_may_be_options_is_refused_by_name() {
             "mc",
             json!({"mc": {"A": "red", "B": "blue"}, "answer": "A"}),
         ),
+        ("(a)", json!({"(A)": "red", "(B)": "blue", "answer": "B"})),
+        (
+            "option_a_text",
+            json!({"option_a_text": "red", "option_b_text": "blue"}),
+        ),
+        (
+            "first_choice",
+            json!({"first_choice": "red", "second_choice": "blue", "answer": 2}),
+        ),
+        ("endings", json!({"endings": ["red", "blue"], "answer": 1})),
+        (
+            "replies",
+            json!({"replies": ["red", "blue"], "answer": "(b)"}),
+        ),
+        (
+            "mc",
+            json!({"mc": {"a": "red", "b": "blue"}, "answer": "b"}),
+        ),
+        (
+            "answer_choices",
+            json!({"answer_choices": "A. red B. blue", "answer": "B"}),
+        ),
+        ("possible_answers", json!({"possible_answers": "red, blue"})),
         ("distractor", json!({"distractor": "red"})),
     ];
     for (column, mut fields) in cases {
@@ -144,6 +189,10 @@ fn what_may_be_options_is_refused_by_name() {
                 .is_empty()
         );
     }
+    dataset(
+        "q.jsonl",
+        row(json!({"topics": ["art", "law"], "answer": "a"})),
+    );
     let unrelated = json!({"x1": 5, "x2": 9, "topics": ["art", "law"], "answer": 2});
     assert!(dataset("q.jsonl", row(unrelated)).warnings.is_empty());
 }

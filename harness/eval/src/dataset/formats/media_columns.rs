@@ -88,6 +88,20 @@ pub(super) fn read(row: &Row, options: &[String], found: &mut Collector) -> Resu
                     add(column, stems, &mut media);
                 }
             }
+            let points_to_media = |column: &&&str| {
+                (row.value(column).ok().flatten())
+                    .is_some_and(|value| refers_to_media(column, value))
+            };
+            if let Some(column) = unnamed
+                .iter()
+                .find(points_to_media)
+                .filter(|_| media.is_empty())
+            {
+                return Err(row.error(format!(
+                    "the column {} seems to refer to media, but names no file; name the files in `media`, or leave `media` empty for a question without any",
+                    quoted(column)
+                )));
+            }
         }
     }
     Ok(media)
@@ -109,6 +123,28 @@ pub(super) fn names_media(column: &str) -> bool {
         ))
     });
     NAME.is_match(column)
+}
+
+/// Whether a value stands for media in a form that cannot be opened: a key, a folder, a link or bytes.
+fn refers_to_media(column: &str, value: &Value) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?:^|_)(?:video|clip|youtube|frame|image|img|picture|photo|audio)s?_?",
+            r"(?:u?id|key|link|url|dir|folder|fn|name|path|file|base64|b64|bytes|data)s?$|^(?:wav|decoded_image)$"
+        ))
+    });
+    static LINK: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^(?:data:(?:image|video|audio)/|https?://(?:www\.)?(?:youtube\.com|youtu\.be)/)")
+    });
+    match value {
+        Value::Null | Value::Bool(_) => false,
+        Value::String(text) if text.trim().is_empty() => false,
+        Value::String(text) if LINK.is_match(text) => true,
+        Value::Array(items) => items.iter().any(|item| refers_to_media(column, item)),
+        _ if NAME.is_match(column) || USUAL.contains(&column) => true,
+        Value::Object(fields) => fields.iter().any(|(name, it)| refers_to_media(name, it)),
+        _ => false,
+    }
 }
 
 fn names(row: &Row, column: &str) -> Result<Vec<String>> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::media_columns::names_media;
+use crate::dataset::options_within;
 use crate::dataset::rows::{Row, plain_id, scalar};
 use crate::error::Result;
 use crate::text::{pattern, quoted};
@@ -89,6 +90,36 @@ fn families(row: &Row) -> Result<Vec<Family>> {
     Ok(families)
 }
 
+/// Whether a column's name says that it holds an option, or several.
+fn names_options(column: &str) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"option|choice|^(?:opts|alts|endings|possible_answers|\(?[a-z][.):])$")
+    });
+    NAME.is_match(column)
+}
+
+/// What a column would offer as options: a list, an object by letter or number, or lettered text.
+fn items(row: &Row, column: &str) -> Vec<String> {
+    let value = row.value(column).ok().flatten();
+    if let Some(object) = value.and_then(|it| it.as_object()) {
+        let is_keyed = ["A", "a", "0", "1"]
+            .iter()
+            .any(|key| object.contains_key(*key));
+        return object
+            .values()
+            .filter(|_| is_keyed)
+            .filter_map(scalar)
+            .collect();
+    }
+    if !names_options(column) {
+        return row.list(column, &['|']).unwrap_or_default();
+    }
+    match options_within(value.and_then(|it| it.as_str()).unwrap_or_default()) {
+        lettered if lettered.len() > 1 => lettered,
+        _ => row.list(column, &['|', '\n', ';', ',']).unwrap_or_default(),
+    }
+}
+
 /// Refuses a question that would be asked as an open one, if it seems to have options after all.
 pub(super) fn check_open(row: &Row, answer: &str) -> Result<()> {
     static RIVAL: LazyLock<Regex> =
@@ -99,28 +130,33 @@ pub(super) fn check_open(row: &Row, answer: &str) -> Result<()> {
     let unread = row
         .columns()
         .filter(|it| !READ.contains(it) && !names_media(it));
-    let lists = unread.map(|column| {
-        let object = row
+    let unread = Vec::from_iter(unread);
+    let lists = unread.iter().map(|&column| {
+        let is_keyed = row
             .value(column)
-            .ok()
-            .flatten()
-            .and_then(|it| it.as_object());
-        let cells = object
-            .filter(|it| it.contains_key("A"))
-            .map(|it| it.values().filter_map(scalar).collect());
-        (
-            column.to_owned(),
-            cells.unwrap_or_else(|| row.list(column, &['|']).unwrap_or_default()),
-            false,
-        )
+            .is_ok_and(|it| it.is_some_and(|it| it.is_object()));
+        (column.to_owned(), items(row, column), is_keyed)
+    });
+    // Such as `first_option` and `second_option`, or `(A)` and `(B)`, which are no numbered run.
+    let loose = Vec::from_iter(unread.iter().filter(|it| names_options(it)));
+    let loose = loose.first().map(|first| {
+        let cells = loose
+            .iter()
+            .filter_map(|it| row.optional(it).ok().flatten());
+        (first.to_string(), cells.collect(), true)
     });
     let spread = families(row)?
         .into_iter()
         .filter(|it| !it.is_options && !names_media(&it.first));
     let spread = spread.map(|it| (it.first, it.cells, true));
-    for (column, cells, is_spread) in spread.chain(lists) {
-        let is_letter = matches!(*answer.as_bytes(), [letter @ b'A'..=b'Z'] if usize::from(letter - b'A') < cells.len());
-        let is_position = is_spread
+    for (column, cells, is_keyed) in spread.chain(lists).chain(loose) {
+        // Beside an ordinary list, a bare "a" or "b" is more likely an answer than a letter.
+        let letter = match is_keyed || answer.starts_with('(') {
+            true => answer.trim_matches(['(', ')', '.']).to_uppercase(),
+            false => answer.to_owned(),
+        };
+        let is_letter = matches!(*letter.as_bytes(), [letter @ b'A'..=b'Z'] if usize::from(letter - b'A') < cells.len());
+        let is_position = is_keyed
             && plain_id(answer)
                 .parse()
                 .is_ok_and(|it: usize| it <= cells.len())
@@ -128,12 +164,7 @@ pub(super) fn check_open(row: &Row, answer: &str) -> Result<()> {
         let is_among = cells.iter().any(|it| it.eq_ignore_ascii_case(answer));
         let is_rival = RIVAL.is_match(&column) && !cells.is_empty();
         if is_rival
-            || cells.len() > 1
-                && (column.contains("option")
-                    || column.contains("choice")
-                    || is_letter
-                    || is_position
-                    || is_among)
+            || cells.len() > 1 && (names_options(&column) || is_letter || is_position || is_among)
         {
             return Err(row.error(format!(
                 "the column {} seems to hold options; name their columns A, B, ... or list them in `options`, or leave `options` empty for an open question",
