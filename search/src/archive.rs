@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use vlrig_eval::storage::{lock_folder, write_atomic, write_error, write_json_atomic};
 use vlrig_eval::{Error, Manifest, Result};
+use walkdir::WalkDir;
 
 use crate::record::Outcome;
 use crate::source::Source;
@@ -107,6 +108,14 @@ impl Archive {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The folder of each candidate's run on each split.
+    pub fn run_folders(&self) -> Vec<PathBuf> {
+        let runs = WalkDir::new(self.path("runs")).min_depth(3).max_depth(3);
+        let files = runs.sort_by_file_name().into_iter().flatten();
+        let manifests = files.filter(|file| file.file_name() == "run.json");
+        (manifests.filter_map(|file| Some(file.path().parent()?.to_owned()))).collect()
     }
 
     /// Makes `name` a folder that `--harness` takes.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use serde_json::json;
-use vlrig_eval::{Error, EvalOptions, Manifest, Plan, Result};
+use vlrig_eval::{Error, EvalOptions, Manifest, Plan, Result, Run};
 use vlrig_runtime::Runner;
 
 use crate::archive::{Archive, RESULT, stored_start};
@@ -107,6 +107,15 @@ pub fn search(
         selection,
         sealed,
     } = &splits;
+    // A fault in a loser's run decided who leads, as much as one in a leader's.
+    if let Some(leader) =
+        (outcome.leaders.first()).filter(|_| begun.is_some_and(|it| it.is_outdated()))
+    {
+        let runner = trials.runner(leader)?;
+        for folder in archive.run_folders() {
+            Run::open(&folder)?.check_results_version(plan, &runner, options.media.as_deref())?;
+        }
+    }
     // Opening a run checks that its scores can be built on, which is best known before a proposal.
     for leader in &outcome.leaders {
         trials.run(leader, selection, 0)?;

@@ -227,8 +227,13 @@ fn a_finished_search_reopens_and_a_killed_one_ends_the_same() {
 
 #[test]
 fn a_killed_search_with_a_misread_reply_is_refused_before_any_proposal() {
+    for run in ["guess/selection", "guess/feedback", "better-1/feedback"] {
+        assert_search_refused(&format!("searches/killed/runs/{run}/items.jsonl"));
+    }
+}
+
+fn assert_search_refused(items: &str) {
     let stored = Stored::unpack();
-    let items = "searches/killed/runs/guess/selection/items.jsonl";
     let misread = stored
         .text(items)
         .replacen(r#""score":1.0"#, r#""score":0.0"#, 1);

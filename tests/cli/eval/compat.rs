@@ -104,6 +104,10 @@ fn so_is_one_with_an_item_that_would_now_end_otherwise() {
             blamed("RequestError: it answered HTTP 400: Not for chat"),
             "service's refusal",
         ),
+        (
+            json!({"logs": ["RequestError: it answered HTTP 400: Not for chat"]}),
+            "service's refusal",
+        ),
         (json!({"heard": [unheard]}), "misheard (voice.opus)"),
     ] {
         stop(changes);
@@ -142,4 +146,55 @@ fn a_finished_run_stands_with_a_warning_and_shards_are_checked_before_they_mix()
     let again = scratch.eval(&[]);
     assert_eq!(again.json()["correct"], 1);
     assert!(again.stderr.contains("misread"), "{again:?}");
+}
+
+#[test]
+fn what_cannot_be_shown_to_be_unchanged_is_refused() {
+    let scratch = Scratch::with_questions(&[]);
+    scratch.copy("tests/fixtures/speech/short.opus", "voice.opus");
+    scratch.stopped_earlier("voice.opus", |line| {
+        let words = &mut line["heard"][0]["words"];
+        *words = json!(words.as_u64().unwrap() + 1);
+    });
+    scratch.refuses_and_keeps(&["misheard (voice.opus)"]);
+
+    // The rules now read a reply that a judge had to, and read it otherwise.
+    scratch.stopped_earlier("voice.opus", |line| {
+        (line["verdict"], line["score"]) = (json!("B"), json!(0.0));
+    });
+    scratch.refuses_and_keeps(&["misread"]);
+
+    scratch.stopped_earlier("voice.opus", |_| {});
+    fs::rename(scratch.path("voice.opus"), scratch.path("away.opus")).unwrap();
+    scratch.refuses_and_keeps(&["voice.opus", "--media"]);
+    fs::rename(scratch.path("away.opus"), scratch.path("voice.opus")).unwrap();
+    assert_eq!(scratch.listen(&[]).json()["correct"], 3);
+}
+
+#[test]
+fn a_setting_that_an_earlier_release_lacked_is_binding_once_the_run_has_resumed() {
+    let scratch = Scratch::with_questions(&many(2));
+    scratch.eval(&[]).json();
+    scratch.age("run");
+    scratch.edit_json("run/run.json", |manifest| {
+        manifest["settings"]
+            .as_object_mut()
+            .unwrap()
+            .remove("published");
+    });
+    scratch.eval(&[]).json();
+    scratch
+        .eval(&["--published"])
+        .fails_with(1, &["published is false, not true"]);
+}
+
+#[test]
+fn new_shards_are_not_merged_into_an_earlier_releases_results() {
+    let scratch = Scratch::with_questions(&many(2));
+    scratch.eval(&[]).json();
+    scratch.age("run");
+    scratch.eval(&["--shard", "1/1", "--out", "1"]).json();
+    let items = scratch.text("run/items.jsonl");
+    (scratch.run(&["merge", "1", "--out", "run"])).fails_with(1, &["mended", "another --out"]);
+    assert_eq!(scratch.text("run/items.jsonl"), items);
 }

@@ -40,6 +40,15 @@ impl Grader {
         }
     }
 
+    /// Whether a judge would be asked about a reply of which the rules made `result`.
+    pub fn wants_judge(&self, question: &Question, result: &ItemResult, reply: &str) -> bool {
+        if question.needs_judge() {
+            return result.prediction.is_some();
+        }
+        let is_open = self.grading.judge_all || result.prediction.is_none();
+        question.judge_can_read() && is_open && !reply.trim().is_empty()
+    }
+
     /// If the judge gives no verdict the item fails, and is marked so that its reply is kept.
     pub fn line(&self, question: &Question, status: Status, trace: Trace) -> Line<ItemResult> {
         let result = ItemResult::graded(question, status, trace.reply.as_deref());
@@ -65,13 +74,7 @@ impl Grader {
             }
         }
 
-        let is_wanted = match question.needs_judge() {
-            true => result.prediction.is_some(),
-            false => {
-                let is_open = self.grading.judge_all || result.prediction.is_none();
-                question.judge_can_read() && is_open && !reply.trim().is_empty()
-            }
-        };
+        let is_wanted = self.wants_judge(question, result, reply);
         let Some(judge) = self.judge.as_ref().filter(|_| is_wanted) else {
             return line;
         };

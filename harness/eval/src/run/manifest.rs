@@ -200,8 +200,17 @@ impl Manifest {
         Ok(())
     }
 
-    /// Takes from the manifest of a command that resumes it the addresses that it lacks.
-    pub(crate) fn add_addresses(&mut self, newer: &Self) {
+    /// Whether it was made before faults were fixed that change results.
+    pub fn is_outdated(&self) -> bool {
+        self.results_version < RESULTS_VERSION
+    }
+
+    /// Takes from the manifest of a command that resumes it the settings and addresses that came with
+    /// a later release. They are binding from then on.
+    pub(crate) fn add_missing(&mut self, newer: &Self) {
+        for (name, value) in &newer.settings {
+            self.settings.entry(name).or_insert_with(|| value.clone());
+        }
         let models = (self.models.iter_mut()).map(|(role, ours)| (ours, newer.models.get(role)));
         for (ours, theirs) in models.chain(self.judge.as_mut().map(|it| (it, newer.judge.as_ref())))
         {

@@ -43,6 +43,11 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
     }
 
     let lock = RunLock::new(out)?;
+    let has_other_version = |run: &Run| run.manifest.results_version != manifest.results_version;
+    if lock.earlier.as_ref().is_some_and(has_other_version) {
+        let difference = "the results and the shards' are from either side of a mended fault";
+        return Err(lock.refusal(&[difference.into()]));
+    }
     let questions: Vec<_> = entries.iter().map(|&(_, entry)| entry.clone()).collect();
     let mut merged = lock.prepare(manifest.clone(), &questions, &shards[0].sources()?)?;
     // Since an earlier merge, the shards may have come to use more.

@@ -88,7 +88,7 @@ pub fn rescore_with(
             manifest.resolve_used_models(earlier.manifest(), engine)?;
         }
     }
-    lock.check_results_version(plan, &manifest, None, false)?;
+    lock.upgrade_results_version(plan, &manifest, None, false)?;
     let mut writer = Writer::open(lock, manifest, &plan.entries, &BTreeMap::new())?;
     let mut pending = Vec::from_iter(&plan.entries);
     let mut progress = ProgressTracker::begin(&pending, &writer, observe);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use vlrig_models::{Engine, Role};
 use vlrig_runtime::{Perceived, Runner, Status};
 
-use super::compat::Faults;
+use super::compat::FixedFaults;
 use super::jsonl::{self, Appender};
 use super::manifest::{self, DEPTH_SIDE, Manifest, Model, RESULTS_VERSION};
 use super::metrics::Summary;
@@ -55,35 +55,30 @@ impl RunLock {
         (self.earlier).take_if(|run| !run.items.results.values().any(has_reply));
     }
 
-    /// Refuses to add to results that a fault, mended since, has changed. If `may_stand` and there
-    /// is nothing to add, it gives a warning instead.
-    pub fn check_results_version(
+    /// Gives an outdated run today's version, or refuses it if a fixed fault changed its results. If
+    /// `may_stand` and there is nothing to add, the refusal is only a warning.
+    pub fn upgrade_results_version(
         &mut self,
         plan: &Plan,
         manifest: &Manifest,
-        at_hand: Option<(&Runner, &MediaFolder)>,
+        eval: Option<(&Runner, &MediaFolder)>,
         may_stand: bool,
     ) -> Result<Option<String>> {
-        let is_older = |run: &&mut Run| run.manifest.results_version < RESULTS_VERSION;
+        let is_older = |run: &&mut Run| run.manifest.is_outdated();
         let Some(run) = self.earlier.as_mut().filter(is_older) else {
             return Ok(None);
         };
         let is_same = run.manifest.differences(manifest).is_empty();
         let faults = match is_same {
-            true => Faults::of(run, plan, at_hand)?,
-            false => Faults::of_models(run),
+            true => FixedFaults::of(run, plan, eval)?,
+            false => FixedFaults::of_models(run),
         };
-        let Some(faults) = faults.listed() else {
+        let Some(message) = faults.message(run) else {
             if is_same && differing_question(&run.entries, &plan.entries).is_none() {
                 run.manifest.results_version = RESULTS_VERSION;
             }
             return Ok(None);
         };
-        let message = format!(
-            "{} holds results of vlrig {} that were changed by faults mended since: {faults}; they are kept, and can be reported and compared; to ask the questions again, give another --out",
-            self.folder.display(),
-            run.manifest.vlrig
-        );
         match may_stand && is_same && run.scored().count() == run.entries.len() {
             true => Ok(Some(message)),
             false => Err(Error::Run(message)),
@@ -92,7 +87,7 @@ impl RunLock {
 
     pub fn refusal(&self, differences: &[String]) -> Error {
         let cause = match &self.earlier {
-            Some(run) if run.manifest.results_version < RESULTS_VERSION => {
+            Some(run) if run.manifest.is_outdated() => {
                 " (an earlier vlrig began it; if you changed nothing, a fault mended since is the cause, as CHANGELOG.md tells)"
             }
             _ => "",
@@ -132,7 +127,9 @@ impl RunLock {
             if differences.is_empty() {
                 differences.extend(differing_question(&earlier.entries, entries));
             }
-            kept.add_addresses(&manifest);
+            if !kept.is_outdated() {
+                kept.add_missing(&manifest);
+            }
             return if differences.is_empty() {
                 write_json_atomic(&self.folder.join(manifest::FILE), &kept).map(|()| kept)
             } else {

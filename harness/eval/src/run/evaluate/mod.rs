@@ -217,7 +217,7 @@ fn resume(
         }
     }
     if let Some(warning) =
-        lock.check_results_version(plan, &manifest, Some((runner, folder)), is_whole)?
+        lock.upgrade_results_version(plan, &manifest, Some((runner, folder)), is_whole)?
     {
         observe(Progress::Warning(&warning));
     }
