@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use vlrig_eval::{Error, Result};
-use vlrig_runtime::hosted::{Client, Ending, Message, Part};
+use vlrig_providers::{Client, Ending, Message, Part};
 
 use super::{Exchange, Proposal};
 use crate::brief::{Brief, Content, tokens_in};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use vlrig_eval::{Error, Result};
-use vlrig_runtime::hosted::Client;
+use vlrig_providers::Client;
 
 use crate::brief::Brief;
 use crate::settings::Settings;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use vlrig_eval::Result;
-use vlrig_runtime::hosted::Part;
+use vlrig_providers::Part;
 
 use crate::brief::tokens_in;
 use crate::proposer::Exchange;

@@ -8,7 +8,7 @@ use std::path::{self, Path};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use vlrig_models::{Engine, Role};
-use vlrig_runtime::{Runner, hosted};
+use vlrig_runtime::Runner;
 
 use super::plan::Plan;
 use super::tools::Tools;
@@ -78,7 +78,7 @@ impl Model {
         Self {
             name: name.into(),
             revision: None,
-            address: hosted::address(name),
+            address: vlrig_providers::address(name),
         }
     }
 
