@@ -48,18 +48,22 @@ fn movable(options: &[String]) -> Range<usize> {
     static PLACED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"(?i)\b(?:of the|(?:all|both)(?: the| of)?|none(?: of)?)(?: (?:options|answers|choices))?(?: listed)? ",
-            r"(?:(?<later>below|following)|above|previous|preceding|foregoing)\b|^(?:以上|上述)"
+            r"(?:(?<later>below|following)|above|previous|preceding|prior|foregoing|aforementioned)\b|^(?:全部)?(?:以上|上述)"
         ))
     });
-    // These may count options, or statements in the question.
-    static COUNTED: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)^(?:both|n?either) \(?[1-9]\)? (?:and|n?or) \(?[1-9]\b"));
+    // These may name options in a way that cannot be reworded, so nothing moves.
+    static PINS_ALL: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?i)^(?:both|n?either) \(?[1-9]\)? (?:and|n?or) \(?[1-9]\b|^same as \(?[a-z]\W*$|^[a-z][和与或、][a-z]|",
+            r"\b(?:first|second|third|last)(?: two| three)? (?:option|choice|answer)s?\b"
+        ))
+    });
     let mut range = 0..options.len();
     for (place, option) in options.iter().enumerate() {
         match PLACED.captures(option) {
             Some(found) if found.name("later").is_some() => range.start = place + 1,
             Some(_) => range.end = range.end.min(place),
-            None if COUNTED.is_match(option) => range.end = 0,
+            None if PINS_ALL.is_match(option) => range.end = 0,
             None => {}
         }
     }
@@ -71,7 +75,7 @@ fn reference(option: &str, options: &[String]) -> usize {
     static NAMING: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"(?i)^(?:\W*\b(?:(?<pair>both|n?either)|only|and|n?or|but|not|all|of|except|",
-            r"options?|choices?|answers?|are|is|correct|true|[a-z])\b)+\W*"
+            r"options?|choices?|answers?|are|is|as well as|(?:in)?correct|true|false|right|wrong|[a-z])\b)+\W*"
         ))
     });
     let Some(found) = NAMING.captures(option) else {
@@ -148,6 +152,20 @@ mod tests {
             ),
             ("茶|奶|以上都不对", &["奶|茶|以上都不对 = C"]),
             ("tea|milk|Both 1 and 2", &[]),
+            ("tea|milk|The first two options", &[]),
+            ("tea|milk|Same as A", &[]),
+            ("茶|奶|A和B都对", &[]),
+            (
+                "tea|milk|All of the aforementioned",
+                &["milk|tea|All of the aforementioned = C"],
+            ),
+            (
+                "tea|milk|A as well as B are wrong",
+                &[
+                    "milk|C as well as A are wrong|tea = B",
+                    "B as well as C are wrong|tea|milk = A",
+                ],
+            ),
             (
                 "Point A|Point B|Both A and B",
                 &[
