@@ -51,7 +51,7 @@ impl Selection {
             }
         }
         if let Some(size) = subset {
-            let is_drawn = subset::draw(questions.len(), size);
+            let is_drawn = subset::draw(questions, size);
             positions.retain(|&position| is_drawn[position]);
             if positions.is_empty() {
                 return Err(empty(format!(

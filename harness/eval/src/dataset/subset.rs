@@ -2,13 +2,33 @@
 
 use rand_mt::Mt;
 
+use super::Question;
+use super::groups::gather;
+
 const SEED: u32 = 42;
 
-/// For each of `count` rows, whether it is among the `size` drawn.
-pub fn draw(count: usize, size: usize) -> Vec<bool> {
-    let mut is_drawn = vec![false; count];
-    for position in permutation(count).into_iter().take(size) {
-        is_drawn[position] = true;
+/// For each question, whether it is among the `size` drawn.
+///
+/// Where a score asks whether all the rows of a set are right, a set that lacked some would be too
+/// easy. Such questions are drawn in whole groups, until there are at least `size`.
+pub fn draw(questions: &[Question], size: usize) -> Vec<bool> {
+    let units = match questions.iter().any(|question| !question.sets.is_empty()) {
+        true => Vec::from_iter(
+            gather(questions.iter().enumerate())
+                .into_iter()
+                .map(|it| it.1),
+        ),
+        false => Vec::from_iter((0..questions.len()).map(|position| vec![position])),
+    };
+    let (mut is_drawn, mut drawn) = (vec![false; questions.len()], 0);
+    for unit in permutation(units.len()) {
+        if drawn >= size {
+            break;
+        }
+        drawn += units[unit].len();
+        units[unit]
+            .iter()
+            .for_each(|&position| is_drawn[position] = true);
     }
     is_drawn
 }
@@ -31,6 +51,20 @@ fn permutation(count: usize) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
+    use crate::dataset::{Answer, Question};
+
+    #[test]
+    fn rows_that_must_all_be_right_are_drawn_together() {
+        let row = |n: usize| Question {
+            group: Some((n % 20).to_string()),
+            sets: vec![format!("{} figure", n % 20)],
+            ..Question::new(n.to_string(), "Is it?", Answer::YesNo(true))
+        };
+        let is_drawn = super::draw(&Vec::from_iter((0..60).map(row)), 10);
+        assert_eq!(is_drawn.iter().filter(|&&it| it).count(), 12);
+        assert_eq!(is_drawn[..40], is_drawn[20..]);
+    }
+
     #[test]
     fn the_permutation_is_numpys() {
         let numpy = [1591, 943, 869, 162, 1271, 70, 247, 322];
