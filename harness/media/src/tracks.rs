@@ -15,6 +15,10 @@ use crate::source::{Source, Warning};
 const WINDOW: usize = SAMPLE_RATE as usize / 50;
 /// The mean square of sound at -60 dB.
 const AUDIBLE: f32 = 1e-6;
+/// A mean over 8 ms keeps what lies below about 60 Hz.
+const BASS_WINDOW: usize = SAMPLE_RATE as usize / 125;
+/// A voice has less of its power there, and music with drums has more.
+const MAX_VOICE_BASS: f32 = 0.1;
 
 #[derive(Debug)]
 pub struct Tracks {
@@ -71,7 +75,7 @@ impl Tracks {
                 continue;
             }
             let taken = spoken_seconds(&mix);
-            let has_voice = taken.contains(&true);
+            let has_voice = taken.iter().any(Option::is_some);
             if track.is_alternative && has_voice {
                 continue;
             }
@@ -86,8 +90,12 @@ impl Tracks {
                 decoded => decoded?,
             };
             let spoken = spoken_seconds(&samples);
-            let own = spoken.iter().filter(|&&it| it).count();
-            let shared = spoken.iter().zip(&taken).filter(|(a, b)| **a && **b);
+            let own = spoken.iter().flatten().count();
+            // Drums come and go as syllables do. A dub has the same music as its original, so bass
+            // that only the mix has shows that nobody speaks there.
+            let shared = (spoken.iter().zip(&taken))
+                .filter_map(|(own, taken)| own.zip(*taken))
+                .filter(|&(own, taken)| taken < MAX_VOICE_BASS.max(2.0 * own));
             if !has_voice || 2 * shared.count() < own {
                 add(&mut mix, &samples);
             } else if own > 0 {
@@ -101,11 +109,12 @@ impl Tracks {
     }
 }
 
-/// Whether each second comes and goes as syllables do. Most music, noise and hum is steadier.
-fn spoken_seconds(samples: &[f32]) -> Vec<bool> {
+/// For each second that comes and goes as syllables do, the share of its power that is bass. Most
+/// music, noise and hum is steadier.
+fn spoken_seconds(samples: &[f32]) -> Vec<Option<f32>> {
     let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
     let power = |window: &[f32]| window.iter().map(|x| x * x).sum::<f32>() / WINDOW as f32;
-    let is_spoken = |second: &[f32]| {
+    let bass_if_spoken = |second: &[f32]| {
         let powers: Vec<_> = second.chunks(WINDOW).map(power).collect();
         let usual = mean(&powers);
         // A dip counts once the sound comes back, so that a mere start or stop is not speech.
@@ -117,11 +126,14 @@ fn spoken_seconds(samples: &[f32]) -> Vec<bool> {
                 onsets += 1;
             }
         }
-        usual > AUDIBLE && onsets >= 2
+        (usual > AUDIBLE && onsets >= 2).then(|| {
+            let bass = second.chunks(BASS_WINDOW).map(|it| mean(it).powi(2));
+            mean(&Vec::from_iter(bass)) / usual
+        })
     };
     samples
         .chunks(SAMPLE_RATE as usize)
-        .map(is_spoken)
+        .map(bass_if_spoken)
         .collect()
 }
 

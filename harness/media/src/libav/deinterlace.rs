@@ -2,6 +2,7 @@
 //!
 //! The earlier field is kept. The later one is kept too wherever it agrees, so what stands still
 //! has its full detail. No other frame is consulted, so the order of reading does not matter.
+//! libavfilter's deinterlacers do consult them, and every sandbox would have to load its libraries.
 
 use ffmpeg_next::{ffi, frame};
 

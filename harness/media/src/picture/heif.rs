@@ -19,8 +19,8 @@ const ALPHA: [&[u8]; 2] = [
 
 /// Sequences have other brands, and are videos to libav.
 pub fn is_heif(head: &[u8]) -> bool {
-    let brands: [&[u8]; 7] = [
-        b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"avif",
+    let brands: [&[u8]; 8] = [
+        b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"mif3", b"avif",
     ];
     head.get(4..8) == Some(b"ftyp") && head.get(8..12).is_some_and(|it| brands.contains(&it))
 }
@@ -30,6 +30,9 @@ fn malformed() -> Fault {
 }
 
 pub fn decode(file: &[u8]) -> Result<RgbImage, Fault> {
+    if file.get(8..12) == Some(b"mif3") {
+        return Err(Fault::Unsupported("a low-overhead HEIF picture".into()));
+    }
     let items = Items::read(file).ok_or_else(malformed)?;
     let primary = items.all.get(&items.primary).ok_or_else(malformed)?;
     // Colours may be stated for the whole picture, or for its tiles alone.

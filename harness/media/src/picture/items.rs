@@ -1,5 +1,6 @@
 //! The table of contents of a HEIF or AVIF file (ISO/IEC 23008-12), which libav does not read
-//! before version 7. Whatever is malformed gives `None`.
+//! before version 7, and for which the Rust bindings of libheif need a newer release than Debian 12
+//! has. Whatever is malformed gives `None`.
 
 use std::collections::BTreeMap;
 
