@@ -15,10 +15,10 @@ use crate::source::{Source, Warning};
 const WINDOW: usize = SAMPLE_RATE as usize / 50;
 /// The mean square of sound at -60 dB.
 const AUDIBLE: f32 = 1e-6;
-/// A mean over 8 ms keeps what lies below about 60 Hz.
-const BASS_WINDOW: usize = SAMPLE_RATE as usize / 125;
-/// A voice has less of its power there, and music with drums has more.
-const MAX_VOICE_BASS: f32 = 0.1;
+/// The shares of a second's power that lie below about 60 Hz and above about 2 kHz.
+type Extremes = [f32; 2];
+/// A voice has less. Bass drums have more of the first, and snares and cymbals of the second.
+const MAX_VOICE_EXTREMES: Extremes = [0.1, 0.5];
 
 #[derive(Debug)]
 pub struct Tracks {
@@ -91,11 +91,9 @@ impl Tracks {
             };
             let spoken = spoken_seconds(&samples);
             let own = spoken.iter().flatten().count();
-            // Drums come and go as syllables do. A dub has the same music as its original, so bass
-            // that only the mix has shows that nobody speaks there.
             let shared = (spoken.iter().zip(&taken))
                 .filter_map(|(own, taken)| own.zip(*taken))
-                .filter(|&(own, taken)| taken < MAX_VOICE_BASS.max(2.0 * own));
+                .filter(|(own, taken)| !is_percussion(taken, own));
             if !has_voice || 2 * shared.count() < own {
                 add(&mut mix, &samples);
             } else if own > 0 {
@@ -109,12 +107,17 @@ impl Tracks {
     }
 }
 
-/// For each second that comes and goes as syllables do, the share of its power that is bass. Most
-/// music, noise and hum is steadier.
-fn spoken_seconds(samples: &[f32]) -> Vec<Option<f32>> {
+/// Drums come and go as syllables do. A dub has the same music as its original, so only drums that
+/// the `other` track lacks show that nobody speaks.
+fn is_percussion(second: &Extremes, other: &Extremes) -> bool {
+    (0..2).any(|band| second[band] > MAX_VOICE_EXTREMES[band].max(2.0 * other[band]))
+}
+
+/// `Some` for each second that comes and goes as syllables do. Most music, noise and hum is steadier.
+fn spoken_seconds(samples: &[f32]) -> Vec<Option<Extremes>> {
     let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
     let power = |window: &[f32]| window.iter().map(|x| x * x).sum::<f32>() / WINDOW as f32;
-    let bass_if_spoken = |second: &[f32]| {
+    let if_spoken = |second: &[f32]| {
         let powers: Vec<_> = second.chunks(WINDOW).map(power).collect();
         let usual = mean(&powers);
         // A dip counts once the sound comes back, so that a mere start or stop is not speech.
@@ -126,14 +129,16 @@ fn spoken_seconds(samples: &[f32]) -> Vec<Option<f32>> {
                 onsets += 1;
             }
         }
-        (usual > AUDIBLE && onsets >= 2).then(|| {
-            let bass = second.chunks(BASS_WINDOW).map(|it| mean(it).powi(2));
-            mean(&Vec::from_iter(bass)) / usual
-        })
+        // A mean over a stretch keeps what lies below half its rate.
+        let share_below = |hertz: u32| {
+            let stretches = second.chunks((SAMPLE_RATE / hertz / 2) as usize);
+            mean(&Vec::from_iter(stretches.map(|it| mean(it).powi(2)))) / usual
+        };
+        (usual > AUDIBLE && onsets >= 2).then(|| [share_below(60), 1.0 - share_below(2000)])
     };
     samples
         .chunks(SAMPLE_RATE as usize)
-        .map(bass_if_spoken)
+        .map(if_spoken)
         .collect()
 }
 

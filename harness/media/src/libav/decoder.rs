@@ -7,6 +7,7 @@ use ffmpeg_next::{
     self as av, Dictionary, Discard, Frame, Packet, Rational, decoder, ffi, frame, media,
 };
 
+use super::alpha::AlphaStream;
 use super::{StreamInfo, initialise};
 use crate::error::Fault;
 use crate::limits::MAX_PIXELS;
@@ -18,6 +19,7 @@ const MAX_CONSECUTIVE_ERRORS: usize = 4 * MAX_THREADS;
 
 pub struct Decoder {
     context: decoder::Opened,
+    alpha: Option<AlphaStream>,
     failures: usize,
 }
 
@@ -46,7 +48,7 @@ impl Decoder {
         decoder.send(Some(&Packet::copy(data)), Discard::Default)?;
         decoder.send(None, Discard::Default)?;
         let mut frame = frame::Video::empty();
-        match decoder.receive(&mut frame)? && decoder.failures == 0 {
+        match decoder.receive_picture(&mut frame)? && decoder.failures == 0 {
             true => Ok(frame),
             false => Err(Fault::damaged("its picture cannot be decoded")),
         }
@@ -60,13 +62,11 @@ impl Decoder {
         let threads = std::thread::available_parallelism()
             .map_or(1, usize::from)
             .min(MAX_THREADS);
-        let mut options = Dictionary::new();
-        options.set("threads", &threads.to_string());
-        options.set("max_pixels", &MAX_PIXELS.to_string());
         let mut context = Context::from_parameters(parameters)?.decoder();
         context.set_packet_time_base(time_base);
         Ok(Self {
-            context: context.open_as_with(codec, options)?,
+            context: context.open_as_with(codec, options(threads))?,
+            alpha: None,
             failures: 0,
         })
     }
@@ -76,6 +76,13 @@ impl Decoder {
     /// `skip` names the kinds of frame to leave undecoded, should this packet hold one.
     pub fn send(&mut self, packet: Option<&Packet>, skip: Discard) -> Result<(), Fault> {
         self.context.skip_frame(skip);
+        let codec = self.context.id();
+        if let Some(inner) = packet.and_then(|packet| AlphaStream::packet_in(packet, codec)) {
+            self.alpha = (self.alpha.take()).or_else(|| AlphaStream::new(codec, options(1)));
+            if let Some(alpha) = &mut self.alpha {
+                alpha.send(&inner, MAX_THREADS);
+            }
+        }
         let sent = match packet {
             Some(packet) => self.context.send_packet(packet),
             None => self.context.send_eof(),
@@ -100,6 +107,17 @@ impl Decoder {
         Ok(false)
     }
 
+    /// As [`Self::receive`], with the picture's transparency.
+    pub fn receive_picture(&mut self, frame: &mut frame::Video) -> Result<bool, Fault> {
+        let is_ready = self.receive(frame)?;
+        if let Some(joined) =
+            (self.alpha.as_ref().filter(|_| is_ready)).and_then(|it| it.join(frame))
+        {
+            *frame = joined;
+        }
+        Ok(is_ready)
+    }
+
     fn tolerate(&mut self, error: av::Error) -> Result<(), Fault> {
         if error
             == (av::Error::Other {
@@ -121,6 +139,13 @@ impl Decoder {
     pub fn flush(&mut self) {
         self.context.flush();
     }
+}
+
+fn options(threads: usize) -> Dictionary<'static> {
+    let mut options = Dictionary::new();
+    options.set("threads", &threads.to_string());
+    options.set("max_pixels", &MAX_PIXELS.to_string());
+    options
 }
 
 /// A palette or codec configuration that a container sends once and that stays in force.

@@ -1,6 +1,7 @@
 //! The edge of libav. All of the crate's `unsafe` is below this module.
 #![allow(unsafe_code)]
 
+mod alpha;
 mod decoder;
 mod deinterlace;
 mod demuxer;

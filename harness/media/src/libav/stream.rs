@@ -34,6 +34,8 @@ pub struct StreamInfo {
     /// Whether frames may be stored in another order than they are shown.
     pub reorders: bool,
     pub is_interlaced: bool,
+    /// Dolby Vision's profile 5, whose base picture has false colours.
+    pub needs_dolby_vision: bool,
     pub sample_rate: i32,
     /// The number of frames and their length in ticks, where the header lists them.
     pub listed: Option<(u64, f64)>,
@@ -79,6 +81,8 @@ impl StreamInfo {
                 codec.field_order,
                 AVFieldOrder::AV_FIELD_UNKNOWN | AVFieldOrder::AV_FIELD_PROGRESSIVE
             ),
+            needs_dolby_vision: (stream.side_data())
+                .any(|it| it.kind() == side_data::Type::DOVI_CONF && it.data().get(2) == Some(&5)),
             sample_rate: codec.sample_rate,
             listed: (stream.frames() > 0)
                 .then(|| (stream.frames() as u64, stream.duration() as f64)),

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
-use image::{Rgb, RgbImage, codecs::tiff::TiffDecoder, imageops};
+use image::{RgbImage, codecs::tiff::TiffDecoder};
 use tiff::decoder::{Decoder, DecodingResult, Limits};
 use tiff::{TiffResult, tags::Tag};
 
-use super::{MAX_BYTES, display};
+use super::{MAX_BYTES, centred, display};
 use crate::error::Fault;
 use crate::source::{Source, Warning};
 
@@ -62,17 +62,10 @@ impl Page {
     }
 
     /// The page in the middle of a white sheet that is at least as large.
-    pub fn read(&self, source: &Source, (width, height): (u32, u32)) -> Result<RgbImage, Fault> {
+    pub fn read(&self, source: &Source, size: (u32, u32)) -> Result<RgbImage, Fault> {
         let open = || Ok::<_, Fault>(BufReader::new(Redirected::new(source, self.directory)?));
         let page = display(TiffDecoder::new(open()?)?, || inks(open().ok()?))?;
-        if page.dimensions() == (width, height) {
-            return Ok(page);
-        }
-        let mut sheet = RgbImage::from_pixel(width, height, Rgb([255; 3]));
-        let margin = |sheet: u32, page: u32| (i64::from(sheet) - i64::from(page)) / 2;
-        let (left, top) = (margin(width, page.width()), margin(height, page.height()));
-        imageops::replace(&mut sheet, &page, left, top);
-        Ok(sheet)
+        Ok(centred(page, size, [255; 3]))
     }
 }
 

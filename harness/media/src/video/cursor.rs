@@ -176,7 +176,7 @@ impl<'a> Cursor<'a> {
     fn receive(&mut self, run: &mut Run) -> Result<Option<Numbered>, Fault> {
         let vouched = self.index.entry(run.entry).first_frame as usize..self.index.frame_count();
         let mut frame = frame::Video::empty();
-        while self.decoder()?.receive(&mut frame)? {
+        while self.decoder()?.receive_picture(&mut frame)? {
             run.is_grounded |=
                 frame.is_key() || matches!(frame.kind(), picture::Type::I | picture::Type::None);
             let index = frame.pts().and_then(|stamp| usize::try_from(stamp).ok());

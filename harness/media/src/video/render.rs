@@ -7,10 +7,19 @@ use super::tone::ToneMap;
 use crate::error::Fault;
 use crate::libav::{Colour, Scaler, StreamInfo, deinterlace, has_alpha, orientation_of};
 use crate::limits::check_pixels;
-use crate::picture::{Profile, orient, over_white};
+use crate::picture::{Profile, centred, orient, over_white};
 
 /// Pixels further from square than this are a muxer's mistake.
 const PIXEL_ASPECTS: std::ops::RangeInclusive<f64> = 0.1..=10.0;
+
+/// Sizes that are rounded to whole blocks differ in shape by less.
+const MAX_STRETCH: f64 = 1.03;
+
+/// Width over height, by the frame's own pixel aspect.
+fn shape_of(frame: &frame::Video) -> f64 {
+    let aspect = Some(f64::from(frame.aspect_ratio())).filter(|it| PIXEL_ASPECTS.contains(it));
+    f64::from(frame.width()) * aspect.unwrap_or(1.0) / f64::from(frame.height())
+}
 
 /// How all of a video's frames are to be shown.
 #[derive(Clone)]
@@ -21,6 +30,9 @@ pub struct Presentation {
     /// Some codecs leave it to the container to say.
     pub(super) is_interlaced: bool,
     pub(super) profile: Option<Profile>,
+    needs_dolby_vision: bool,
+    /// The first frame's [`shape_of`].
+    shape: f64,
 }
 
 impl Presentation {
@@ -50,7 +62,20 @@ impl Presentation {
             orientation,
             is_interlaced: stream.is_interlaced,
             profile: profile.and_then(Profile::read),
+            needs_dolby_vision: stream.needs_dolby_vision,
+            shape: shape_of(first),
         })
+    }
+
+    /// The part of `size` that a frame fills if it keeps its own shape, as when a phone is turned.
+    fn fitted(&self, frame: &frame::Video) -> (u32, u32) {
+        let (wider, (width, height)) = (shape_of(frame) / self.shape, self.size);
+        let shrunk = |side: u32, by: f64| ((f64::from(side) / by).round() as u32).max(1);
+        match wider {
+            _ if wider > MAX_STRETCH => (width, shrunk(height, wider)),
+            _ if wider < 1.0 / MAX_STRETCH => (shrunk(width, 1.0 / wider), height),
+            _ => self.size,
+        }
     }
 
     pub fn displayed(&self) -> (u32, u32) {
@@ -85,12 +110,17 @@ impl Renderer {
             orientation: Orientation::NoTransforms,
             is_interlaced: false,
             profile: None,
+            needs_dolby_vision: false,
+            shape: shape_of(frame),
         };
         Self::new(presentation).render(frame)
     }
 
     pub fn render(&mut self, frame: &frame::Video) -> Result<RgbImage, Fault> {
-        let size @ (width, height) = self.presentation.size;
+        if self.presentation.needs_dolby_vision {
+            return Err(Fault::Unsupported("Dolby Vision's profile 5".into()));
+        }
+        let size @ (width, height) = self.presentation.fitted(frame);
         let is_interlaced = self.presentation.is_interlaced || frame.is_interlaced();
         let mended = is_interlaced.then(|| deinterlace(frame)).flatten();
         let frame = mended.as_ref().unwrap_or(frame);
@@ -120,6 +150,7 @@ impl Renderer {
         if let (Some(profile), None) = (&self.presentation.profile, &self.tone_map) {
             profile.apply(&mut pixels);
         }
+        let pixels = centred(pixels, self.presentation.size, [0; 3]);
         Ok(orient(pixels, self.presentation.orientation))
     }
 }

@@ -5,5 +5,6 @@ mod expected;
 mod fixtures;
 mod interlacing;
 mod isolation;
+mod presentation;
 mod seeking;
 mod tracks;

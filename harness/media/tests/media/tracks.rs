@@ -102,13 +102,15 @@ fn dubs_and_commentaries_are_not_mixed_in() {
 
 #[test]
 fn a_voice_is_heard_over_drums_and_a_dub_with_the_same_drums_is_not() {
-    let drums = "0.3*sin(2*PI*55*t)*gt(sin(8*PI*t),0)";
-    let (media, _folder) = with_tracks("a.mkv", &[drums, &voice(1, 0, 6)], "");
-    assert_eq!((heard(&media, 0), media.warnings()), (vec![2], vec![]));
+    for drum in ["sin(2*PI*55*t)", "(2*random(0)-1)"] {
+        let drums = format!("0.3*{drum}*gt(sin(8*PI*t),0)");
+        let (media, _folder) = with_tracks("a.mkv", &[&drums, &voice(1, 0, 6)], "");
+        assert_eq!((heard(&media, 0), media.warnings()), (vec![2], vec![]));
 
-    let [original, dub] = [0, 1].map(|track| format!("{drums}+{}", voice(track, 0, 6)));
-    let (media, _folder) = with_tracks("a.mkv", &[&original, &dub], "");
-    assert_eq!(heard(&media, 0), [1]);
+        let [original, dub] = [0, 1].map(|track| format!("{drums}+{}", voice(track, 0, 6)));
+        let (media, _folder) = with_tracks("a.mkv", &[&original, &dub], "");
+        assert_eq!(heard(&media, 0), [1], "{drum}");
+    }
 }
 
 #[test]
