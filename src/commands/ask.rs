@@ -9,8 +9,9 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
+use vlrig_models::Finish;
 use vlrig_runtime::{
-    Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
+    Call, Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
 };
 
 use crate::config::{Config, UsageError};
@@ -150,6 +151,12 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
     };
     if answer.is_none() && outcome.status == Status::Ok {
         terminal.warn("the reply chooses none of the options");
+    }
+    let is_cut = |call: &Call| {
+        call.finish_reason == Finish::Length && outcome.reply.as_ref() == Some(&call.reply)
+    };
+    if chosen.is_empty() && outcome.calls.last().is_some_and(is_cut) {
+        terminal.warn("the reply was cut at the token limit; raise --max-tokens");
     }
     let mut timings = json!(engine.timings());
     timings["script"] = json!(outcome.script_seconds);

@@ -181,3 +181,15 @@ fn mistakes_in_the_arguments_are_named() {
         .fails_with(1, &["absent.mp4"]);
     assert_eq!(scratch.ask(&["Hello", "--frames", "0"]).code, Some(2));
 }
+
+#[test]
+fn a_reply_that_the_token_limit_cut_is_said_to_be_cut() {
+    let picture = fixture("pictures/wide.png");
+    let run = Scratch::new().ask(&[&picture, "What is this?", "--harness", "direct"]);
+    assert_eq!(run.json()["calls"][0]["finish_reason"], "length");
+    assert!(
+        run.stderr
+            .contains("cut at the token limit; raise --max-tokens"),
+        "{run:?}"
+    );
+}

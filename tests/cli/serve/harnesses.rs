@@ -111,9 +111,10 @@ fn a_searched_harness_is_served_by_its_folders_name_and_as_the_default() {
 }
 
 #[test]
-fn a_follow_up_keeps_its_media_and_is_told_what_had_no_effect() {
+fn a_follow_up_keeps_its_media_and_its_conversation_and_is_told_what_had_no_effect() {
     let served = Served::with_harness(ECHO, &[]);
     let messages = json!([
+        { "role": "system", "content": "Be brief." },
         asking("mine", &[video()], "Which?")["messages"][0],
         { "role": "assistant", "content": "B" },
         { "role": "user", "content": "Why?" },
@@ -125,12 +126,12 @@ fn a_follow_up_keeps_its_media_and_is_told_what_had_no_effect() {
     let extras = &chunks[2]["vlrig"];
     assert_eq!(
         (&extras["question"], &extras["details"]["media"]),
-        (&json!("Why?"), &json!(["video"]))
+        (
+            &json!("Be brief.\n\nEarlier, the user said: Which?\n\nYou replied: B\n\nWhy?"),
+            &json!(["video"])
+        )
     );
-    assert_eq!(
-        extras["ignored"],
-        json!(["temperature", "messages[0]", "messages[1]"])
-    );
+    assert_eq!(extras["ignored"], json!(["temperature"]));
 
     for (key, value) in [
         (

@@ -1,4 +1,4 @@
-//! A harness as a model: the user's last message is its item.
+//! A harness as a model: the user's last message is its item, and the others are its context.
 
 use axum::http::StatusCode;
 use serde_json::json;
@@ -18,6 +18,8 @@ use crate::state::AppState;
 
 /// What a conversation asks of a harness.
 struct Question<'a> {
+    /// The earlier messages, as text that goes before the question.
+    context: String,
     text: String,
     media: Vec<&'a MediaRef>,
 }
@@ -28,14 +30,10 @@ impl<'a> Question<'a> {
             let problem = format!("{:?} is a harness, and needs {lack}", chat.model);
             ApiError::invalid("messages", problem)
         };
-        let Some(Message::User(last)) = chat.messages.last() else {
+        let Some((Message::User(last), earlier)) = chat.messages.split_last() else {
             return Err(refuse("the last message to be the user's"));
         };
-        let texts = last.iter().filter_map(|part| match part {
-            ContentPart::Text(text) => Some(text.as_str()),
-            ContentPart::Media(_) => None,
-        });
-        let text = texts.collect::<Vec<_>>().join("\n");
+        let text = text_of(last);
         if text.trim().is_empty() {
             return Err(refuse("a question; add text to the last message"));
         }
@@ -43,10 +41,29 @@ impl<'a> Question<'a> {
         let media = chat.messages.iter().rev().map(media_of);
         let media = media.into_iter().find(|media| !media.is_empty());
         Ok(Self {
+            context: earlier.iter().filter_map(paragraph).collect(),
             text,
             media: media.unwrap_or_default(),
         })
     }
+}
+
+fn text_of(content: &[ContentPart]) -> String {
+    let texts = content.iter().filter_map(|part| match part {
+        ContentPart::Text(text) => Some(text.as_str()),
+        ContentPart::Media(_) => None,
+    });
+    texts.collect::<Vec<_>>().join("\n")
+}
+
+fn paragraph(message: &Message) -> Option<String> {
+    let (speaker, text) = match message {
+        Message::System(text) => ("", text.clone()),
+        Message::User(content) => ("Earlier, the user said: ", text_of(content)),
+        Message::Assistant(text, _) => ("You replied: ", text.clone()),
+        Message::Tool(_, content) => ("A tool returned: ", text_of(content)),
+    };
+    (!text.trim().is_empty()).then(|| format!("{speaker}{}\n\n", text.trim()))
 }
 
 fn media_of(message: &Message) -> Vec<&MediaRef> {
@@ -67,9 +84,14 @@ pub fn answer(
     files: &mut RequestMedia,
     sender: &ResponseSender<Update>,
 ) -> Result<Answer> {
-    let Question { text, media } = Question::of(chat)?;
+    let Question {
+        context,
+        text,
+        media,
+    } = Question::of(chat)?;
     let media = media.into_iter().map(|reference| files.open(reference));
     let (question, options) = options::split(&text);
+    let question = format!("{context}{question}");
     let item = Item::new(question, options, media.collect::<Result<_>>()?);
     let runner = state.catalog.runner(harness)?;
     sender.send(Update::Began);
@@ -100,7 +122,6 @@ pub fn answer(
 
     let sum = |count: fn(&Call) -> usize| outcome.calls.iter().map(count).sum();
     let mut showings = outcome.calls.iter().map(|call| &call.frame_times);
-    let earlier = (0..chat.messages.len() - 1).map(|index| format!("messages[{index}]"));
     Ok(Answer {
         choices: vec![Choice {
             text: reply,
@@ -124,7 +145,7 @@ pub fn answer(
             "details": outcome.details,
             "frame_times": showings.rfind(|times| !times.is_empty()).unwrap_or(&Vec::new()),
             "calls": outcome.calls.len(),
-            "ignored": Vec::from_iter(chat.ignored.iter().cloned().chain(earlier)),
+            "ignored": chat.ignored,
             "warnings": files.warnings(),
         }),
     })
