@@ -14,14 +14,12 @@ mod cpu;
 pub mod gpu;
 mod ops;
 mod reference;
-mod temp; // TEMP
 mod types;
 
 pub use cpu::resize::resize_rgb;
 pub use cpu::sampling::top_k;
 pub use gpu::memory::{allocating, is_out_of_memory};
 pub use ops::{AttentionPlan, Kernels, Linear};
-pub use temp::*; // TEMP
 pub use types::{
     Activation, DeltaInputs, Filter, GridBias, HeadSteps, Heads, NewKv, NormWeights, Operation,
     PatchLayout, Places, SamplingParams, Sequence, Slots, StoredMatrix, block_order,

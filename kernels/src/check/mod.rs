@@ -80,14 +80,11 @@ pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
 }
 
 /// The operations that disagree with the reference, for [`Kernels::replacing`].
-// TEMP: `T` is `Operation`.
-pub fn faulty_operations<T: From<Operation>>(kernels: &Kernels) -> Result<Vec<T>> {
+pub fn faulty_operations(kernels: &Kernels) -> Result<Vec<Operation>> {
     let faulty = compare_with_reference(kernels)?
         .into_iter()
         .filter(|comparison| !comparison.passed());
-    Ok(faulty
-        .map(|comparison| comparison.operation.into())
-        .collect())
+    Ok(faulty.map(|comparison| comparison.operation).collect())
 }
 
 /// Seeded inputs that bf16 holds exactly, so that every device starts from the same numbers.

@@ -106,14 +106,6 @@ pub(super) fn trim(device: &Device) -> Result<()> {
     Ok(())
 }
 
-// TEMP: `Kernels::cuda`.
-pub fn kernels<'a, K: TryFrom<(&'a Device, &'a str), Error = Error>>(
-    device: &'a Device,
-    ptx: &'a str,
-) -> Result<K> {
-    K::try_from((device, ptx))
-}
-
 struct Queue {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
@@ -200,7 +192,6 @@ impl Cuda {
             .map_err(Error::wrap)?;
         match *command {
             Command::Kernel {
-                name: _, // TEMP
                 ref kernel,
                 grid,
                 threads,
@@ -221,7 +212,7 @@ impl Cuda {
                 };
                 enqueued.map_err(Error::wrap)
             }
-            Command::Product {
+            Command::Gemm {
                 out,
                 x,
                 weight,

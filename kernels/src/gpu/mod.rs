@@ -21,7 +21,6 @@ pub(crate) use attention::Tables;
 use candle_core::{DType, Device, Result, Shape, Tensor, bail};
 use graph::Capture;
 pub use graph::CudaGraph;
-pub use graph::CudaGraph as Recording; // TEMP
 use kernel::Rows;
 pub use kernel::{Kernel, abi_assertions};
 pub(crate) use operations::Map;
@@ -31,15 +30,13 @@ pub use source::{SOURCES, source};
 #[derive(Clone, Debug)]
 pub enum Command {
     Kernel {
-        name: &'static str, // TEMP
         kernel: Kernel,
         grid: [u32; 3],
         threads: u32,
         shared_bytes: u32,
     },
     /// `out[rows, outputs] = x[rows, inputs] weight[outputs, inputs]ᵀ` in bf16, summed in f32.
-    // TEMP: to be named `Gemm`.
-    Product {
+    Gemm {
         out: u64,
         x: u64,
         weight: u64,
@@ -174,7 +171,6 @@ impl Call<'_> {
             return Ok(());
         }
         self.submit(Command::Kernel {
-            name: kernel.name(), // TEMP
             kernel,
             grid: grid.map(|blocks| blocks as u32),
             threads: threads as u32,

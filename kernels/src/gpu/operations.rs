@@ -33,7 +33,7 @@ impl Gpu {
     pub fn gemm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let ((rows, inputs), outputs) = (x.dims2()?, weight.dim(0)?);
         let (out, mut call) = (self.output((rows, outputs), DType::BF16)?, self.call());
-        let command = Command::Product {
+        let command = Command::Gemm {
             out: call.address(&out, DType::BF16)?,
             x: call.address(x, DType::BF16)?,
             weight: call.address(weight, DType::BF16)?,

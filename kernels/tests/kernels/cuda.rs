@@ -43,12 +43,12 @@ fn a_wrong_kernel_is_found_and_the_reference_takes_its_place() {
         } => args.eps = 1e-6,
         _ => {}
     });
-    let faulty = faulty_operations::<Operation>(&kernels).unwrap();
+    let faulty = faulty_operations(&kernels).unwrap();
     assert_eq!(faulty, [Operation::Norm, Operation::Attention]);
     let names: Vec<_> = faulty.iter().map(Operation::to_string).collect();
     assert_eq!(names, ["norm", "attention"]);
     let mended = kernels.replacing(&faulty);
-    assert!(faulty_operations::<Operation>(&mended).unwrap().is_empty() && !mended.can_capture());
+    assert!(faulty_operations(&mended).unwrap().is_empty() && !mended.can_capture());
 }
 
 #[test]
@@ -70,9 +70,9 @@ fn the_reference_holds_in_bf16_too() {
 fn a_shortage_of_memory_is_not_taken_for_a_wrong_kernel() {
     let launches = AtomicUsize::new(0);
     let at_first = move || launches.fetch_add(1, Ordering::Relaxed) < 3;
-    let passing = faulty_operations::<Operation>(&short_of_memory(|_, _| {}, at_first));
+    let passing = faulty_operations(&short_of_memory(|_, _| {}, at_first));
     assert!(passing.unwrap().is_empty());
-    let lasting = faulty_operations::<Operation>(&short_of_memory(|_, _| {}, || true));
+    let lasting = faulty_operations(&short_of_memory(|_, _| {}, || true));
     assert!(vlrig_kernels::is_out_of_memory(&lasting.unwrap_err()));
 }
 

@@ -84,7 +84,6 @@ unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
     tap(&mut command, in_graph);
     match command {
         Command::Kernel {
-            name: _, // TEMP
             kernel,
             grid,
             threads,
@@ -100,7 +99,7 @@ unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
                 entry(kernel.args(), grid.as_ptr(), threads, shared_bytes);
             }
         }
-        Command::Product {
+        Command::Gemm {
             out,
             x,
             weight,

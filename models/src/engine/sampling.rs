@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use vlrig_kernels::Draw;
+use vlrig_kernels::SamplingParams;
 
 use crate::types::{Digest, Sampling};
 
@@ -38,23 +38,23 @@ impl Sampling {
     }
 
     /// For step `step` of the reply. It depends on the seed and the step alone.
-    pub(crate) fn draw(&self, step: usize) -> Draw {
+    pub(crate) fn draw(&self, step: usize) -> SamplingParams {
         self.attempt(step, 0)
     }
 
     /// After a token that a constraint refused. It is independent of the first draw, so the two
     /// together give each allowed token the chance that it has under the mask.
-    pub(super) fn redraw(&self, step: usize) -> Draw {
+    pub(super) fn redraw(&self, step: usize) -> SamplingParams {
         self.attempt(step, 1)
     }
 
-    fn attempt(&self, step: usize, attempt: usize) -> Draw {
+    fn attempt(&self, step: usize, attempt: usize) -> SamplingParams {
         let bits = Digest::of(self.seed.to_le_bytes())
             .and((step as u64).to_le_bytes())
             .0;
         let uniform =
             (u32::from_le_bytes(bits.as_chunks().0[attempt]) >> 8) as f32 / (1 << 24) as f32;
-        Draw {
+        SamplingParams {
             temperature: self.temperature,
             top_k: self.top_k,
             top_p: self.top_p,

@@ -47,7 +47,12 @@ fn serve(
                 Message::DeviceInfo(result) => result.send(DeviceInfo::read(kernels)),
                 Message::LoadedModels(result) => result.send(Ok(models.loaded())),
                 Message::FaultyKernels(result) => {
-                    let check = || Ok(faulty_operations(&kernels.clone().replacing(&[]))?);
+                    let check = || {
+                        Ok(faulty_operations(&kernels.clone().replacing(&[]))?
+                            .iter()
+                            .map(ToString::to_string)
+                            .collect())
+                    };
                     result.send(heartbeat.beat(check));
                 }
                 Message::Stop => return,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
-use vlrig_kernels::{Kernels, largest};
+use vlrig_kernels::{Kernels, top_k};
 
 use super::context::{Context, Opened};
 use crate::arch::ImageTower;
@@ -53,7 +53,7 @@ impl Embeddings {
 
     pub(super) fn nearest(&self, keys: &Self, k: usize) -> Result<Vec<Vec<(usize, f32)>>> {
         let best = |row: &Vec<f32>| {
-            let ranked = largest(row, k).into_iter();
+            let ranked = top_k(row, k).into_iter();
             Vec::from_iter(ranked.map(|(index, cosine)| (index as usize, cosine)))
         };
         Ok(self.similarities(keys)?.iter().map(best).collect())

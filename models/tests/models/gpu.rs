@@ -74,7 +74,7 @@ fn graphs_change_no_bit_and_a_wrong_one_is_dropped() {
     for name in ["qwen3-vl", "gemma4"] {
         let (engine, sound) = emulated_engine(tiny_model(name), |_, _| {});
         let (spoilt_engine, spoilt) = emulated_engine(tiny_model(name), |command, in_graph| {
-            if let (Command::Product { inputs, .. }, true) = (command, in_graph) {
+            if let (Command::Gemm { inputs, .. }, true) = (command, in_graph) {
                 *inputs /= 2;
             }
         });
@@ -101,9 +101,11 @@ fn a_replaced_kernel_is_announced_and_never_launched() {
     };
     let mut settings = tiny_model("qwen3-vl");
     let (kernels, observed) = observe(&mut settings, |command, _| {
-        assert!(!matches!(command, Command::Kernel { name, .. } if name.starts_with("attend")))
+        assert!(
+            !matches!(command, Command::Kernel { kernel, .. } if kernel.name().starts_with("attend"))
+        )
     });
-    let kernels = kernels.replacing(&["attention".into()]);
+    let kernels = kernels.replacing(&[vlrig_kernels::Operation::Attention]);
     let gap = ask(Engine::with_kernels(settings, kernels).unwrap())
         - ask(Engine::new(tiny_model("qwen3-vl")).unwrap());
     assert!(gap.abs() < 0.15, "{gap}");

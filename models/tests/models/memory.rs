@@ -160,7 +160,13 @@ fn a_request_that_cannot_get_memory_fails_and_the_next_one_works() {
 fn captions_that_are_asked_together_share_their_steps() {
     static STEPS: AtomicUsize = AtomicUsize::new(0);
     let (engine, _) = emulated_engine(tiny_model("qwen3-vl"), |command, _| {
-        let samples = matches!(command, Command::Kernel { name: "sample", .. });
+        let samples = matches!(
+            command,
+            Command::Kernel {
+                kernel: vlrig_kernels::gpu::Kernel::Sample(_),
+                ..
+            }
+        );
         STEPS.fetch_add(samples.into(), Ordering::Relaxed);
     });
     let replies = captions(&engine, 0..24, 6);

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use candle_core::Tensor;
 use serde::{Deserialize, Serialize};
-use vlrig_kernels::Draw;
+use vlrig_kernels::SamplingParams;
 
 use crate::checkpoint::Weights;
 use crate::nn::mel;
@@ -80,7 +80,8 @@ pub trait SpeechTokens {
     fn is_text(&self, token: u32) -> bool;
 
     /// The token to follow `written`, and its log-probability among those that the rules allow.
-    fn choose(&self, logits: Vec<f32>, written: &[u32], draw: Draw) -> Result<(u32, f32)>;
+    fn choose(&self, logits: Vec<f32>, written: &[u32], draw: SamplingParams)
+    -> Result<(u32, f32)>;
 }
 
 /// Keys and values for some number of windows, layer by layer.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::json;
-use vlrig_kernels::Draw;
+use vlrig_kernels::SamplingParams;
 
 use super::Config;
 use crate::arch::speech::{LanguageGuess, SpeechTokens};
@@ -156,7 +156,12 @@ impl SpeechTokens for Tokens {
         token < self.end
     }
 
-    fn choose(&self, mut logits: Vec<f32>, written: &[u32], draw: Draw) -> Result<(u32, f32)> {
+    fn choose(
+        &self,
+        mut logits: Vec<f32>,
+        written: &[u32],
+        draw: SamplingParams,
+    ) -> Result<(u32, f32)> {
         self.forbid(&mut logits, written);
         let mut logprobs = log_softmax(&logits)?;
         let (others, times) = logprobs.split_at_mut(self.no_timestamps_token_id as usize + 1);

@@ -74,7 +74,7 @@ pub fn kernels(device: Device, settings: &Settings, cache: &DiskCache) -> Result
         .get_bytes(CacheKind::Kernels, key)
         .and_then(|ptx| String::from_utf8(ptx).ok());
     if let Some(ptx) = known {
-        return cuda::kernels(&device, &ptx).map_err(unusable);
+        return Kernels::cuda(&device, &ptx).map_err(unusable);
     }
 
     let report = |done| {
@@ -88,7 +88,7 @@ pub fn kernels(device: Device, settings: &Settings, cache: &DiskCache) -> Result
     report(0);
     let ptx = cuda::compile(&source).map_err(unusable)?;
     report(1);
-    let kernels = cuda::kernels(&device, &ptx).map_err(unusable)?;
+    let kernels = Kernels::cuda(&device, &ptx).map_err(unusable)?;
     report(2);
     let faulty = faulty_operations(&kernels).map_err(unusable)?;
     // A wrong kernel leaves the device usable. One that crashed does not, and shows here.

@@ -2,7 +2,7 @@
 //! rows that need penalties, a mask or scores come to the host.
 
 use candle_core::Tensor;
-use vlrig_kernels::{Draw, Kernels};
+use vlrig_kernels::{Kernels, SamplingParams};
 
 use super::sequence::{Reply, SequenceTask};
 use crate::types::Result;
@@ -46,9 +46,9 @@ impl Choice {
 fn sample(
     kernels: &Kernels,
     logits: &Tensor,
-    draws: &[Option<Draw>],
+    draws: &[Option<SamplingParams>],
 ) -> Result<Vec<Option<(u32, f32)>>> {
-    let (rows, wanted): (Vec<u32>, Vec<Draw>) = (0..)
+    let (rows, wanted): (Vec<u32>, Vec<SamplingParams>) = (0..)
         .zip(draws)
         .filter_map(|(row, draw)| Some((row, (*draw)?)))
         .unzip();

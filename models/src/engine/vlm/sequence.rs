@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use vlrig_kernels::{Draw, largest};
+use vlrig_kernels::{SamplingParams, top_k};
 
 use crate::nn::layers::log_softmax;
 use crate::text::{Constraint, PromptFormat};
@@ -61,7 +61,7 @@ pub struct Generating {
 
 impl SequenceTask {
     /// The next draw, if it is all that the logits are needed for. They can then stay on the device.
-    pub fn plain_draw(&self, reply: &Reply) -> Option<Draw> {
+    pub fn plain_draw(&self, reply: &Reply) -> Option<SamplingParams> {
         let Self::Generate(generating) = self else {
             return None;
         };
@@ -107,7 +107,7 @@ impl SequenceTask {
                 if generating.sampling.top_logprobs > 0 {
                     reply
                         .top_logprobs
-                        .push(largest(&logprobs, generating.sampling.top_logprobs));
+                        .push(top_k(&logprobs, generating.sampling.top_logprobs));
                 }
                 let token = generating.choose(&mut logits, replied)?;
                 generating.take(reply, token, logprob(token))

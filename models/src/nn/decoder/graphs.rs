@@ -4,20 +4,20 @@
 use candle_core::{DType, Tensor};
 use lru::LruCache;
 use vlrig_kernels::Kernels;
-use vlrig_kernels::gpu::Recording;
+use vlrig_kernels::gpu::CudaGraph;
 
 use crate::types::{Error, Result, first_line};
 
-/// A recording keeps its activations, and a larger batch hides its launches anyway.
+/// A graph keeps its activations, and a larger batch hides its launches anyway.
 pub const MAX_SEQUENCES: usize = 8;
 /// Each also takes memory in the driver, which no budget sees.
 const MAX_GRAPHS: usize = 24;
 /// Far above rounding, and far below what a stale input would do.
 const AGREEMENT: f32 = 0.02;
 
-/// Recordings by the shapes of their inputs. They address one KV pool.
+/// Graphs by the shapes of their inputs. They address one KV pool.
 pub struct Graphs {
-    recordings: LruCache<Vec<Vec<usize>>, (Recording, bool)>,
+    graphs: LruCache<Vec<Vec<usize>>, (CudaGraph, bool)>,
     budget_bytes: usize,
     on: bool,
     /// Why they were turned off, until someone has told the user.
@@ -27,7 +27,7 @@ pub struct Graphs {
 impl Graphs {
     pub fn new(on: bool, budget_bytes: usize) -> Self {
         Self {
-            recordings: LruCache::unbounded(),
+            graphs: LruCache::unbounded(),
             budget_bytes,
             on,
             fault: None,
@@ -40,10 +40,10 @@ impl Graphs {
 
     /// Frees their memory. It must be called before their KV pool is replaced.
     pub fn clear(&mut self) {
-        self.recordings.clear();
+        self.graphs.clear();
     }
 
-    /// The result of `step`, which must be safe to repeat. The first step of a shape is recorded,
+    /// The result of `step`, which must be safe to repeat. The first step of a shape is captured,
     /// the second is run both ways and compared, and later ones are replayed.
     pub fn run(
         &mut self,
@@ -57,7 +57,7 @@ impl Graphs {
             }
             // If the step itself is at fault, this fails too and the graphs are not to blame.
             let output = step()?;
-            self.recordings.clear();
+            self.graphs.clear();
             (self.on, self.fault) = (false, Some(first_line(&error)));
             Ok(output)
         })
@@ -70,16 +70,16 @@ impl Graphs {
         step: impl Fn() -> Result<Tensor>,
     ) -> Result<Tensor> {
         let shapes: Vec<_> = inputs.iter().map(|input| input.dims().to_vec()).collect();
-        let Some((recording, trusted)) = self.recordings.get_mut(&shapes) else {
-            let recording = kernels.record(inputs, step)?;
-            let output = recording.output().clone();
-            self.recordings.put(shapes, (recording, false));
-            while self.recordings.len() > 1 && self.is_over_budget() {
-                self.recordings.pop_lru();
+        let Some((graph, trusted)) = self.graphs.get_mut(&shapes) else {
+            let graph = kernels.capture(inputs, step)?;
+            let output = graph.output().clone();
+            self.graphs.put(shapes, (graph, false));
+            while self.graphs.len() > 1 && self.is_over_budget() {
+                self.graphs.pop_lru();
             }
             return Ok(output);
         };
-        let output = recording.replay(&inputs)?.clone();
+        let output = graph.replay(&inputs)?.clone();
         if !*trusted {
             let [replayed, expected] = [&output, &step()?].map(|x| x.to_dtype(DType::F32));
             let squares = |x: &Tensor| x.sqr()?.sum_all()?.to_scalar::<f32>();
@@ -95,7 +95,7 @@ impl Graphs {
     }
 
     fn is_over_budget(&self) -> bool {
-        let bytes = self.recordings.iter().map(|(_, (graph, _))| graph.bytes());
-        self.recordings.len() > MAX_GRAPHS || bytes.sum::<usize>() > self.budget_bytes
+        let bytes = self.graphs.iter().map(|(_, (graph, _))| graph.bytes());
+        self.graphs.len() > MAX_GRAPHS || bytes.sum::<usize>() > self.budget_bytes
     }
 }

@@ -93,7 +93,7 @@ impl Decoder {
 
     /// For one KV pool. A recurrent state moves at each step, so a graph cannot address it.
     pub fn graphs(&self, budget_bytes: u64) -> Graphs {
-        let on = self.kernels.can_record() && !self.is_recurrent();
+        let on = self.kernels.can_capture() && !self.is_recurrent();
         Graphs::new(on, budget_bytes as usize)
     }
 
