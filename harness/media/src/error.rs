@@ -81,6 +81,16 @@ impl Fault {
     }
 }
 
+pub(crate) fn check_pixels(width: u32, height: u32) -> std::result::Result<(), Fault> {
+    if u64::from(width) * u64::from(height) > MAX_PIXELS {
+        return Err(Fault::TooManyPixels(width, height));
+    }
+    if width.max(height) > MAX_SIDE {
+        return Err(Fault::SideTooLong(width, height));
+    }
+    Ok(())
+}
+
 /// Formats `path: message` on one line, whatever characters either holds.
 pub(crate) fn about(path: &Path, message: impl std::fmt::Display) -> String {
     format!("{}: {message}", path.display()).replace(char::is_control, " ")

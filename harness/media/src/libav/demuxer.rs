@@ -14,9 +14,9 @@ use ffmpeg_next::{self as av, Dictionary, Packet, ffi, media, packet::Ref};
 
 use super::payload::WithoutPayload;
 use super::{StreamInfo, check, initialise};
-use crate::error::Fault;
+use crate::error::{Fault, check_pixels};
 use crate::framing;
-use crate::limits::{MAX_PIXELS, check_pixels};
+use crate::limits::MAX_PIXELS;
 use crate::source::Source;
 
 const BUFFER_BYTES: usize = 1 << 16;

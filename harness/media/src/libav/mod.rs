@@ -17,7 +17,7 @@ pub use deinterlace::deinterlace;
 pub use demuxer::{Container, Demuxer, is_edited_out};
 pub use encoder::VideoWriter;
 pub use parser::{Field, Header, Parser};
-pub use resampler::Resampler;
+pub use resampler::{Resampler, SAMPLE_RATE};
 pub use scaler::{Colour, Primaries, Scaler, Tags, Transfer, has_alpha};
 pub use stream::{StreamInfo, orientation_of};
 

@@ -6,8 +6,10 @@ use ffmpeg_next::ffi::{self, AVChannelOrder};
 use ffmpeg_next::{format::Sample, frame};
 
 use super::check;
-use crate::SAMPLE_RATE;
 use crate::error::Fault;
+
+/// Samples a second in what [`Media::audio`](crate::Media::audio) returns.
+pub const SAMPLE_RATE: u32 = 16_000;
 
 /// Below this a few bytes of input would expand into gigabytes.
 const MIN_SAMPLE_RATE: u32 = 1000;

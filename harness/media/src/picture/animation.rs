@@ -8,8 +8,8 @@ use image::{RgbImage, RgbaImage};
 use image_webp::WebPDecoder;
 
 use super::{MAX_BYTES, Profile, over_white};
-use crate::error::Fault;
-use crate::limits::{MAX_FRAMES, check_pixels};
+use crate::error::{Fault, check_pixels};
+use crate::limits::MAX_FRAMES;
 use crate::source::Source;
 
 /// Seconds at which each whole frame starts, and then at which the last ends. The decoder tells a

@@ -5,11 +5,9 @@ use image::metadata::Orientation;
 use image::{RgbImage, RgbaImage, imageops};
 
 use super::items::{Fields, Item, Items};
-use super::{Profile, orient, over_white};
-use crate::error::Fault;
+use crate::error::{Fault, check_pixels};
 use crate::libav::{Decoder, Tags};
-use crate::limits::check_pixels;
-use crate::video::Renderer;
+use crate::render::{Profile, Renderer, orient, over_white};
 
 /// The names that HEVC and AV1 give to a plane of transparency.
 const ALPHA: [&[u8]; 2] = [

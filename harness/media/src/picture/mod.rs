@@ -4,25 +4,23 @@ mod animation;
 mod heif;
 mod items;
 mod pages;
-mod profile;
 
 use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 
 use image::codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder};
 use image::{
     AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits,
-    RgbImage, RgbaImage, metadata::Orientation,
+    RgbImage, metadata::Orientation,
 };
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
 pub(crate) use animation::Animation;
 pub(crate) use pages::Page;
-pub use profile::Profile;
 
-use crate::error::Fault;
-use crate::limits::{MAX_PIXELS, check_pixels};
+use crate::error::{Fault, check_pixels};
+use crate::limits::MAX_PIXELS;
+use crate::render::{Profile, orient, over_white};
 use crate::source::{Source, Warning};
-use crate::{Media, Video};
 
 /// A still picture as displayed: turned as its EXIF data says, over white, in 8-bit sRGB.
 pub struct Picture {
@@ -31,6 +29,10 @@ pub struct Picture {
 }
 
 impl Picture {
+    pub(crate) fn new(source: Source, pixels: RgbImage) -> Self {
+        Self { source, pixels }
+    }
+
     /// The displayed width in pixels.
     pub fn width(&self) -> u32 {
         self.pixels.width()
@@ -73,6 +75,14 @@ pub(crate) enum Format {
     Other(ImageFormat),
 }
 
+/// What a picture file holds.
+pub(crate) enum Content {
+    Still(RgbImage),
+    Pages(Vec<Page>),
+    /// The times between which its frames are shown.
+    Animation(Vec<f64>),
+}
+
 impl Format {
     /// Gives `None` for a file that libav should try, animated GIF and PNG included.
     pub fn recognise(source: &Source) -> Result<Option<Self>, Fault> {
@@ -107,7 +117,7 @@ impl Format {
         Ok(is_ours.then_some(Self::Other(format)))
     }
 
-    pub fn open(self, source: Source) -> Result<Media, Fault> {
+    pub fn read(self, source: &Source) -> Result<Content, Fault> {
         let whole = || -> Result<_, Fault> {
             let mut bytes = Vec::new();
             source.open()?.take(MAX_BYTES).read_to_end(&mut bytes)?;
@@ -129,20 +139,18 @@ impl Format {
                 }
                 display(decoder(Cursor::new(&bytes), format)?, || jpeg_inks(&bytes))?
             }
-            Self::Other(format @ ImageFormat::Tiff) => match &pages::list(&source)?[..] {
+            Self::Other(format @ ImageFormat::Tiff) => match &pages::list(source)?[..] {
                 [] => plain(format)?,
-                [page] => page.read(&source, page.size)?,
-                pages => return Video::of_pages(source, pages.into()).map(Media::Video),
+                [page] => page.read(source, page.size)?,
+                pages => return Ok(Content::Pages(pages.into())),
             },
-            Self::Other(format @ ImageFormat::WebP) => match animation::times(&source)? {
-                times if times.len() > 2 => {
-                    return Video::of_animation(source, times).map(Media::Video);
-                }
+            Self::Other(format @ ImageFormat::WebP) => match animation::times(source)? {
+                times if times.len() > 2 => return Ok(Content::Animation(times)),
                 _ => plain(format)?,
             },
             Self::Other(format) => plain(format)?,
         };
-        Ok(Media::Picture(Picture { source, pixels }))
+        Ok(Content::Still(pixels))
     }
 }
 
@@ -203,37 +211,6 @@ fn jpeg_inks(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut decoder = zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     // Adobe stores inks inverted, and every writer follows it.
     Some(decoder.decode().ok()?.into_iter().map(|ink| !ink).collect())
-}
-
-pub(crate) fn orient(pixels: RgbImage, orientation: Orientation) -> RgbImage {
-    let mut image = DynamicImage::ImageRgb8(pixels);
-    image.apply_orientation(orientation);
-    image.into_rgb8()
-}
-
-/// The picture in the middle of a sheet that is at least as large.
-pub(crate) fn centred(pixels: RgbImage, (width, height): (u32, u32), ground: [u8; 3]) -> RgbImage {
-    if pixels.dimensions() == (width, height) {
-        return pixels;
-    }
-    let mut sheet = RgbImage::from_pixel(width, height, ground.into());
-    let margin = |sheet: u32, picture: u32| (i64::from(sheet) - i64::from(picture)) / 2;
-    let (left, top) = (
-        margin(width, pixels.width()),
-        margin(height, pixels.height()),
-    );
-    image::imageops::replace(&mut sheet, &pixels, left, top);
-    sheet
-}
-
-/// The picture as it shows on a white background.
-pub fn over_white(pixels: &RgbaImage) -> RgbImage {
-    let mut opaque = RgbImage::new(pixels.width(), pixels.height());
-    for (shown, stored) in opaque.pixels_mut().zip(pixels.pixels()) {
-        let [red, green, blue, alpha] = stored.0.map(u32::from);
-        shown.0 = [red, green, blue].map(|value| (255 - ((255 - value) * alpha + 127) / 255) as u8);
-    }
-    opaque
 }
 
 /// Whether the picture's data reaches its end marker. The decoder pads a cut JPEG silently.

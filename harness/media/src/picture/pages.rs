@@ -7,8 +7,9 @@ use image::{RgbImage, codecs::tiff::TiffDecoder};
 use tiff::decoder::{Decoder, DecodingResult, Limits};
 use tiff::{TiffResult, tags::Tag};
 
-use super::{MAX_BYTES, centred, display};
+use super::{MAX_BYTES, display};
 use crate::error::Fault;
+use crate::render::centred;
 use crate::source::{Source, Warning};
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use norms::ProsodyNorms;
 
-use crate::SAMPLE_RATE;
+use crate::libav::SAMPLE_RATE;
 use loudness::Loudness;
 use periodicity::Periodicity;
 use tally::Tally;

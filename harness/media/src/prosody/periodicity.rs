@@ -9,7 +9,7 @@ use realfft::num_complex::Complex32;
 use realfft::{ComplexToReal, RealFftPlanner};
 
 use super::spectrum::{Spectrum, tame};
-use crate::SAMPLE_RATE;
+use crate::libav::SAMPLE_RATE;
 
 const LOWEST_HZ: usize = 55;
 const HIGHEST_HZ: usize = 1000;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use realfft::num_complex::Complex32;
 use realfft::{RealFftPlanner, RealToComplex};
 
-use crate::SAMPLE_RATE;
+use crate::libav::SAMPLE_RATE;
 
 pub struct Spectrum {
     window: Vec<f32>,

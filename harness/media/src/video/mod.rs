@@ -4,37 +4,33 @@
 //! and when it is shown (`index`). From then on the container's timestamps are not trusted: a
 //! reader finds its place by byte position (`packets`), stamps each packet with its frame's index,
 //! and knows the frames that leave the decoder by that stamp (`cursor`). Only the wanted ones are
-//! turned into RGB (`render`). Callers number the frames at a steady rate (`timeline`).
+//! turned into RGB (`crate::render`). Callers number the frames at a steady rate (`timeline`).
 
 mod clock;
 mod codec;
 mod cursor;
 mod index;
 mod packets;
-mod render;
 mod scan;
 mod timeline;
-mod tone;
 
 use std::sync::Arc;
 
 use image::RgbImage;
 
-pub(crate) use render::Renderer;
 pub(crate) use scan::Scan;
 
-use crate::audio::Clock;
-use crate::error::{Fault, Result};
+use crate::audio::{Clock, Tracks};
+use crate::error::{Fault, Result, check_pixels};
 use crate::framing;
 use crate::libav::StreamInfo;
-use crate::limits::{MAX_VIDEO_HOURS, check_pixels};
+use crate::limits::MAX_VIDEO_HOURS;
 use crate::picture::{Animation, Page};
+use crate::render::{Presentation, Renderer};
 use crate::source::{MAX_MISSING, Source, Warning};
-use crate::tracks::Tracks;
 use crate::treatment::Treatment;
 use cursor::Cursor;
 use index::Index;
-use render::Presentation;
 use timeline::Timeline;
 
 /// Sound that leads the picture by fewer seconds is an encoder's padding or delay.

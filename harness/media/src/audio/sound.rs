@@ -2,11 +2,11 @@
 
 use ffmpeg_next::{Discard, frame};
 
-use crate::audio::{Clock, MAX_OVERLAP};
+use super::tracks::Tracks;
+use super::{Clock, MAX_OVERLAP};
 use crate::error::Fault;
 use crate::libav::{Decoder, Demuxer, StreamInfo};
 use crate::source::Source;
-use crate::tracks::Tracks;
 
 /// A stream that gives no sound in this many packets is not going to.
 const MAX_SILENT_PACKETS: usize = 500;

@@ -1,13 +1,19 @@
 //! Decodes a sound track and lays it out by its timestamps.
 
+mod downmix;
+mod sound;
+mod tracks;
+
+pub use sound::Sound;
+pub(crate) use tracks::Tracks;
+
 use ffmpeg_next::{Discard, frame};
 
-use crate::SAMPLE_RATE;
-use crate::downmix::Downmix;
 use crate::error::Fault;
-use crate::libav::{Decoder, Demuxer};
+use crate::libav::{Decoder, Demuxer, SAMPLE_RATE};
 use crate::limits::MAX_AUDIO_HOURS;
 use crate::source::{Source, Warning};
+use downmix::Downmix;
 
 /// Timestamps wobble by this many seconds in sound that is in fact continuous.
 const JITTER: f64 = 0.08;

@@ -5,9 +5,8 @@
 
 use ffmpeg_next::frame;
 
-use crate::SAMPLE_RATE;
 use crate::error::Fault;
-use crate::libav::Resampler;
+use crate::libav::{Resampler, SAMPLE_RATE};
 
 /// Wide but sound stereo has a difference about as strong as its sum.
 const INVERTED_FROM: f32 = 3.0;

@@ -1,13 +1,19 @@
 //! Turns a decoded frame into the picture that a player would show.
 
+mod pixels;
+mod profile;
+mod tone;
+
 use ffmpeg_next::{format::Pixel, frame};
 use image::{RgbImage, RgbaImage, metadata::Orientation};
 
-use super::tone::ToneMap;
-use crate::error::Fault;
+pub use pixels::over_white;
+pub(crate) use pixels::{centred, orient};
+pub use profile::Profile;
+use tone::ToneMap;
+
+use crate::error::{Fault, check_pixels};
 use crate::libav::{Colour, Scaler, StreamInfo, deinterlace, has_alpha, orientation_of};
-use crate::limits::check_pixels;
-use crate::picture::{Profile, centred, orient, over_white};
 
 /// Pixels further from square than this are a muxer's mistake.
 const PIXEL_ASPECTS: std::ops::RangeInclusive<f64> = 0.1..=10.0;
@@ -28,8 +34,8 @@ pub struct Presentation {
     size: (u32, u32),
     orientation: Orientation,
     /// Some codecs leave it to the container to say.
-    pub(super) is_interlaced: bool,
-    pub(super) profile: Option<Profile>,
+    pub is_interlaced: bool,
+    pub profile: Option<Profile>,
     needs_dolby_vision: bool,
     /// The first frame's [`shape_of`].
     shape: f64,

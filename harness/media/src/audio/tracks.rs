@@ -5,10 +5,9 @@
 
 use std::num::NonZeroU16;
 
-use crate::SAMPLE_RATE;
-use crate::audio::Clock;
+use super::Clock;
 use crate::error::Fault;
-use crate::libav::StreamInfo;
+use crate::libav::{SAMPLE_RATE, StreamInfo};
 use crate::source::{Source, Warning};
 
 /// Loudness is measured over 20 ms, which is well within a syllable.
