@@ -239,7 +239,11 @@ fn questions(criterion: &mut Criterion, setup: &Setup) {
             let question = format!("{serial}.{place}. {QUESTION}");
             let outcome = runner.answer(&Item::new(question, options.into(), vec![video.clone()]));
             assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.error);
-            let call = &outcome.calls[0];
+            let call = outcome
+                .trace
+                .calls()
+                .next()
+                .expect("the harness calls the model");
             assert!(
                 call.reused_tokens < call.visual_tokens,
                 "a prefix was cached"

@@ -9,9 +9,8 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use vlrig_models::Finish;
 use vlrig_runtime::{
-    Call, Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
+    Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
 };
 
 use crate::config::{Config, UsageError};
@@ -135,8 +134,8 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         refusal.is_some_and(|(reason, error)| error.contains(reason))
     };
     outcome
-        .logs
-        .iter()
+        .trace
+        .logs()
         .filter(|line| !repeats_error(line))
         .for_each(|line| terminal.note(line));
     warnings.iter().for_each(|warning| terminal.warn(warning));
@@ -152,35 +151,32 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
     if answer.is_none() && outcome.status == Status::Ok {
         terminal.warn("the reply chooses none of the options");
     }
-    let is_cut = |call: &Call| {
-        call.finish_reason == Finish::Length && outcome.reply.as_ref() == Some(&call.reply)
-    };
-    if chosen.is_empty() && outcome.calls.last().is_some_and(is_cut) {
+    if chosen.is_empty() && outcome.is_truncated() {
         terminal.warn("the reply was cut at the token limit; raise --max-tokens");
     }
     let mut timings = json!(engine.timings());
     timings["script"] = json!(outcome.script_seconds);
     timings["total"] = json!(started.elapsed().as_secs_f64());
-    let object = json!({
+    let mut object = json!({
         "answer": answer,
         "labels": labels,
         "reply": outcome.reply,
         "status": outcome.status,
         "error": outcome.error,
         "details": outcome.details,
-        "calls": outcome.calls,
-        "embedded": outcome.embedded,
-        "heard": outcome.heard,
-        "perceived": outcome.perceived,
-        "web": outcome.web,
-        "steps": outcome.steps,
-        "logs": outcome.logs,
+    });
+    let rest = json!({
         "warnings": warnings,
         "timings": timings,
         "harness": config.harness,
         "model": engine.settings().model,
         "device": config.engine.device.to_string(),
     });
+    for part in [json!(outcome.trace), rest] {
+        for (key, value) in part.as_object().into_iter().flatten() {
+            object[key] = value.clone();
+        }
+    }
     terminal.result(&object, &summary(&outcome, &chosen, &rationale))?;
     match outcome.error {
         Some(error) => bail!(error),
@@ -217,8 +213,8 @@ fn summary(outcome: &Outcome, chosen: &[(char, &String)], rationale: &Rationale)
         .reduce(|all, next| format!("{all}, {next}"))
         .unwrap_or_else(|| reply.clone());
     if let Some(call) = outcome
-        .calls
-        .iter()
+        .trace
+        .calls()
         .rfind(|call| !call.frame_times.is_empty())
     {
         let times: Vec<_> = call.frame_times.iter().copied().map(clock).collect();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vlrig_media::ProsodyNorms;
 use vlrig_models::DeviceChoice;
-use vlrig_runtime::WebSettings;
+use vlrig_web::WebSettings;
 
 use super::{FORMAT_VERSION, ScoringTable};
 

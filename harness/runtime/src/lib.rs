@@ -49,9 +49,5 @@ pub use trace::{
 };
 pub use watch::{Progress, Watch};
 
-pub use trace::{AudioCall as Hearing, AudioResult as Heard, PerceptionCall as Perceived}; // TEMP
-pub use vlrig_providers as hosted; // TEMP
-pub use vlrig_web::{WebSettings, check_web}; // TEMP
-
 /// The documented TypeScript declarations of the module `"vlrig"`.
 pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use vlrig_models::Finish;
 
 use crate::error::Fault;
-use crate::trace::{self, Event, Recorder, Trace};
+use crate::trace::{Recorder, Trace};
 
 /// The result and trace of one question.
 ///
@@ -29,20 +30,6 @@ pub struct Outcome {
     /// Whether it failed because of the settings, and so would fail again under the same.
     #[serde(skip)]
     pub unworkable: bool,
-    #[serde(skip)]
-    pub calls: Vec<trace::Call>, // TEMP
-    #[serde(skip)]
-    pub logs: Vec<String>, // TEMP
-    #[serde(skip)]
-    pub embedded: trace::EmbedCount, // TEMP
-    #[serde(skip)]
-    pub heard: Vec<trace::AudioCall>, // TEMP
-    #[serde(skip)]
-    pub perceived: Vec<trace::PerceptionCall>, // TEMP
-    #[serde(skip)]
-    pub web: Vec<trace::WebCall>, // TEMP
-    #[serde(skip)]
-    pub steps: Vec<trace::Step>, // TEMP
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,22 +62,7 @@ impl Outcome {
         };
         let (script_seconds, model_unusable) = (recorder.script_seconds, recorder.model_unusable);
         let trace = recorder.finish();
-        let (mut heard, mut web) = (Vec::new(), Vec::new()); // TEMP, with the loop
-        for event in trace.events() {
-            match event {
-                Event::Audio(call) => heard.push(call.clone()),
-                Event::Web(call) => web.push(call.clone()),
-                _ => {}
-            }
-        }
         Self {
-            calls: trace.calls().cloned().collect(),         // TEMP
-            logs: trace.logs().map(String::from).collect(),  // TEMP
-            embedded: trace.embedded(),                      // TEMP
-            perceived: trace.perceived().cloned().collect(), // TEMP
-            steps: trace.steps().cloned().collect(),         // TEMP
-            heard,                                           // TEMP
-            web,                                             // TEMP
             status,
             reply,
             error,
@@ -100,5 +72,12 @@ impl Outcome {
             model_unusable,
             unworkable,
         }
+    }
+
+    /// Whether the reply is that of the last call to the model, and was cut at the token limit.
+    pub fn is_truncated(&self) -> bool {
+        self.trace.calls().next_back().is_some_and(|call| {
+            call.finish_reason == Finish::Length && self.reply.as_ref() == Some(&call.reply)
+        })
     }
 }

@@ -13,6 +13,8 @@ use vlrig_models::{Finish, Image};
 
 const MAX_LOG_LINES: usize = 1000;
 const MAX_LOG_BYTES: usize = 256 << 10;
+/// The order of the lists in a stored line. Any other comes after these.
+const STORED_ORDER: [&str; 5] = ["logs", "heard", "web", "perceived", "steps"];
 
 /// Something that happened while a harness ran.
 #[derive(Clone, Debug, Serialize, IntoStaticStr, VariantNames)]
@@ -93,35 +95,32 @@ impl Trace {
         }
     }
 
-    /// For `serialize_with`: the form that a run stores. It leaves out the empty lists other than
-    /// `calls`, and `embedded`, which is part of the stored cost.
+    /// For `serialize_with`: the lists that a run stores, which are those that are not empty. It
+    /// stores `calls` itself, and `embedded` as part of the cost.
     pub fn serialize_stored<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.serialize_by_kind(serializer, true)
+        let is_listed = |key: &&str| !matches!(*key, "calls" | "embedded");
+        let mut keys = Vec::from_iter(Event::VARIANTS.iter().copied().filter(is_listed));
+        keys.sort_by_key(|key| STORED_ORDER.iter().take_while(|it| *it != key).count());
+        let lists = keys.into_iter().map(|key| (key, self.under(key)));
+        serializer.collect_map(lists.filter(|(_, events)| !events.is_empty()))
     }
 
-    fn serialize_by_kind<S: Serializer>(
-        &self,
-        serializer: S,
-        is_stored: bool,
-    ) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for &key in Event::VARIANTS {
-            let has_key = |event: &&Event| <&str>::from(*event) == key;
-            let events = Vec::from_iter(self.events.iter().filter(has_key));
-            match key {
-                "embedded" if is_stored => {}
-                "embedded" => map.serialize_entry(key, &self.embedded())?,
-                _ if is_stored && events.is_empty() && key != "calls" => {}
-                _ => map.serialize_entry(key, &events)?,
-            }
-        }
-        map.end()
+    fn under(&self, key: &str) -> Vec<&Event> {
+        let has_key = |event: &&Event| <&str>::from(*event) == key;
+        self.events.iter().filter(has_key).collect()
     }
 }
 
 impl Serialize for Trace {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.serialize_by_kind(serializer, false)
+        let mut map = serializer.serialize_map(None)?;
+        for &key in Event::VARIANTS {
+            match key {
+                "embedded" => map.serialize_entry(key, &self.embedded())?,
+                _ => map.serialize_entry(key, &self.under(key))?,
+            }
+        }
+        map.end()
     }
 }
 
@@ -338,9 +337,6 @@ mod tests {
             r#"{"calls":[],"embedded":{"images_computed":5,"images_cached":2},"heard":[],"perceived":[],"web":[],"steps":[],"logs":["first","second"]}"#
         );
         let stored = trace.serialize_stored(serde_json::value::Serializer);
-        assert_eq!(
-            stored.unwrap(),
-            json!({"calls": [], "logs": ["first", "second"]})
-        );
+        assert_eq!(stored.unwrap(), json!({"logs": ["first", "second"]}));
     }
 }

@@ -104,7 +104,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
 fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
     report.add("kernels", check_kernels(engine));
     report.add("harness", check_harness(engine, config));
-    let web = vlrig_runtime::check_web(&config.limits.web, engine);
+    let web = vlrig_web::check_web(&config.limits.web, engine);
     report.add("web", web.map_err(anyhow::Error::msg));
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR");
     // The folder must outlive the frame, which is decoded only when a model needs it.

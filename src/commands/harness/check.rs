@@ -73,7 +73,7 @@ fn trial(
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
     let (question, item) = sample_item(runner.engine(), sample, folder.path())?;
     let outcome = runner.answer(&item);
-    outcome.logs.iter().for_each(|line| terminal.note(line));
+    outcome.trace.logs().for_each(|line| terminal.note(line));
 
     let right = question.answer_text();
     lines.push(format!("Asked:   {}", item.question));
@@ -86,10 +86,10 @@ fn trial(
             None => "which chooses none of the options, and so would score 0".into(),
         };
         lines.push(format!("Replied: {reply:?}, {verdict}"));
-        let tokens: usize = outcome.calls.iter().map(|call| call.prompt_tokens).sum();
+        let tokens: usize = outcome.trace.calls().map(|call| call.prompt_tokens).sum();
         lines.push(format!(
             "Calls:   {}, with {tokens} prompt tokens",
-            outcome.calls.len()
+            outcome.trace.calls().count()
         ));
     }
     let mut object = json!({

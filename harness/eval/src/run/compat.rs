@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use vlrig_media::{Media, Treatment};
 use vlrig_models::{Source, SpeechOptions};
-use vlrig_runtime::{Heard, Hearing, Runner, Status};
+use vlrig_runtime::{AudioCall, AudioResult, Runner, Status};
 
 use super::grader::Grader;
 use super::plan::Plan;
@@ -120,7 +120,7 @@ impl FixedFaults {
         &mut self,
         run: &Run,
         names: &[String],
-        mut records: Vec<Heard>,
+        mut records: Vec<AudioResult>,
         runner: &Runner,
         folder: &MediaFolder,
     ) -> Result<()> {
@@ -201,18 +201,18 @@ fn fault_without(treatment: Treatment) -> &'static str {
     }
 }
 
-fn heard(line: &Value) -> Vec<Heard> {
-    let hearings = Vec::<Hearing>::deserialize(&line["heard"]).unwrap_or_default();
+fn heard(line: &Value) -> Vec<AudioResult> {
+    let hearings = Vec::<AudioCall>::deserialize(&line["heard"]).unwrap_or_default();
     hearings.into_iter().map(|hearing| hearing.heard).collect()
 }
 
 /// Whether `source` gives each record today. Of a transcript only the length was stored, and a
 /// translation is about as long as its original, so the length must be exactly the same.
-fn is_heard_again(records: &[Heard], source: &Source, runner: &Runner) -> Result<bool> {
+fn is_heard_again(records: &[AudioResult], source: &Source, runner: &Runner) -> Result<bool> {
     let engine = runner.engine();
     for record in records {
         let is_same = match record {
-            Heard::Transcribe { words, .. } => {
+            AudioResult::Transcribe { words, .. } => {
                 let segments = engine
                     .transcribe(source, &SpeechOptions::default())?
                     .segments;
@@ -220,7 +220,7 @@ fn is_heard_again(records: &[Heard], source: &Source, runner: &Runner) -> Result
                 languages.len() <= 1
                     && *words == segments.iter().map(|it| it.words.len()).sum::<usize>()
             }
-            Heard::Prosody { phrases } => {
+            AudioResult::Prosody { phrases } => {
                 runner.limits().prosody.phrases(&engine.prosody(source)?) == *phrases
             }
             _ => false,

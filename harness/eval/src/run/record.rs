@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use vlrig_runtime::{Call, Hearing, Outcome, Perceived, Status, Step, WebCall};
+use vlrig_runtime::{Call, Outcome, Status};
 
 use super::pictures::Picture;
 use crate::dataset::Question;
@@ -119,13 +119,14 @@ pub struct Cost<N = usize> {
 
 impl Cost {
     pub(crate) fn of(outcome: &Outcome, seconds: f64) -> Self {
-        let total = |count: fn(&Call) -> usize| outcome.calls.iter().map(count).sum();
+        let total = |count: fn(&Call) -> usize| outcome.trace.calls().map(count).sum();
+        let embedded = outcome.trace.embedded();
         Self {
-            calls: outcome.calls.len(),
+            calls: outcome.trace.calls().count(),
             visual_tokens: total(|call| call.visual_tokens),
             text_tokens: total(|call| call.prompt_tokens.saturating_sub(call.visual_tokens)),
             output_tokens: total(|call| call.reply_tokens),
-            images_embedded: outcome.embedded.images_computed + outcome.embedded.images_cached,
+            images_embedded: embedded.images_computed + embedded.images_cached,
             seconds,
         }
     }
@@ -138,70 +139,30 @@ pub(crate) struct Trace {
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub details: Value,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub logs: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub heard: Vec<Hearing>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub web: Vec<WebCall>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub perceived: Vec<Perceived>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<StoredStep>,
+    #[serde(flatten, serialize_with = "vlrig_runtime::Trace::serialize_stored")]
+    pub events: vlrig_runtime::Trace,
     /// All that the judge wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub judgement: Option<String>,
+    /// Last, since they are most of a line.
     pub calls: Vec<Call>,
     /// Those that the line names, to be stored before it.
     #[serde(skip)]
     pub pictures: Vec<Picture>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct StoredStep {
-    #[serde(flatten)]
-    step: Step,
-    /// Their digests.
-    pictures: Vec<String>,
-}
-
 impl From<Outcome> for Trace {
-    fn from(
-        Outcome {
-            reply,
-            error,
-            details,
-            logs,
-            heard,
-            web,
-            perceived,
-            steps,
-            calls,
-            ..
-        }: Outcome,
-    ) -> Self {
+    fn from(mut outcome: Outcome) -> Self {
         let mut pictures = Vec::new();
-        let stored = |mut step: Step| {
-            let first = pictures.len();
-            pictures.extend(step.images.drain(..).filter_map(|it| Picture::of(&it)));
-            let pictures = pictures[first..]
-                .iter()
-                .map(|it| it.digest.clone())
-                .collect();
-            StoredStep { step, pictures }
-        };
-        let steps = steps.into_iter().map(stored).collect();
+        (outcome.trace)
+            .store_images(|image| Some(pictures.push_mut(Picture::of(&image)?).digest.clone()));
         Self {
-            reply,
-            error,
-            details,
-            logs,
-            heard,
-            web,
-            perceived,
-            steps,
+            reply: outcome.reply,
+            error: outcome.error,
+            details: outcome.details,
             judgement: None,
-            calls,
+            calls: outcome.trace.calls().cloned().collect(),
+            events: outcome.trace,
             pictures,
         }
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use vlrig_models::{Engine, Role};
-use vlrig_runtime::{Perceived, Runner, Status};
+use vlrig_runtime::{Runner, Status};
 
 use super::compat::FixedFaults;
 use super::jsonl::{self, Appender};
@@ -296,7 +296,7 @@ impl Writer {
     }
 
     /// Call this before adding a result, so that none is on record without its models' revisions.
-    pub fn record_models(&mut self, engine: &Engine, perceived: &[Perceived]) -> Result<()> {
+    pub fn record_models(&mut self, engine: &Engine, events: &vlrig_runtime::Trace) -> Result<()> {
         let Manifest {
             models, settings, ..
         } = &mut self.manifest;
@@ -313,7 +313,7 @@ impl Writer {
         }
         // These calls are served without the model too, so its absence is part of their results.
         for (call, role) in [("ocr", Role::OcrModel), ("ground", Role::Segmenter)] {
-            if engine.model_for(role).is_none() && perceived.iter().any(|it| it.call == call) {
+            if engine.model_for(role).is_none() && events.perceived().any(|it| it.call == call) {
                 is_changed |= models.insert(role, Model::unused(engine, role)).is_none();
             }
         }

@@ -75,7 +75,7 @@ pub fn evaluate(
     pipeline::run(runner, &grader, &batches, jobs, |output| {
         match output {
             Output::Medium(line) => {
-                writer.record_models(engine, &line.trace.perceived)?;
+                writer.record_models(engine, &line.trace.events)?;
                 writer.add_medium(&line)?;
                 progress.warn(&line.result.warnings);
             }
@@ -88,7 +88,7 @@ pub fn evaluate(
                     }
                     writer.record_tools(&tools)?;
                 }
-                writer.record_models(engine, &line.trace.perceived)?;
+                writer.record_models(engine, &line.trace.events)?;
                 writer.record_judge(engine, &line.result)?;
                 writer.add_item(&line)?;
                 progress.add(&line);

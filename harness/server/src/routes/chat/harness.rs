@@ -2,7 +2,6 @@
 
 use axum::http::StatusCode;
 use serde_json::json;
-use vlrig_models::Finish;
 use vlrig_runtime::{Call, Item, Outcome, Status, Watch, parse_choice};
 
 use super::messages::Message;
@@ -106,8 +105,6 @@ pub fn answer(
         state.warn(&format!("{harness}: {error}"));
     }
     let mut reply = outcome.reply.clone().ok_or_else(|| error_of(&outcome))?;
-    let is_cut_reply = |call: &Call| call.finish_reason == Finish::Length && call.reply == reply;
-    let truncated = outcome.calls.last().is_some_and(is_cut_reply);
     let letter = parse_choice(&reply, &item.options);
     let stops = chat.settings.sampling.stop.iter();
     let end = stops.filter_map(|stop| reply.find(stop.as_str())).min();
@@ -120,14 +117,14 @@ pub fn answer(
         });
     }
 
-    let sum = |count: fn(&Call) -> usize| outcome.calls.iter().map(count).sum();
-    let mut showings = outcome.calls.iter().map(|call| &call.frame_times);
+    let sum = |count: fn(&Call) -> usize| outcome.trace.calls().map(count).sum();
+    let mut showings = outcome.trace.calls().map(|call| &call.frame_times);
     Ok(Answer {
         choices: vec![Choice {
             text: reply,
             calls: Vec::new(),
             logprobs: None,
-            truncated: truncated && end.is_none(),
+            truncated: outcome.is_truncated() && end.is_none(),
         }],
         tokens: Usage {
             prompt: sum(|call| call.prompt_tokens),
@@ -144,7 +141,7 @@ pub fn answer(
             "answer": letter,
             "details": outcome.details,
             "frame_times": showings.rfind(|times| !times.is_empty()).unwrap_or(&Vec::new()),
-            "calls": outcome.calls.len(),
+            "calls": outcome.trace.calls().count(),
             "ignored": chat.ignored,
             "warnings": files.warnings(),
         }),
