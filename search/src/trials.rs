@@ -7,7 +7,7 @@ use serde_json::json;
 use vlrig_eval::{
     Answer, Error, EvalOptions, Plan, Progress, Question, Result, Run, Summary, evaluate,
 };
-use vlrig_runtime::{Harness, Runner};
+use vlrig_runtime::{Details, Harness, Runner};
 
 use crate::archive::Archive;
 use crate::event::Event;
@@ -240,13 +240,8 @@ impl Evaluator for Selection<'_, '_> {
         );
         for question in judged {
             let trace = run.item_trace(&question.id)?.unwrap_or_default();
-            let steps: Vec<_> = trace["details"]["explanation"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|step| step.as_str())
-                .collect();
-            if !steps.is_empty() {
+            let steps = Details::of(&trace["details"]).explanation;
+            if let Some(steps) = steps.filter(|steps| !steps.is_empty()) {
                 let text = json!({ "truth": question.answer_text(), "steps": steps }).to_string();
                 let mut case =
                     Question::new(&question.id, text, Answer::Texts(vec!["judged".into()]));

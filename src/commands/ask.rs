@@ -10,7 +10,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use vlrig_runtime::{
-    Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
+    Details, Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
 };
 
 use crate::config::{Config, UsageError};
@@ -118,7 +118,8 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         cancelled: &|| false,
     };
     let outcome = runner.answer_watched(&item, &watch);
-    for line in trajectory::withheld(&outcome.details) {
+    let details = Details::of(&outcome.details);
+    for line in trajectory::withheld(&details) {
         terminal.note(&line);
     }
     let warnings: Vec<_> = item
@@ -141,7 +142,7 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
     warnings.iter().for_each(|warning| terminal.warn(warning));
 
     let chosen = chosen(outcome.reply.as_deref().unwrap_or_default(), &item);
-    let rationale = Rationale::read(&outcome.details);
+    let rationale = Rationale::of(details);
     let (answer, labels): (_, Vec<_>) = if item.options.is_empty() {
         (outcome.reply.clone(), rationale.labels.iter().collect())
     } else {

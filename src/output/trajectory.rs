@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use vlrig_media::excerpt::shorten;
-use vlrig_runtime::Step;
+use vlrig_runtime::{Details, Step};
 
 const MAX_EXCERPT_CHARS: usize = 120;
 
@@ -23,14 +23,9 @@ pub fn line(step: &Step) -> Option<String> {
 }
 
 /// A line for each reason in `details.tools.withheld`, with the tools that it holds for.
-pub fn withheld(details: &Value) -> Vec<String> {
+pub fn withheld(details: &Details) -> Vec<String> {
     let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
-    for (tool, reason) in details["tools"]["withheld"]
-        .as_object()
-        .into_iter()
-        .flatten()
-    {
-        let reason = reason.as_str().unwrap_or_default();
+    for (tool, reason) in details.tools.iter().flat_map(|tools| &tools.withheld) {
         match reasons.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, tools)) => tools.push(tool),
             None => reasons.push((reason, vec![tool])),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use vlrig_eval::{Entry, ItemResult, Result, Run};
 use vlrig_media::excerpt::shorten_middle;
-use vlrig_runtime::Status;
+use vlrig_runtime::{Details, Hypothesis, Status};
 
 const EXAMPLES_A_CLUSTER: usize = 5;
 const RIGHT_EXAMPLES: usize = 8;
@@ -35,7 +35,7 @@ impl<'a> Failures<'a> {
             } else {
                 let trace = run.item_trace(&result.id)?.unwrap_or_default();
                 clusters
-                    .entry(cause(entry, result, &trace["details"]))
+                    .entry(cause(entry, result, &Details::of(&trace["details"])))
                     .or_default()
                     .push(entry);
             }
@@ -89,7 +89,7 @@ impl<'a> Failures<'a> {
     }
 }
 
-fn cause(entry: &Entry, result: &ItemResult, details: &Value) -> String {
+fn cause(entry: &Entry, result: &ItemResult, details: &Details) -> String {
     let question = &entry.question;
     let Some(predicted) = &result.prediction else {
         return if result.status == Status::HarnessError {
@@ -100,13 +100,7 @@ fn cause(entry: &Entry, result: &ItemResult, details: &Value) -> String {
         .into();
     };
     // A harness that labels says so in its details, even if the dataset letters its options.
-    let labels = details["labels"].as_array().map(|labels| {
-        labels
-            .iter()
-            .filter_map(Value::as_str)
-            .collect::<Vec<_>>()
-            .join(", ")
-    });
+    let labels = details.labels.as_ref().map(|labels| labels.join(", "));
     let Some(given) = labels.or_else(|| {
         question
             .labelling
@@ -127,7 +121,7 @@ fn cause(entry: &Entry, result: &ItemResult, details: &Value) -> String {
         };
     };
     let truth = question.answer_text();
-    let conflict = if details["modalities_agree"] == false {
+    let conflict = if details.modalities_agree == Some(false) {
         ", with sound and picture in conflict"
     } else {
         ""
@@ -139,23 +133,15 @@ fn cause(entry: &Entry, result: &ItemResult, details: &Value) -> String {
 }
 
 /// Where in an emotion harness's steps a true label was lost.
-fn symptom(truth: &str, details: &Value) -> &'static str {
-    let is_true = |hypothesis: &&Value| {
-        hypothesis["label"]
-            .as_str()
-            .is_some_and(|label| truth.split(", ").any(|true_label| true_label == label))
-    };
-    let find = |key: &str| {
-        details[key]
-            .as_array()
-            .map(|hypotheses| hypotheses.iter().find(is_true))
-    };
-    let count = |hypothesis: &Value, key: &str| hypothesis[key].as_array().map_or(0, Vec::len);
-    match (find("proposed"), find("hypotheses")) {
+fn symptom(truth: &str, details: &Details) -> &'static str {
+    let is_true = |it: &&Hypothesis| truth.split(", ").any(|label| label == it.label);
+    let [proposed, reviewed] = [&details.proposed, &details.hypotheses]
+        .map(|list| list.as_ref().map(|list| list.iter().find(is_true)));
+    match (proposed, reviewed) {
         (_, None) => "",
         (Some(Some(_)), Some(None)) => "; it was dropped in review",
         (_, Some(None)) => "; it was never proposed",
-        (Some(_), Some(Some(kept))) if count(kept, "support") <= count(kept, "contradiction") => {
+        (Some(_), Some(Some(kept))) if kept.support.len() <= kept.contradiction.len() => {
             "; it had no more support than contradiction"
         }
         _ => "; it was ranked too low",
@@ -211,7 +197,7 @@ mod tests {
             json!({"proposed": sad(0), "hypotheses": sad(2)}),
             json!(null),
         ]
-        .map(|details| symptom("sad", &details));
+        .map(|details| symptom("sad", &Details::of(&details)));
         assert_eq!(
             symptoms,
             [

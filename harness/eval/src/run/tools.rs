@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use vlrig_runtime::Details;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -16,7 +17,11 @@ pub struct Tools {
 
 impl Tools {
     pub(crate) fn of(details: &Value) -> Option<Self> {
-        Self::deserialize(&details["tools"]).ok()
+        let tools = Details::of(details).tools?;
+        Some(Self {
+            offered: BTreeSet::from_iter(tools.offered?),
+            withheld: BTreeMap::from_iter(tools.withheld),
+        })
     }
 
     pub(crate) fn add(&mut self, other: &Self) {

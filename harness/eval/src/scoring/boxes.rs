@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use vlrig_runtime::Details;
 
 use super::extract::final_answer;
 use crate::dataset::boxes::{Boxes, Corners, clip_box};
@@ -64,12 +65,13 @@ impl Boxes {
 
 /// Those on the first picture, if the harness reports such a list.
 fn tool_detections(details: &Value) -> Option<Vec<(Corners, f64)>> {
-    let read = |found: &Value| {
-        let corners = clip_box(Corners::deserialize(&found["box"]).ok()?)?;
-        (found["image"] == "image_1").then_some((corners, found["score"].as_f64()?))
-    };
-    let listed = details["detections"].as_array()?;
-    Some(listed.iter().filter_map(read).collect())
+    let listed = Details::of(details).detections?.into_iter();
+    let found = listed.filter(|it| it.image == "image_1");
+    Some(
+        found
+            .filter_map(|it| Some((clip_box(it.corners)?, it.score)))
+            .collect(),
+    )
 }
 
 /// Lists of four numbers, each with the label of the object that holds it. Patterns, unlike a JSON
