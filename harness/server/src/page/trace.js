@@ -38,7 +38,8 @@ function called({ phase, prompt, reply, scores, prompt_tokens: tokens, cached, s
   const title = scores.length > 0 ? "The model scored the choices" : "The model replied";
   const facts = [counted(tokens, "prompt token"), cached ? "cached" : `${seconds.toFixed(1)} s`];
   if (phase === "ingest") facts.unshift("studying the video");
-  const ranked = scores.toSorted((a, b) => b[1] - a[1]).map(([choice, score]) => `${choice} ${score.toFixed(2)}`);
+  const known = scores.map(([choice, score]) => ({ choice, score: score ?? -Infinity }));
+  const ranked = known.toSorted((a, b) => b.score - a.score).map(({ choice, score }) => `${choice} ${score.toFixed(2)}`);
   return item("called", title, facts.join(", "), said(reply || ranked.join(", ")), fold("Prompt", prompt));
 }
 

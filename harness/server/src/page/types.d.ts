@@ -1,4 +1,6 @@
-// What the server sends the page. docs/server.md describes it.
+// What the server sends the page. docs/reference/server.md describes it.
+
+import type * as trace from "../../../runtime/trace";
 
 export type Child = Node | string | false | null | undefined | Child[];
 
@@ -31,23 +33,13 @@ export interface Showing {
   images: Thumbnail[];
 }
 
-export interface Called {
+export interface Called
+  extends Pick<trace.Call, "phase" | "prompt" | "reply" | "scores" | "prompt_tokens" | "cached" | "seconds"> {
   event: "called";
-  phase: "ingest" | "answer";
-  prompt: string;
-  reply: string;
-  scores: [string, number][];
-  prompt_tokens: number;
-  cached: boolean;
-  seconds: number;
 }
 
-export interface Step {
+export interface Step extends Pick<trace.Step, "title" | "input" | "text" | "failed"> {
   event: "step";
-  title: string;
-  input: unknown;
-  text: string;
-  failed: boolean;
   images: Thumbnail[];
 }
 

@@ -1,6 +1,7 @@
 // A harness's trajectory, with its pictures, and the requests that its tools made.
 
-/** @import { Child, Perceived, Step, Trace } from "./types" */
+/** @import { Child, Step, Trace } from "./types" */
+/** @import { PerceptionCall } from "../../../../runtime/trace" */
 import { thumbnailsOf } from "./data.js";
 import { faint, fold, html, note, table, verbatim } from "./dom.js";
 import { decimal, plural } from "./format.js";
@@ -26,7 +27,7 @@ function stepView({ title, input, text, failed, pictures }) {
 /** @param {Trace} trace @returns {Child} */
 export const trajectory = ({ steps }) => steps && html("ol", { class: "steps" }, steps.map(stepView));
 
-/** @param {Perceived} request */
+/** @param {PerceptionCall} request */
 const requestRow = ({ call, found, cached, seconds }) => [call, found, cached ? "cached" : `${decimal(seconds, 2)} s`];
 
 /** @param {Trace} trace @returns {Child} */

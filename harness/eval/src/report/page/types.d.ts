@@ -1,6 +1,8 @@
 // The blocks of JSON that the Rust beside this folder writes. Names from a run are never used to
 // index an object, as one may be `__proto__`.
 
+import type * as trace from "../../../../runtime/trace";
+
 export type Interval = [number, number];
 
 /** The block `overview`. */
@@ -147,8 +149,8 @@ export interface Trace {
   calls: Call[];
   media?: string[];
   steps: Step[] | null;
-  perceived: Perceived[] | null;
-  web: unknown[] | null;
+  perceived: trace.PerceptionCall[] | null;
+  web: trace.WebCall[] | null;
   boxes: { label: string; box: Corners; score: number }[] | null;
   verdict: string | null;
   judgement: string | null;
@@ -157,36 +159,14 @@ export interface Trace {
 /** Left, top, right and bottom, from 0 to 1000. */
 export type Corners = [number, number, number, number];
 
-export interface Perceived {
-  call: string;
-  found: string;
-  cached: boolean;
-  seconds: number;
-}
+/** Each of its `pictures` may have a block `thumbnails-DIGEST`. */
+export type Step = Required<trace.Step>;
 
-export interface Step {
-  title: string;
-  input: unknown;
-  text: string;
-  failed: boolean;
-  /** Each may have a block `thumbnails-DIGEST`. */
-  pictures: string[];
-}
-
-export interface Call {
-  prompt: string;
-  reply: string;
-  prompt_tokens: number;
-  visual_tokens: number;
-  reused_tokens: number;
+/** Its tokens are only counted. */
+export interface Call extends Omit<trace.Call, "token_ids" | "logprobs" | "reply_tokens" | "sheet_times"> {
   output_tokens: number;
-  frame_times: number[];
+  /** The runs of earlier releases lack it. */
   sheet_times?: number[];
-  /** JSON has null for a log-probability of minus infinity. */
-  scores: [string, number | null][];
-  cached: boolean;
-  finish_reason: string;
-  seconds: number;
 }
 
 /** A block `thumbnails-DIGEST` lists these. */
