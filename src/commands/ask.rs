@@ -9,9 +9,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use vlrig_runtime::{
-    Details, Item, Labelling, Outcome, Progress, Status, Watch, parse_choice, parse_labels,
-};
+use vlrig_runtime::{Details, Item, Labelling, Outcome, Progress, Status, Watch, chosen_options};
 
 use crate::config::{Config, UsageError};
 use crate::output::evidence::Rationale;
@@ -141,7 +139,7 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         .for_each(|line| terminal.note(line));
     warnings.iter().for_each(|warning| terminal.warn(warning));
 
-    let chosen = chosen(outcome.reply.as_deref().unwrap_or_default(), &item);
+    let chosen = chosen_options(outcome.reply.as_deref().unwrap_or_default(), &item);
     let rationale = Rationale::of(details);
     let (answer, labels): (_, Vec<_>) = if item.options.is_empty() {
         (outcome.reply.clone(), rationale.labels.iter().collect())
@@ -183,23 +181,6 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         Some(error) => bail!(error),
         None => Ok(()),
     }
-}
-
-/// The letter and text of each option that the reply names; of one at most, unless they are labels.
-fn chosen<'a>(reply: &str, item: &'a Item) -> Vec<(char, &'a String)> {
-    let lettered: Vec<_> = ('A'..).zip(&item.options).collect();
-    let Some(labelling) = &item.labelling else {
-        let letter = parse_choice(reply, &item.options);
-        return lettered
-            .into_iter()
-            .filter(|(other, _)| Some(*other) == letter)
-            .collect();
-    };
-    let named = parse_labels(reply, &item.options).into_iter();
-    named
-        .take(labelling.most)
-        .map(|index| lettered[index])
-        .collect()
 }
 
 /// The answer, the times of the frames behind it, and any evidence.

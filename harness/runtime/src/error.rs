@@ -10,6 +10,9 @@ pub enum Error {
     /// A path that does not lead to a readable harness.
     #[error("{0}")]
     Load(String),
+    /// The folder of a new harness cannot be written.
+    #[error("{0}")]
+    Scaffold(String),
     /// The caller gave a param that the harness does not declare, or a value that it does not allow.
     #[error("{0}")]
     Param(String),

@@ -34,7 +34,7 @@ mod trace;
 mod typescript;
 mod watch;
 
-pub use answers::{lists_labels, normal_label, parse_choice, parse_labels};
+pub use answers::{chosen_options, lists_labels, normal_label, parse_choice, parse_labels};
 pub use details::{Details, Evidence, Hypothesis, ToolDetection, ToolOffer};
 pub use error::Error;
 pub use item::{Item, Labelling};
@@ -42,12 +42,10 @@ pub use limits::Limits;
 pub use model::{Completion, Model};
 pub use outcome::{Outcome, Status};
 pub use program::Harness;
+pub use program::scaffold::{HOST_API_TYPES, scaffold};
 pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
 pub use trace::{
     AudioCall, AudioResult, Call, EmbedCount, Event, PerceptionCall, Phase, Step, Trace, WebCall,
 };
 pub use watch::{Progress, Watch};
-
-/// The documented TypeScript declarations of the module `"vlrig"`.
-pub const HOST_API_TYPES: &str = include_str!("../../programs/vlrig.d.ts");

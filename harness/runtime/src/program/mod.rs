@@ -4,6 +4,7 @@ pub mod diagnostic;
 pub mod embedded;
 pub mod modules;
 pub mod params;
+pub mod scaffold;
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -121,12 +122,6 @@ impl Harness {
         }
         imported.sort_unstable();
         imported
-    }
-
-    /// The path and text of every embedded file that a harness may import, such as
-    /// `vlrig/video.js`, for an editor to read.
-    pub fn importable_files() -> impl Iterator<Item = (&'static str, &'static str)> {
-        embedded::public_files()
     }
 
     /// Whether it measures a benchmark and does not compete on it, so that no search may use it.
