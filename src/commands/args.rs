@@ -1,11 +1,12 @@
 //! The arguments that the commands on datasets and runs share.
 
 use std::num::{NonZeroU16, NonZeroUsize};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use vlrig_eval::dataset::{Dataset, Selection, Shard, Split};
+use vlrig_eval::suite::dataset_name;
 use vlrig_eval::{EvalOptions, Plan, Run, Scorer};
 
 use crate::config::{Config, ScoringTable};
@@ -62,17 +63,6 @@ impl DatasetArgs {
             shard: self.shard,
         }
     }
-}
-
-/// A folder's name, or a file's without its extension.
-pub fn dataset_name(path: &Path) -> String {
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
-    let name = if path.is_dir() {
-        path.file_name()
-    } else {
-        path.file_stem()
-    };
-    name.map_or("dataset".into(), |name| name.display().to_string())
 }
 
 /// Which questions to take, and how to score them.

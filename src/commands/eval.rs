@@ -1,17 +1,17 @@
 //! `vlrig eval`: a harness's score on one dataset, or a run for each of several.
 
-use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use vlrig_eval::{Plan, Run};
+use vlrig_eval::{Plan, suite};
 use vlrig_runtime::Model;
 
-use super::args::{JobArgs, RunArgs, dataset_name};
-use crate::config::{Config, UsageError};
+use super::args::{JobArgs, RunArgs};
+use crate::config::Config;
 use crate::output::{Terminal, progress, runs};
 
 #[derive(Args)]
@@ -36,7 +36,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     let datasets = Vec::from_iter(datasets.chain(more.iter().map(PathBuf::as_path)));
     let folders = match more.is_empty() {
         true => vec![target.out.clone()],
-        false => suite_folders(&datasets, &target.out)?,
+        false => suite::folders(&datasets, &target.out)?,
     };
     // A mistake in the last dataset or its judge must not wait for hours behind the first.
     let media = running.media.as_deref();
@@ -70,26 +70,4 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         [(out, summary)] => runs::print(summary, out, timings, remedy, terminal),
         several => runs::print_suite(several, timings, remedy, terminal),
     }
-}
-
-/// Each dataset's folder under `out`.
-fn suite_folders(datasets: &[&Path], out: &Path) -> Result<Vec<PathBuf>, UsageError> {
-    if Run::open(out).is_ok() {
-        return Err(UsageError(format!(
-            "{} holds the run of one dataset; give --out another folder for several",
-            out.display()
-        )));
-    }
-    let mut seen = HashMap::new();
-    let folder = |dataset: &&Path| {
-        let name = dataset_name(dataset);
-        match seen.insert(name.to_lowercase(), dataset.display().to_string()) {
-            None => Ok(out.join(name)),
-            Some(first) => Err(UsageError(format!(
-                "{first} and {} would share the run {name}; rename one, or give it a command of its own",
-                dataset.display()
-            ))),
-        }
-    };
-    datasets.iter().map(folder).collect()
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use vlrig_eval::Summary;
+use vlrig_eval::{Summary, suite};
 
 use super::{Terminal, scoreboard};
 
@@ -24,7 +24,7 @@ pub fn print(
     check_answered(summary, out)
 }
 
-/// The runs of several datasets. Their mean weighs datasets equally, and is missing if any of them has no score.
+/// The runs of several datasets.
 pub fn print_suite(
     runs: &[(PathBuf, Summary)],
     timings: Value,
@@ -32,8 +32,7 @@ pub fn print_suite(
     terminal: &Terminal,
 ) -> Result<()> {
     let name = |folder: &Path| folder.file_name().unwrap_or_default().display().to_string();
-    let sum: Option<f64> = runs.iter().map(|(_, summary)| summary.score).sum();
-    let mean = sum.map(|sum| sum / runs.len() as f64);
+    let mean = suite::mean_score(runs.iter().map(|(_, summary)| summary));
     let total = |count: fn(&Summary) -> usize| runs.iter().map(|(_, it)| count(it)).sum::<usize>();
     let one = |(folder, summary): &(PathBuf, Summary)| {
         let mut object = to_json(summary, folder);

@@ -6,6 +6,7 @@
 //!
 //! The layers are `stats`, `dataset`, `scoring`, `run` and `report`, and each uses only those before it.
 
+mod calibration;
 pub mod dataset;
 mod error;
 pub mod needles;
@@ -15,9 +16,11 @@ mod run;
 mod scoring;
 mod stats;
 pub mod storage;
+pub mod suite;
 mod text;
 pub mod thumbnail;
 
+pub use calibration::{Calibration, calibrate};
 pub use dataset::{Answer, Boxes, Question, Scorer, Task};
 pub use error::{Error, Result};
 pub use report::{Report, ReportOptions, report};

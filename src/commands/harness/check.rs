@@ -1,16 +1,10 @@
 //! `vlrig harness check`: loads a harness, and asks it one question whose answer is known.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use vlrig_eval::dataset::Dataset;
-use vlrig_eval::needles::Recipe;
-use vlrig_eval::{Answer, Question};
-use vlrig_media::Media;
-use vlrig_models::Engine;
-use vlrig_runtime::{Item, Runner, parse_choice};
+use vlrig_eval::{Answer, needles};
+use vlrig_runtime::{Runner, parse_choice};
 
 use crate::config::Config;
 use crate::output::Terminal;
@@ -71,7 +65,8 @@ fn trial(
 ) -> Result<Value> {
     // The folder must outlive the question, since frames are decoded only when a model needs them.
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-    let (question, item) = sample_item(runner.engine(), sample, folder.path())?;
+    let as_picture = sample == Sample::Picture;
+    let (question, item) = needles::sample_item(runner.engine(), as_picture, folder.path())?;
     let outcome = runner.answer(&item);
     outcome.trace.logs().for_each(|line| terminal.note(line));
 
@@ -102,26 +97,4 @@ fn trial(
         object.extend(outcome);
     }
     Ok(object)
-}
-
-/// The shortest video that `vlrig needles` makes, or the frame of it that holds the answer.
-fn sample_item(engine: &Engine, sample: Sample, folder: &Path) -> Result<(Question, Item)> {
-    let mut recipe = Recipe::default();
-    (recipe.videos, recipe.questions, recipe.seconds) = (1, 1, 10);
-    let made = recipe.generate(folder, &engine.settings().observer)?;
-    let question = Dataset::read(&made.dataset)?.questions.remove(0);
-
-    let mut path = made.videos[0].clone();
-    if sample == Sample::Picture
-        && let Media::Video(video) = Media::open(&path)?
-    {
-        let [start, end] = question.evidence[0];
-        path.set_extension("png");
-        let frame = video.reader()?.read(video.index_at(start.midpoint(end)))?;
-        frame.save(&path).context("cannot write the sample")?;
-    }
-    let media = vec![engine.open(&path)?];
-    let mut item = Item::new(&question.question, question.options.clone(), media);
-    item.evidence = question.evidence.clone();
-    Ok((question, item))
 }

@@ -7,6 +7,7 @@ mod filler;
 mod film;
 mod mark;
 mod plan;
+mod sample;
 mod scenery;
 mod subject;
 
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::storage::{self, write_error};
 use filler::Filler;
 use plan::{Plan, SLOT_SECONDS};
+pub use sample::sample_item;
 
 const WIDTH: u32 = 640;
 const HEIGHT: u32 = 360;

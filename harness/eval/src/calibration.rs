@@ -1,0 +1,46 @@
+//! Fits what counts as a high, loud or fast voice to the clips of one dataset.
+
+use std::collections::BTreeSet;
+
+use vlrig_media::ProsodyNorms;
+use vlrig_models::Engine;
+
+use crate::dataset::{Dataset, MediaFolder, Selection};
+use crate::error::{Error, Result};
+
+pub struct Calibration {
+    pub clips: usize,
+    /// How many of the clips have a voice.
+    pub voices: usize,
+    pub norms: ProsodyNorms,
+}
+
+/// `progress` is told how many clips are measured, and of how many.
+pub fn calibrate(
+    engine: &Engine,
+    dataset: &Dataset,
+    selection: &Selection,
+    folder: &MediaFolder,
+    progress: impl Fn(usize, usize),
+) -> Result<Calibration> {
+    let questions = selection.apply(dataset)?.into_iter();
+    let names = BTreeSet::from_iter(questions.flat_map(|(_, question)| question.media));
+    let mut measured = Vec::new();
+    for name in &names {
+        measured.push(engine.prosody(&engine.open(&folder.locate(name)?)?)?);
+        progress(measured.len(), names.len());
+    }
+    let (clips, norms) = (measured.len(), ProsodyNorms::fit(&measured));
+    let voices = measured.iter().filter(|clip| clip.voice).count();
+    if norms == ProsodyNorms::default() {
+        return Err(Error::Input(format!(
+            "{}: {voices} of its {clips} clips have a voice, too few or too alike to fit on; give at least ten that differ",
+            dataset.path.display()
+        )));
+    }
+    Ok(Calibration {
+        clips,
+        voices,
+        norms,
+    })
+}
