@@ -113,7 +113,7 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
                 terminal.note(&line);
             }
         },
-        cancelled: &|| false,
+        cancellation: None,
     };
     let outcome = runner.answer_watched(&item, &watch);
     let details = Details::of(&outcome.details);

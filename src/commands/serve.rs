@@ -5,9 +5,10 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
+use vlrig_models::CancellationToken;
 use vlrig_server::{Error, Harnesses, Hooks, Server, Settings};
 
 use crate::config::{Config, UsageError, allocator, signals};
@@ -75,8 +76,9 @@ pub fn run(arguments: Arguments, config: Config, terminal: &Terminal) -> Result<
         params: config.params.clone(),
         load: Box::new(move |engine, name, params| config.runner_on(engine, name, params)),
     };
+    let shutdown = CancellationToken::new();
     let hooks = Hooks {
-        should_stop: signals::is_caught,
+        shutdown: shutdown.clone(),
         after_request: allocator::return_freed_memory,
     };
     let server = Server::new(settings, engine, harnesses, hooks).map_err(|error| match error {
@@ -85,7 +87,7 @@ pub fn run(arguments: Arguments, config: Config, terminal: &Terminal) -> Result<
         error => error.into(),
     })?;
 
-    signals::catch();
+    signals::cancel_on_stop(shutdown).context("cannot listen for signals")?;
     let address = server.address();
     let url = format!("http://{address}");
     terminal.result(

@@ -4,9 +4,15 @@
 //! at any point, and each child exits when its line to this process closes.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{self, Read};
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::thread;
 
-static ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
+use vlrig_models::CancellationToken;
+
+/// A handler may not take a token's lock, so it writes to this pipe, and a thread does the rest.
+static STOP_PIPE: AtomicI32 = AtomicI32::new(-1);
 
 extern "C" fn exit(signal: libc::c_int) {
     // SAFETY: `_exit` may be called in a signal's handler. The status is the one a shell reports.
@@ -25,14 +31,25 @@ pub fn handle_as_pid_1() {
     }
 }
 
-extern "C" fn record(_signal: libc::c_int) {
-    ASKED_TO_STOP.store(true, Ordering::Relaxed);
+extern "C" fn notify(_signal: libc::c_int) {
+    // SAFETY: `write` may be called in a signal's handler. The byte is static, and the pipe is
+    // never closed.
+    unsafe { libc::write(STOP_PIPE.load(Ordering::SeqCst), c"!".as_ptr().cast(), 1) };
 }
 
-/// Has Ctrl-C, SIGTERM and a closed terminal only set [`is_caught`], for an orderly stop.
-pub fn catch() {
-    let handler = record as extern "C" fn(libc::c_int) as libc::sighandler_t;
-    // SAFETY: the handler only stores to an atomic, which is safe in any thread at any moment.
+/// Has Ctrl-C, SIGTERM and a closed terminal only cancel `shutdown`, for an orderly stop.
+pub fn cancel_on_stop(shutdown: CancellationToken) -> io::Result<()> {
+    let (mut signals, writer) = io::pipe()?;
+    STOP_PIPE.store(writer.into_raw_fd(), Ordering::SeqCst);
+    thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || {
+            while signals.read_exact(&mut [0]).is_ok() {
+                shutdown.cancel();
+            }
+        })?;
+    let handler = notify as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    // SAFETY: the handler only writes to a pipe, which is safe in any thread at any moment.
     unsafe {
         libc::signal(libc::SIGINT, handler);
         libc::signal(libc::SIGTERM, handler);
@@ -41,10 +58,7 @@ pub fn catch() {
             libc::signal(libc::SIGHUP, libc::SIG_IGN);
         }
     }
-}
-
-pub fn is_caught() -> bool {
-    ASKED_TO_STOP.load(Ordering::Relaxed)
+    Ok(())
 }
 
 /// Ends the process without its exit handlers, which would tear down CUDA's driver and libav under

@@ -1,14 +1,14 @@
 //! Sends a request to a hosted model until it passes or cannot: retried, or adapted to the server.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use crate::backoff;
 use crate::endpoint::{Endpoint, Protocol};
 use crate::error::{Failure, Remedies};
-use crate::http::{MAX_BODY_BYTES, POLL, Response, Transport, TransportError, retry_after};
+use crate::http::{MAX_BODY_BYTES, Response, Transport, TransportError, retry_after};
 use crate::quirks::Quirks;
 use crate::rejection::{Cause, Rejection};
 use crate::wire::{
@@ -73,7 +73,7 @@ impl Client {
             Protocol::OpenAi => openai::request(&self.endpoint.model, message, quirks),
             Protocol::Anthropic => anthropic::request(&self.endpoint.model, message, quirks),
         };
-        let mut completion = match self.send(&mut quirks, &write, &|| true)? {
+        let mut completion = match self.send(&mut quirks, &write, &CancellationToken::new())? {
             Outcome::Replied(response) => response.completion,
             Outcome::Filtered(text) => {
                 return Ok(Completion {
@@ -108,22 +108,17 @@ impl Client {
         &self,
         quirks: &mut Quirks,
         write: &dyn Fn(&Quirks) -> Value,
-        is_wanted: &dyn Fn() -> bool,
+        cancellation: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let mut retries = 0;
         loop {
-            match self.attempt(&write(quirks), quirks, is_wanted) {
+            match self.attempt(&write(quirks), quirks, cancellation) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Next::Stop(failure)) => return Err(failure),
                 Err(Next::Adapted) => {}
                 Err(Next::Retry(asked, failure)) => {
-                    let due = Instant::now() + backoff::wait(retries, asked, failure.clone())?;
-                    while is_wanted() && Instant::now() < due {
-                        thread::sleep(POLL.min(due.saturating_duration_since(Instant::now())));
-                    }
-                    if !is_wanted() {
-                        return Err(failure);
-                    }
+                    let wait = backoff::wait(retries, asked, failure.clone())?;
+                    self.transport.pause(wait, cancellation).ok_or(failure)?;
                     retries += 1;
                 }
             }
@@ -134,7 +129,7 @@ impl Client {
         &self,
         request: &Value,
         quirks: &mut Quirks,
-        is_wanted: &dyn Fn() -> bool,
+        cancellation: &CancellationToken,
     ) -> Result<Outcome, Next> {
         let Endpoint {
             protocol,
@@ -142,8 +137,10 @@ impl Client {
             url,
             ..
         } = &self.endpoint;
-        let response = (self.transport.post(url, request, self.timeout, is_wanted))
-            .map_err(|error| self.after_transport_error(error))?;
+        let response = (self
+            .transport
+            .post(url, request, self.timeout, cancellation))
+        .map_err(|error| self.after_transport_error(error))?;
         if let Some(rejection) = Rejection::of(&response) {
             if rejection.cause() == Cause::Filtered {
                 return Ok(Outcome::Filtered(secrets.quote(&rejection.explanation)));
@@ -194,6 +191,7 @@ impl Client {
                 );
                 Next::Stop(self.failure(&problem, false))
             }
+            TransportError::Cancelled => Next::Stop(self.failure("was hung up on", false)),
             TransportError::TooLarge => {
                 let problem = format!("sent more than {} MiB", MAX_BODY_BYTES >> 20);
                 Next::Stop(self.failure(&problem, false))

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use vlrig_models::{
-    Error, Event, Finish, Observer, Request, Result, Settings, ToolCall, ToolChoice,
+    Error, Event, Finish, Observer, Request, Result, Settings, ToolCall, ToolChoice, wait_for,
 };
 
 use crate::client::{Client, Outcome};
 use crate::conversation::{self, estimate_prompt, estimate_reply};
 use crate::error::Remedies;
-use crate::http::{POLL, Secrets};
+use crate::http::Secrets;
 use crate::quirks::Quirks;
 use crate::semaphore::Semaphore;
 use crate::wire::{ChatResponse, Ending, openai};
@@ -55,8 +56,8 @@ pub struct Reply {
 
 /// A request under way. Dropping it hangs up.
 pub struct PendingReply {
-    result: Receiver<Result<Reply>>,
-    _interest: Arc<()>,
+    result: oneshot::Receiver<Result<Reply>>,
+    cancellation: DropGuard,
 }
 
 impl HostedModel {
@@ -84,23 +85,28 @@ impl HostedModel {
     }
 
     /// Asks on a thread of its own. `observer` is warned of each field that the server refuses.
-    pub fn start(self: &Arc<Self>, request: &Request, observer: &Observer) -> Result<PendingReply> {
+    /// Cancelling hangs up.
+    pub fn start(
+        self: &Arc<Self>,
+        request: &Request,
+        observer: &Observer,
+        cancellation: &CancellationToken,
+    ) -> Result<PendingReply> {
         request.check()?;
         let (model, request, observer) = (self.clone(), request.clone(), observer.clone());
-        let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
-        let wanted = Arc::downgrade(&interest);
+        let ((sender, result), cancellation) = (oneshot::channel(), cancellation.child_token());
+        let guard = cancellation.clone().drop_guard();
         let ask = move || {
             let _permit = model.permits.acquire();
-            let is_wanted = || wanted.strong_count() > 0;
-            if is_wanted() {
-                let _ = sender.send(model.ask(&request, &observer, &is_wanted));
+            if !cancellation.is_cancelled() {
+                _ = sender.send(model.ask(&request, &observer, &cancellation));
             }
         };
         (thread::Builder::new().name("hosted".into()).spawn(ask))
             .map_err(|error| Error::Service(format!("cannot start a thread: {error}")))?;
         Ok(PendingReply {
             result,
-            _interest: interest,
+            cancellation: guard,
         })
     }
 
@@ -108,12 +114,12 @@ impl HostedModel {
         &self,
         request: &Request,
         observer: &Observer,
-        is_wanted: &dyn Fn() -> bool,
+        cancellation: &CancellationToken,
     ) -> Result<Reply> {
         let endpoint = &self.client.endpoint;
         let chat = conversation::chat_request(&endpoint.model, request, endpoint.is_official)?;
         let mut quirks = self.quirks.lock().clone();
-        let outcome = (self.client).send(&mut quirks, &|quirks| chat.body(quirks), is_wanted)?;
+        let outcome = (self.client).send(&mut quirks, &|quirks| chat.body(quirks), cancellation)?;
         let refused = self.quirks.lock().learn(&quirks);
         for field in refused {
             let warning = format!("{} refuses {field}, so it is asked without", endpoint.model);
@@ -198,19 +204,11 @@ fn reply(request: &Request, response: ChatResponse, secrets: &Secrets) -> Reply 
 }
 
 impl PendingReply {
-    /// Gives `None`, and hangs up, once `cancelled` holds.
-    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Reply>> {
-        loop {
-            match self.result.recv_timeout(POLL) {
-                Ok(result) => return result.map(Some),
-                Err(RecvTimeoutError::Timeout) if cancelled() => return Ok(None),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    let message =
-                        "the request stopped after an internal error; run the command again";
-                    return Err(Error::Service(message.into()));
-                }
-            }
-        }
+    /// Fails with [`Error::Cancelled`] as soon as the token that it was started with is cancelled.
+    pub fn wait(self) -> Result<Reply> {
+        wait_for(self.result, self.cancellation.token())?.map_err(|_| {
+            let message = "the request stopped after an internal error; run the command again";
+            Error::Service(message.into())
+        })?
     }
 }

@@ -75,14 +75,15 @@ impl Model {
     }
 
     pub fn generate(&self, request: &Request) -> Result<Completion> {
-        let completion = self.start(request)?.wait_or_cancel(&|| false)?;
-        Ok(completion.expect("nothing cancels it"))
+        self.start(request)?.wait()
     }
 
     pub(crate) fn start(&self, request: &Request) -> Result<PendingCompletion> {
         Ok(match &self.hosted {
             Some(hosted) => {
-                PendingCompletion::Hosted(hosted.start(request, &self.engine.settings().observer)?)
+                let (observer, token) =
+                    (&self.engine.settings().observer, self.engine.cancellation());
+                PendingCompletion::Hosted(hosted.start(request, observer, token)?)
             }
             None => PendingCompletion::Local(self.engine.start_generating(request)?),
         })
@@ -122,10 +123,10 @@ impl Model {
 }
 
 impl PendingCompletion {
-    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<Completion>> {
+    pub fn wait(self) -> Result<Completion> {
         match self {
-            Self::Local(ticket) => Ok(ticket.wait_or_cancel(cancelled)?.map(Completion::from)),
-            Self::Hosted(reply) => Ok(reply.wait_or_cancel(cancelled)?.map(Completion::from)),
+            Self::Local(ticket) => ticket.wait().map(Completion::from),
+            Self::Hosted(reply) => reply.wait().map(Completion::from),
         }
     }
 }

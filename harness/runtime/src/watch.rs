@@ -1,16 +1,17 @@
-//! Following a question while it is answered, and giving it up.
+//! Following a question while it is answered, and cancelling it.
 
+use tokio_util::sync::CancellationToken;
 use vlrig_models::Image;
 
 use crate::trace::{Call, Step};
 
-/// Both functions are called on the thread that answers.
 #[derive(Clone, Copy)]
 pub struct Watch<'a> {
+    /// Called on the thread that answers.
     pub observer: &'a dyn Fn(Progress),
-    /// Asked between a script's requests, and five times a second while it or the model works. Once
-    /// it is true, the question ends as failed.
-    pub cancelled: &'a dyn Fn() -> bool,
+    /// Once it is cancelled, the question ends as failed. `None` leaves that to the token of the
+    /// runner's engine.
+    pub cancellation: Option<&'a CancellationToken>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ impl Watch<'_> {
     /// Nobody watches.
     pub(crate) const NONE: Watch<'static> = Watch {
         observer: &|_| {},
-        cancelled: &|| false,
+        cancellation: None,
     };
 
     pub(crate) fn tell(&self, progress: Progress) {

@@ -1,26 +1,24 @@
 //! Admits requests, runs them in their turn on threads of their own, and drops abandoned ones.
 //!
 //! When a client disconnects, its handler is dropped: in [`Queue::receive`] if the request was still
-//! arriving, and else with its [`ResponseReceiver`].
+//! arriving, and else with its [`ResponseReceiver`], which cancels the request's token. That token
+//! is a child of the server's, so a shutdown cancels it too.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
-use vlrig_models::Engine;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::body::LimitedBody;
 use crate::json::{self, Fields};
 use crate::limits;
 use crate::response::{ApiError, Result};
 use crate::settings::Hooks;
-
-const STOP_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Queue {
     /// A permit for each request that is arriving, waiting or running.
@@ -30,7 +28,6 @@ pub struct Queue {
     body_bytes: Arc<Semaphore>,
     max_running: usize,
     max_waiting: usize,
-    stopping: watch::Sender<bool>,
     abandoned: Arc<AtomicU64>,
     hooks: Hooks,
 }
@@ -52,14 +49,15 @@ impl Drop for AbandonGuard<'_> {
 /// Where running work sends what it has, and learns that nobody wants more.
 pub struct ResponseSender<T> {
     channel: mpsc::UnboundedSender<Result<T>>,
-    should_stop: fn() -> bool,
+    /// Cancelled once the client has left or the server is stopping.
+    pub cancellation: CancellationToken,
 }
 
 impl<T> Clone for ResponseSender<T> {
     fn clone(&self) -> Self {
         Self {
             channel: self.channel.clone(),
-            should_stop: self.should_stop,
+            cancellation: self.cancellation.clone(),
         }
     }
 }
@@ -68,40 +66,23 @@ impl<T> ResponseSender<T> {
     pub fn send(&self, result: T) {
         _ = self.channel.send(Ok(result));
     }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.channel.is_closed() || (self.should_stop)()
-    }
 }
 
 pub struct ResponseReceiver<T> {
     channel: mpsc::UnboundedReceiver<Result<T>>,
-    stopping: watch::Receiver<bool>,
-    should_stop: fn() -> bool,
+    cancellation: DropGuard,
 }
 
 impl<T> ResponseReceiver<T> {
     /// Not to be asked for after the last.
     pub async fn next(&mut self) -> Result<T> {
-        tokio::select! {
-            biased;
-            _ = self.stopping.wait_for(|stopping| *stopping) => Err(stopped()),
-            result = self.channel.recv() => match result {
-                // Ctrl-C reaches the sandboxes too, and their end may be the first news of it.
-                None | Some(Err(_)) if (self.should_stop)() => Err(stopped()),
-                result => result.unwrap_or_else(|| Err(crashed())),
-            },
+        // While this receiver lives, only a shutdown cancels the token.
+        let token = self.cancellation.token();
+        match token.run_until_cancelled(self.channel.recv()).await {
+            Some(result) if !token.is_cancelled() => result.unwrap_or_else(|| Err(crashed())),
+            _ => Err(stopped()),
         }
     }
-}
-
-/// What work gives when it finds that it has been abandoned. No client is left to read it.
-pub fn abandoned() -> ApiError {
-    ApiError::new(
-        StatusCode::BAD_REQUEST,
-        "abandoned",
-        "the request was abandoned",
-    )
 }
 
 fn stopped() -> ApiError {
@@ -129,7 +110,6 @@ impl Queue {
             body_bytes: Arc::new(Semaphore::new(limits::MAX_TOTAL_BODY_BYTES)),
             max_running,
             max_waiting,
-            stopping: watch::Sender::new(false),
             abandoned: Arc::default(),
             hooks,
         }
@@ -195,32 +175,24 @@ impl Queue {
         mut permit: Permit,
         work: impl FnOnce(&ResponseSender<T>) -> Result<T> + Send + 'static,
     ) -> ResponseReceiver<T> {
-        let Hooks {
-            should_stop,
-            after_request,
-        } = self.hooks;
+        let (after_request, cancellation) =
+            (self.hooks.after_request, self.hooks.shutdown.child_token());
         let (sender, receiver) = mpsc::unbounded_channel();
         let sender = ResponseSender {
             channel: sender,
-            should_stop,
+            cancellation: cancellation.clone(),
         };
         let (running, abandoned) = (self.running.clone(), self.abandoned.clone());
         tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                () = sender.channel.closed() => {}
-                turn = running.acquire_owned() => permit.0.extend(turn.ok()),
-            }
-            if sender.is_abandoned() {
+            let turn = (sender.cancellation).run_until_cancelled(running.acquire_owned());
+            permit.0.extend(turn.await.and_then(|turn| turn.ok()));
+            if sender.cancellation.is_cancelled() {
                 abandoned.fetch_add(1, Ordering::Relaxed);
                 return;
             }
             tokio::task::spawn_blocking(move || {
-                let watched = sender.clone();
-                let result = catch_unwind(AssertUnwindSafe(|| {
-                    Engine::interruptible(move || watched.is_abandoned(), || work(&sender))
-                }));
-                abandoned.fetch_add(sender.is_abandoned().into(), Ordering::Relaxed);
+                let result = catch_unwind(AssertUnwindSafe(|| work(&sender)));
+                abandoned.fetch_add(sender.cancellation.is_cancelled().into(), Ordering::Relaxed);
                 // First, so that a client which has its answer finds its permit free again.
                 drop(permit);
                 _ = sender
@@ -231,17 +203,13 @@ impl Queue {
         });
         ResponseReceiver {
             channel: receiver,
-            stopping: self.stopping.subscribe(),
-            should_stop,
+            cancellation: cancellation.drop_guard(),
         }
     }
 
-    /// Waits until the server is asked to stop, and then tells every client.
+    /// Waits until the server is asked to stop.
     pub async fn stopped(&self) {
-        while !(self.hooks.should_stop)() {
-            tokio::time::sleep(STOP_POLL_INTERVAL).await;
-        }
-        self.stopping.send_replace(true);
+        self.hooks.shutdown.cancelled().await;
     }
 
     pub fn counts(&self) -> Value {

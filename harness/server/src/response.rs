@@ -111,6 +111,8 @@ impl From<vlrig_models::Error> for ApiError {
             Error::Request(_) => Self::new(StatusCode::BAD_REQUEST, "invalid_request", error),
             Error::Media(_) => Self::new(StatusCode::BAD_REQUEST, "invalid_media", error),
             Error::Checkpoint(_) => Self::unusable(error),
+            // No client is left to read this.
+            Error::Cancelled => Self::new(StatusCode::BAD_REQUEST, "abandoned", error),
             _ => Self::engine(error),
         }
     }

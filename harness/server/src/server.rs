@@ -97,8 +97,8 @@ impl Server {
         self.state.access.has_key()
     }
 
-    /// Serves until [`Hooks::should_stop`], and removes the temporary files. It does not wait for
-    /// the engine's step under way.
+    /// Serves until [`Hooks::shutdown`] is cancelled, and removes the temporary files. It does not
+    /// wait for the engine's step under way.
     pub fn run(self) -> Result<(), Error> {
         let served = self.runtime.block_on(serve(self.listener, &self.state));
         self.state.media.spool.close();

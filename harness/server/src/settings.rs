@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use vlrig_models::Engine;
 use vlrig_runtime::Runner;
 
@@ -43,10 +44,9 @@ pub struct Harnesses {
 }
 
 /// What the server leaves to its process, which owns the signal handlers and the allocator.
-#[derive(Clone, Copy)]
 pub struct Hooks {
-    /// Polled from any thread. Once it is true, every open request is cancelled.
-    pub should_stop: fn() -> bool,
+    /// Cancelling it cancels every open request, and stops the server.
+    pub shutdown: CancellationToken,
     /// Called on a request's own thread when its work has ended.
     pub after_request: fn(),
 }

@@ -1,18 +1,14 @@
 //! A search or a visit on a thread of its own, so that a script's calls run side by side.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use vlrig_models::Image;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::CancellationToken;
+use vlrig_models::{Engine, Image, wait_for};
 
-use crate::abandoned::Abandoned;
 use crate::error::Error;
 use crate::results::Found;
-
-/// How often a waiting caller is asked whether it has been cancelled.
-const POLL: Duration = Duration::from_millis(50);
 
 /// What a harness asks of the web.
 pub enum Request {
@@ -30,58 +26,49 @@ pub enum Request {
     Visit(String),
 }
 
-/// A call that is under way. Dropping it abandons the call.
+/// A call that is under way. Dropping it cancels the call, which then spends no more of the user's
+/// credit.
 pub struct PendingCall {
-    done: Receiver<(Result<Found, Error>, Duration)>,
-    abandoned: Arc<Abandoned>,
+    done: UnboundedReceiver<(Result<Found, Error>, Duration)>,
+    cancellation: CancellationToken,
     /// Whether the user's picture may be in the bucket, which the process must not leave it in.
     uploads: bool,
 }
 
 impl PendingCall {
+    /// `work` is given a handle on `engine` that has the call's own token.
     pub(crate) fn spawn(
+        engine: &Engine,
         uploads: bool,
-        work: impl FnOnce(&Abandoned) -> (Result<Found, Error>, Duration) + Send + 'static,
+        work: impl FnOnce(&Engine) -> (Result<Found, Error>, Duration) + Send + 'static,
     ) -> Result<Self, Error> {
-        let abandoned = Arc::<Abandoned>::default();
-        let (watched, (sender, done)) = (abandoned.clone(), mpsc::channel());
-        // Nobody listens to a call that was abandoned.
-        let serve = move || drop(sender.send(work(&watched)));
+        let cancellation = engine.cancellation().child_token();
+        let engine = engine.with_cancellation(cancellation.clone());
+        let (sender, done) = unbounded_channel();
+        // Nobody listens to a call that was dropped.
+        let serve = move || drop(sender.send(work(&engine)));
         (thread::Builder::new().name("web".into()).spawn(serve))
             .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             done,
-            abandoned,
+            cancellation,
             uploads,
         })
     }
 
-    /// The result and the time that it took, or `None` once `cancelled` holds.
-    pub fn wait_or_cancel(
-        self,
-        cancelled: &dyn Fn() -> bool,
-    ) -> Option<(Result<Found, Error>, Duration)> {
-        loop {
-            match self.done.recv_timeout(POLL) {
-                Ok(done) => return Some(done),
-                Err(RecvTimeoutError::Timeout) if cancelled() => return None,
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Some((
-                        Err(Error::Failed("a web call crashed".into())),
-                        Duration::ZERO,
-                    ));
-                }
-            }
-        }
+    /// The call's result and the time that it took. The outer error is that it was cancelled.
+    pub fn wait(mut self) -> vlrig_models::Result<(Result<Found, Error>, Duration)> {
+        let crashed = Err(Error::Failed("a web call crashed".into()));
+        let done = wait_for(self.done.recv(), &self.cancellation)?;
+        Ok(done.unwrap_or((crashed, Duration::ZERO)))
     }
 }
 
 impl Drop for PendingCall {
     fn drop(&mut self) {
-        self.abandoned.set();
+        self.cancellation.cancel();
         if self.uploads {
-            drop(self.done.recv());
+            drop(self.done.blocking_recv());
         }
     }
 }

@@ -12,7 +12,11 @@ pub enum Error {
     /// The key, the credit, the corpus or the settings, which later calls share.
     #[error("{0}")]
     Unusable(String),
-    /// The engine could not decode or embed a picture or a query.
+    /// The engine could not decode or embed a picture or a query, or the call was cancelled.
     #[error(transparent)]
     Engine(#[from] vlrig_models::Error),
+}
+
+impl Error {
+    pub(crate) const CANCELLED: Self = Self::Engine(vlrig_models::Error::Cancelled);
 }

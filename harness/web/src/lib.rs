@@ -9,7 +9,6 @@
 
 #![warn(missing_docs)]
 
-mod abandoned;
 mod address;
 mod bucket;
 mod call;

@@ -11,7 +11,6 @@ use vlrig_media::encode_jpeg;
 use vlrig_models::{Engine, Image};
 use vlrig_providers::Semaphore;
 
-use crate::abandoned::Abandoned;
 use crate::bucket::Bucket;
 use crate::call::{PendingCall, Request};
 use crate::corpus::{Corpus, Folder};
@@ -83,14 +82,14 @@ impl Web {
         }
     }
 
-    /// The call begins once fewer than `concurrency` others are under way.
+    /// The call begins once fewer than `concurrency` others are under way. It ends early if
+    /// `engine`'s token is cancelled.
     pub fn start(self: Arc<Self>, request: Request, engine: &Engine) -> Result<PendingCall, Error> {
-        let engine = engine.clone();
         let uploads =
             matches!(request, Request::ImageSearch(_)) && self.routes.image_search == Route::Serper;
-        PendingCall::spawn(uploads, move |abandoned| {
+        PendingCall::spawn(engine, uploads, move |engine| {
             let (_permit, started) = (self.permits.acquire(), Instant::now());
-            (self.serve(request, &engine, abandoned), started.elapsed())
+            (self.serve(request, engine), started.elapsed())
         })
     }
 
@@ -123,20 +122,15 @@ impl Web {
         identity
     }
 
-    fn serve(
-        &self,
-        request: Request,
-        engine: &Engine,
-        abandoned: &Abandoned,
-    ) -> Result<Found, Error> {
-        // It may have been abandoned while it waited for a permit.
-        abandoned.pause(Duration::ZERO)?;
+    fn serve(&self, request: Request, engine: &Engine) -> Result<Found, Error> {
+        // It may have been cancelled while it waited for a permit.
+        if engine.cancellation().is_cancelled() {
+            return Err(Error::CANCELLED);
+        }
         match request {
-            Request::TextSearch { query, kind } => {
-                self.text_search(&query, &kind, engine, abandoned)
-            }
-            Request::ImageSearch(image) => self.image_search(image, engine, abandoned),
-            Request::Visit(url) => self.visit(&url, engine, abandoned),
+            Request::TextSearch { query, kind } => self.text_search(&query, &kind, engine),
+            Request::ImageSearch(image) => self.image_search(image, engine),
+            Request::Visit(url) => self.visit(&url, engine),
         }
     }
 
@@ -166,13 +160,7 @@ impl Web {
         self.fetcher.get_or_try_init(make).map_err(Error::Failed)
     }
 
-    fn text_search(
-        &self,
-        query: &str,
-        kind: &str,
-        engine: &Engine,
-        abandoned: &Abandoned,
-    ) -> Result<Found, Error> {
+    fn text_search(&self, query: &str, kind: &str, engine: &Engine) -> Result<Found, Error> {
         let (local, types) = (
             self.local(&self.routes.text_search)?,
             self.routes.search_types(),
@@ -193,16 +181,11 @@ impl Web {
                 corpus.search_pictures(|| engine.embed_texts(&[query.into()]), engine)?
             }
             Some(corpus) => corpus.search_pages(query, engine)?,
-            None => self.serper()?.search(query, kind, abandoned)?,
+            None => self.serper()?.search(query, kind, engine.cancellation())?,
         })
     }
 
-    fn image_search(
-        &self,
-        image: Image,
-        engine: &Engine,
-        abandoned: &Abandoned,
-    ) -> Result<Found, Error> {
+    fn image_search(&self, image: Image, engine: &Engine) -> Result<Found, Error> {
         if let Some(corpus) = self.local(&self.routes.image_search)? {
             let hits = corpus.search_pictures(|| engine.embed_images(&[image]), engine)?;
             return self.with_pictures(hits);
@@ -211,7 +194,7 @@ impl Web {
         // Encoded anew, so that neither the file's name nor its metadata leaves the machine.
         let jpeg = encode_jpeg(&image.shrunk_to(MAX_UPLOAD_SIDE).pixels()?, UPLOAD_QUALITY)
             .map_err(|error| Error::Failed(format!("cannot encode the picture: {error}")))?;
-        let hits = bucket.with_signed_url(jpeg, |url| serper.lens(url, abandoned));
+        let hits = bucket.with_signed_url(jpeg, |url| serper.lens(url, engine.cancellation()));
         self.with_pictures(hits.map_err(Error::Unusable)??)
     }
 
@@ -224,7 +207,7 @@ impl Web {
         Ok(Found::Hits { hits, dropped })
     }
 
-    fn visit(&self, url: &str, engine: &Engine, abandoned: &Abandoned) -> Result<Found, Error> {
+    fn visit(&self, url: &str, engine: &Engine) -> Result<Found, Error> {
         let route = self.routes.visit.usable()?;
         let url = address::parse(url).map_err(Error::Refused)?;
         let refused =
@@ -244,7 +227,7 @@ impl Web {
                         let timeout = Duration::from_secs_f64(self.settings.page_timeout);
                         self.fetcher()?.page(&url, timeout)
                     }
-                    _ => self.serper()?.scrape(&url, abandoned)?,
+                    _ => self.serper()?.scrape(&url, engine.cancellation())?,
                 };
                 page.and_then(Page::with_content).map_err(refused)?
             }

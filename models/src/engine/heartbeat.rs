@@ -39,12 +39,13 @@ mod tests {
     use std::sync::mpsc;
     use std::thread::yield_now;
 
+    use tokio_util::sync::CancellationToken;
+
     use super::*;
     use crate::cache::DiskCache;
-    use crate::engine::interruption::interruptible;
     use crate::engine::model_pool::{Demand, Runner, Step};
     use crate::engine::{Grant, Message, Settings, Worker};
-    use crate::types::Result;
+    use crate::types::{Error, Result};
 
     /// Its step runs the next function that it is sent.
     struct Scripted(
@@ -83,8 +84,10 @@ mod tests {
         begun.recv().unwrap();
         assert!(matches!(worker.pulse(), Pulse::Busy(_)));
         // A caller behind it can still be got out.
-        let behind = interruptible(|| true, || worker.ask(Message::DeviceInfo).map(drop));
-        assert_eq!(behind.unwrap_err().to_string(), "the work was interrupted");
+        let cancelled = CancellationToken::new();
+        cancelled.cancel();
+        let behind = worker.ask(Message::DeviceInfo, &cancelled);
+        assert!(matches!(behind, Err(Error::Cancelled)));
 
         drop(release);
         while worker.pulse() != Pulse::Idle {
@@ -94,6 +97,7 @@ mod tests {
         while worker.pulse() != Pulse::Dead {
             yield_now();
         }
-        assert!(worker.ask(Message::DeviceInfo).is_err());
+        let unanswered = worker.ask(Message::DeviceInfo, &CancellationToken::new());
+        assert!(matches!(unanswered, Err(Error::Device(_))));
     }
 }

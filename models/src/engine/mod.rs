@@ -5,9 +5,9 @@
 //! model, and `network_runner` for any model that answers in one pass. Tokenising, decoding media
 //! and the disk cache are left to the callers' threads.
 
+mod cancellation;
 mod device;
 mod heartbeat;
-pub mod interruption;
 mod model_handle;
 mod model_pool;
 mod network;
@@ -20,6 +20,7 @@ mod speech_runner;
 mod vlm;
 mod worker;
 
+pub use cancellation::wait_for;
 pub use device::DeviceInfo;
 pub use heartbeat::Pulse;
 pub use model_handle::ModelHandle;

@@ -68,7 +68,7 @@ impl<N: Network> NetworkRunner<N> {
 impl<N: Network> Runner for NetworkRunner<N> {
     fn poll(&mut self) -> Option<Demand> {
         self.waiting.extend(self.jobs.try_iter());
-        self.waiting.retain(|job| job.result.is_wanted());
+        self.waiting.retain(|job| !job.result.is_closed());
         self.waiting.front().map(|job| Demand {
             since: job.arrival,
             started: false,

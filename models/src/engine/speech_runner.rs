@@ -63,9 +63,9 @@ pub struct SpeechRunner<S: SpeechSequence> {
 impl<S: SpeechSequence> Runner for SpeechRunner<S> {
     fn poll(&mut self) -> Option<Demand> {
         self.waiting.extend(self.jobs.try_iter());
-        self.waiting.retain(|window| window.result.is_wanted());
+        self.waiting.retain(|window| !window.result.is_closed());
         for slot in &mut self.running {
-            slot.take_if(|window| !window.result.is_wanted());
+            slot.take_if(|window| window.result.is_closed());
         }
         let running = || self.running.iter().flatten();
         Some(Demand {

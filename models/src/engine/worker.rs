@@ -2,17 +2,19 @@
 //! add to.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 use vlrig_kernels::Kernels;
 use vlrig_kernels::check::faulty_operations;
 
 use super::heartbeat::{Heartbeat, Pulse};
 use super::model_pool::{ModelPool, Runner};
 use super::plan::{self, Grant};
-use super::{DeviceInfo, Settings, device, interruption};
+use super::{DeviceInfo, Settings, device, wait_for};
 use crate::cache::DiskCache;
 use crate::types::{Error, Result, Stopwatch};
 
@@ -116,7 +118,7 @@ impl Worker {
             .name("engine".into())
             .spawn(run)
             .map_err(|error| cannot_start(&error))?;
-        let (device, cpu) = started.wait()?;
+        let (device, cpu) = started.wait(&CancellationToken::new())?;
         Ok(Self {
             device,
             cpu,
@@ -135,11 +137,15 @@ impl Worker {
     }
 
     /// It is answered between two steps.
-    pub fn ask<T>(&self, message: fn(ResultSender<T>) -> Message) -> Result<T> {
+    pub fn ask<T>(
+        &self,
+        message: fn(ResultSender<T>) -> Message,
+        cancellation: &CancellationToken,
+    ) -> Result<T> {
         let (result, pending) = pending();
         // If the thread is gone, `result` is dropped with the message and `wait` says so.
         _ = self.messages.send(message(result));
-        pending.wait()
+        pending.wait(cancellation)
     }
 
     /// A queue for a model's jobs, and the end of it that its runner reads.
@@ -182,32 +188,18 @@ impl<J> JobQueue<J> {
 }
 
 /// A job's result, still to come. Dropping it cancels the job.
-pub struct Pending<T> {
-    result: Receiver<Result<T>>,
-    _interest: Arc<()>,
-}
+pub struct Pending<T>(oneshot::Receiver<Result<T>>);
 
-pub struct ResultSender<T> {
-    result: Sender<Result<T>>,
-    interest: Weak<()>,
-}
+pub struct ResultSender<T>(oneshot::Sender<Result<T>>);
 
 pub fn pending<T>() -> (ResultSender<T>, Pending<T>) {
-    let ((sender, result), interest) = (mpsc::channel(), Arc::new(()));
-    let sender = ResultSender {
-        result: sender,
-        interest: Arc::downgrade(&interest),
-    };
-    let pending = Pending {
-        result,
-        _interest: interest,
-    };
-    (sender, pending)
+    let (sender, receiver) = oneshot::channel();
+    (ResultSender(sender), Pending(receiver))
 }
 
 impl<T> Pending<T> {
-    pub fn wait(self) -> Result<T> {
-        interruption::receive(&self.result)?.ok_or_else(|| {
+    pub fn wait(self, cancellation: &CancellationToken) -> Result<T> {
+        wait_for(self.0, cancellation)?.map_err(|_| {
             Error::Device(
                 "the engine stopped after an internal error; run the command again".into(),
             )
@@ -216,11 +208,12 @@ impl<T> Pending<T> {
 }
 
 impl<T> ResultSender<T> {
-    pub fn is_wanted(&self) -> bool {
-        self.interest.strong_count() > 0
+    /// Whether its [`Pending`] has been dropped.
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
     }
 
     pub fn send(self, result: Result<T>) {
-        _ = self.result.send(result);
+        _ = self.0.send(result);
     }
 }

@@ -2,10 +2,12 @@
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use vlrig_kernels::Kernels;
 
 use crate::cache::{DiskCache, MediaStore};
@@ -46,7 +48,31 @@ pub struct Opened<M> {
 /// is so opened once.
 type OpenedModels = HashMap<(String, TypeId), Arc<dyn Any + Send + Sync>>;
 
+/// What one call runs with: all that is [`Shared`], and its caller's token.
+#[derive(Clone)]
 pub struct Context {
+    shared: Arc<Shared>,
+    pub cancellation: CancellationToken,
+}
+
+impl Context {
+    pub fn new(settings: Settings, kernels: Option<Kernels>) -> Result<Self> {
+        Ok(Self {
+            shared: Arc::new(Shared::new(settings, kernels)?),
+            cancellation: CancellationToken::new(),
+        })
+    }
+}
+
+impl Deref for Context {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+pub struct Shared {
     pub settings: Settings,
     pub worker: Worker,
     pub planner: Planner,
@@ -60,8 +86,8 @@ pub struct Context {
     announced: Once,
 }
 
-impl Context {
-    pub fn new(mut settings: Settings, kernels: Option<Kernels>) -> Result<Self> {
+impl Shared {
+    fn new(mut settings: Settings, kernels: Option<Kernels>) -> Result<Self> {
         let disk = Arc::new(DiskCache::new(
             settings.cache_dir.clone(),
             settings.disk_cache_bytes,

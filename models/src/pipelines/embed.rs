@@ -229,7 +229,7 @@ impl<'a> Embedder<'a> {
         while let Some((keys, vectors)) = running {
             running = submit()?;
             let count = keys.len();
-            for (key, vector) in keys.into_iter().zip(vectors.wait()?) {
+            for (key, vector) in keys.into_iter().zip(vectors.wait(&context.cancellation)?) {
                 let bytes = Vec::from_iter(vector.iter().flat_map(|value| value.to_le_bytes()));
                 context.disk.put_bytes(CacheKind::Embeddings, key, &bytes);
                 known.insert(key, vector);

@@ -18,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+pub use tokio_util::sync::CancellationToken;
 use vlrig_kernels::Kernels;
 use vlrig_media::Prosody;
 
@@ -29,7 +30,8 @@ use self::generate::Generator;
 pub use self::generate::{Ticket, TokenCount};
 pub use self::ocr::Writing;
 use crate::cache::DiskCache;
-use crate::engine::{DeviceInfo, Message, Pulse, Settings, interruption};
+pub use crate::engine::wait_for;
+use crate::engine::{DeviceInfo, Message, Pulse, Settings};
 use crate::text::Syntax;
 use crate::types::{
     Cue, DepthMap, Digest, Error, Generation, GroundOptions, Image, Objects, Part, Request, Result,
@@ -40,7 +42,7 @@ use crate::types::{
 /// done.
 #[derive(Clone)]
 pub struct Engine {
-    context: Arc<Context>,
+    context: Context,
     /// The VLM that this handle uses, if it is not left to the settings.
     vlm: Option<String>,
 }
@@ -53,7 +55,7 @@ impl Engine {
     /// has the model that was chosen, if `settings` left a choice.
     pub fn new(settings: Settings) -> Result<Self> {
         Ok(Self {
-            context: Arc::new(Context::new(settings, None)?),
+            context: Context::new(settings, None)?,
             vlm: None,
         })
     }
@@ -61,7 +63,7 @@ impl Engine {
     /// As [`Engine::new`], but on `kernels`, such as an emulated GPU's, whatever device `settings` name.
     pub fn with_kernels(settings: Settings, kernels: Kernels) -> Result<Self> {
         Ok(Self {
-            context: Arc::new(Context::new(settings, Some(kernels))?),
+            context: Context::new(settings, Some(kernels))?,
             vlm: None,
         })
     }
@@ -75,14 +77,18 @@ impl Engine {
         }
     }
 
-    /// Runs `work`. Once `interrupted` is true, whatever `work` waits for from a device fails, so
-    /// that a long call, such as one that embeds a video, ends with the step under way.
-    /// Only calls from this thread are affected.
-    pub fn interruptible<T>(
-        interrupted: impl Fn() -> bool + 'static,
-        work: impl FnOnce() -> T,
-    ) -> T {
-        interruption::interruptible(interrupted, work)
+    /// A handle on the same device and caches whose calls, and their tickets, fail with
+    /// [`Error::Cancelled`] as soon as `cancellation` is cancelled. The device drops their work after
+    /// the step under way. The token takes the place of this handle's own.
+    pub fn with_cancellation(&self, cancellation: CancellationToken) -> Self {
+        let mut engine = self.clone();
+        engine.context.cancellation = cancellation;
+        engine
+    }
+
+    /// The token that ends this handle's calls. Work that is done for them takes a child of it.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.context.cancellation
     }
 
     // Files.
@@ -317,16 +323,16 @@ impl Engine {
 
     /// The models whose weights are on the device now.
     pub fn loaded_models(&self) -> Result<BTreeSet<String>> {
-        self.context.worker.ask(Message::LoadedModels)
+        (self.context.worker).ask(Message::LoadedModels, self.cancellation())
     }
 
     pub fn device_info(&self) -> Result<DeviceInfo> {
-        self.context.worker.ask(Message::DeviceInfo)
+        (self.context.worker).ask(Message::DeviceInfo, self.cancellation())
     }
 
     /// Compares each kernel on the device with its reference, and names those that disagree.
     pub fn faulty_kernels(&self) -> Result<Vec<String>> {
-        self.context.worker.ask(Message::FaultyKernels)
+        (self.context.worker).ask(Message::FaultyKernels, self.cancellation())
     }
 
     /// The number format of activations, such as `f32` or `bf16`.

@@ -1,7 +1,5 @@
 //! Reading the text in a picture, with a model made for it or with the vision-language model.
 
-use std::sync::Arc;
-
 use super::context::Context;
 use super::generate::{Generator, Ticket};
 use crate::types::{Finish, Image, Part, Request, Result, Role};
@@ -25,7 +23,7 @@ pub struct Writing {
 
 /// Uses the OCR model or, without one, the VLM `fallback`, which is the main one if it is `None`.
 pub fn start(
-    context: &Arc<Context>,
+    context: &Context,
     fallback: Option<&str>,
     image: &Image,
     max_tokens: usize,

@@ -69,6 +69,7 @@ impl<P: Promptable + ?Sized> PromptedModel<P> {
     /// only if its encoding is not on the device.
     pub fn ask<T: Send>(
         &self,
+        context: &Context,
         image: &Image,
         prompts: &[P::Prompt],
         postprocess: impl Fn(&P, P::Answer) -> T + Sync,
@@ -87,7 +88,7 @@ impl<P: Promptable + ?Sized> PromptedModel<P> {
                     picture: picture.clone(),
                     prompts: prompts.to_vec(),
                 };
-                match model.submit(input).wait()? {
+                match model.submit(input).wait(&context.cancellation)? {
                     Some(answers) => break answers,
                     None => is_missing = true,
                 }

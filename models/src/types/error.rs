@@ -27,6 +27,9 @@ pub enum Error {
     Service(String),
     #[error("{0}")]
     File(String),
+    /// The caller's `CancellationToken` was cancelled.
+    #[error("the request was cancelled")]
+    Cancelled,
     #[error(transparent)]
     Media(#[from] vlrig_media::Error),
 }

@@ -1,9 +1,12 @@
 //! Following a reply token by token, and giving it up.
 
-use std::cell::Cell;
+use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
-use vlrig_models::{Delta, Engine, Generation, Part, Request, ToolChoice};
+use vlrig_models::{
+    CancellationToken, Delta, Engine, Error, Generation, Part, Request, ToolChoice,
+};
 
 use crate::batching::with_room_for;
 use crate::conversations::{FAMILIES, offering, settings};
@@ -12,8 +15,7 @@ use crate::conversations::{FAMILIES, offering, settings};
 #[track_caller]
 fn follow(engine: &Engine, request: &Request) -> (Generation, Vec<Delta>) {
     let (ticket, mut deltas) = (engine.start_generating(request).unwrap(), Vec::new());
-    let reply = ticket.follow(&mut |delta| deltas.push(delta), &|| false);
-    let reply = reply.unwrap().unwrap();
+    let reply = ticket.follow(&mut |delta| deltas.push(delta)).unwrap();
     let joined = String::from_iter(deltas.iter().map(|delta| delta.text.as_str()));
     assert_eq!(joined, reply.text, "{}", engine.settings().model);
     let tokens = deltas.iter().map(|delta| (delta.token_id, delta.logprob));
@@ -100,27 +102,36 @@ fn a_reply_that_is_given_up_leaves_its_place_and_its_pages_to_the_next() {
         request.sampling.schema = Some(json!({"type": "string", "pattern": "^9{100000}$"}));
         request
     };
-    // Polls come five times a second, so this gives up where the test would otherwise hang.
+    let start = |engine: &Engine, request: &Request| {
+        let token = CancellationToken::new();
+        let engine = engine.with_cancellation(token.clone());
+        (engine.start_generating(request).unwrap(), token)
+    };
+    // This gives up where the test would otherwise hang.
     let answer = |engine: &Engine, mut request: Request| {
-        let polls = Cell::new(0);
         request.max_tokens = 2;
-        let ticket = engine.start_generating(&request).unwrap();
-        (ticket
-            .wait_or_cancel(&|| polls.replace(polls.get() + 1) > 300)
-            .unwrap())
-        .unwrap()
+        let (ticket, token) = start(engine, &request);
+        thread::spawn(move || {
+            thread::sleep(Duration::from_secs(60));
+            token.cancel();
+        });
+        ticket.wait().unwrap()
     };
     let mut settings = settings("qwen3-vl");
     settings.max_batch = Some(1);
     let engine = Engine::new(settings).unwrap();
-    let (ticket, tokens) = (
-        engine.start_generating(&endless(0, 1)).unwrap(),
-        Cell::new(0),
-    );
-    let reply = ticket.follow(&mut |_| tokens.set(tokens.get() + 1), &|| tokens.get() > 3);
-    assert!(reply.unwrap().is_none());
-    let ticket = engine.start_generating(&endless(1, 1)).unwrap();
-    assert!(ticket.wait_or_cancel(&|| true).unwrap().is_none());
+    let ((ticket, token), mut tokens) = (start(&engine, &endless(0, 1)), 0);
+    let reply = ticket.follow(&mut |_| {
+        tokens += 1;
+        if tokens > 3 {
+            token.cancel();
+        }
+    });
+    assert!(matches!(reply, Err(Error::Cancelled)));
+    assert_eq!(tokens, 4);
+    let (ticket, token) = start(&engine, &endless(1, 1));
+    token.cancel();
+    assert!(matches!(ticket.wait(), Err(Error::Cancelled)));
     answer(&engine, endless(2, 1));
 
     // No two of these prompts fit in the pool together.
@@ -133,4 +144,20 @@ fn a_reply_that_is_given_up_leaves_its_place_and_its_pages_to_the_next() {
         drop(ticket);
         answer(&engine, endless(round + 5, words));
     }
+}
+
+#[test]
+fn a_token_ends_the_calls_of_its_own_handle_only() {
+    let engine = Engine::new(settings("qwen3-vl")).unwrap();
+    let cancelled = engine.with_cancellation(CancellationToken::new());
+    cancelled.cancellation().cancel();
+    let same_model = cancelled.with_model(&engine.settings().model);
+    for handle in [cancelled, same_model] {
+        assert!(matches!(
+            handle.generate(&question(2)),
+            Err(Error::Cancelled)
+        ));
+        assert!(matches!(handle.device_info(), Err(Error::Cancelled)));
+    }
+    engine.generate(&question(2)).unwrap();
 }

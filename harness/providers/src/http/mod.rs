@@ -6,7 +6,6 @@ mod transport;
 
 use std::error::Error;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder, redirect};
 use tokio::runtime::Runtime;
@@ -15,9 +14,6 @@ use url::Url;
 pub use retry_after::retry_after;
 pub use secrets::Secrets;
 pub use transport::{MAX_BODY_BYTES, Response, Transport, TransportError};
-
-/// How often a wait asks whether it is still wanted.
-pub(crate) const POLL: Duration = Duration::from_millis(200);
 
 /// The settings of every client, to be finished by [`build`].
 pub fn client() -> ClientBuilder {

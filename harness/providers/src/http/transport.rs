@@ -6,13 +6,16 @@ use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tokio::runtime::Runtime;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::{POLL, build, client, is_loopback, root_cause, runtime};
+use super::{build, client, is_loopback, root_cause, runtime};
 
 /// Many times the longest reply that a model writes.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ample for a dropped connection to close.
+const HANG_UP_TIME: Duration = Duration::from_millis(200);
 
 /// Posts JSON to one server, with that server's credentials.
 pub struct Transport {
@@ -47,6 +50,8 @@ pub enum TransportError {
     TimedOut(Duration),
     /// The body is larger than [`MAX_BODY_BYTES`].
     TooLarge,
+    /// The caller's token was cancelled.
+    Cancelled,
 }
 
 impl Transport {
@@ -65,27 +70,31 @@ impl Transport {
         })
     }
 
-    /// `url` must be on the server, since the credentials go with it. Hangs up once the reply is no
-    /// longer wanted, which tells the server to stop writing it.
+    /// `url` must be on the server, since the credentials go with it. Cancelling hangs up,
+    /// which tells the server to stop writing it.
     pub fn post(
         &self,
         url: &Url,
         body: &Value,
         limit: Duration,
-        is_wanted: &dyn Fn() -> bool,
+        cancellation: &CancellationToken,
     ) -> Result<Response, TransportError> {
         self.runtime.block_on(async {
-            let mut exchange = Box::pin(timeout(limit, self.exchange(url, body)));
-            while is_wanted() {
-                if let Ok(ended) = timeout(POLL, &mut exchange).await {
-                    return ended.unwrap_or(Err(TransportError::TimedOut(limit)));
-                }
+            let exchange = timeout(limit, self.exchange(url, body));
+            if let Some(ended) = cancellation.run_until_cancelled(exchange).await {
+                return ended.unwrap_or(Err(TransportError::TimedOut(limit)));
             }
             // The connection is a task of its own, which closes only while the runtime runs.
-            drop(exchange);
-            tokio::time::sleep(POLL).await;
-            Err(TransportError::Broken("the request was given up".into()))
+            sleep(HANG_UP_TIME).await;
+            Err(TransportError::Cancelled)
         })
+    }
+
+    /// Waits before another try. Gives `None` as soon as `cancellation` is cancelled.
+    pub fn pause(&self, time: Duration, cancellation: &CancellationToken) -> Option<()> {
+        // A timer can only be made inside its runtime.
+        let pause = async { sleep(time).await };
+        (self.runtime).block_on(cancellation.run_until_cancelled(pause))
     }
 
     async fn exchange(&self, url: &Url, body: &Value) -> Result<Response, TransportError> {
@@ -121,7 +130,6 @@ impl From<reqwest::Error> for TransportError {
 mod tests {
     use std::io::Read;
     use std::net::TcpListener;
-    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
     use std::thread;
 
     use super::*;
@@ -134,19 +142,20 @@ mod tests {
         );
         let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
         let transport = Transport::new(&url, HeaderMap::new()).unwrap();
-        let wanted = AtomicBool::new(true);
+        let cancellation = CancellationToken::new();
         thread::scope(|scope| {
-            let asking = scope
-                .spawn(|| transport.post(&url, &Value::Null, patience, &|| wanted.load(SeqCst)));
+            let asking =
+                scope.spawn(|| transport.post(&url, &Value::Null, patience, &cancellation));
             let (mut stream, _) = listener.accept().unwrap();
             stream.set_read_timeout(Some(patience)).unwrap();
             stream.read_exact(&mut [0; 4]).unwrap();
-            wanted.store(false, SeqCst);
+            cancellation.cancel();
             stream.read_to_end(&mut Vec::new()).unwrap();
             assert!(matches!(
                 asking.join().unwrap(),
-                Err(TransportError::Broken(_))
+                Err(TransportError::Cancelled)
             ));
         });
+        assert_eq!(transport.pause(patience, &cancellation), None);
     }
 }

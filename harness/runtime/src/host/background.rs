@@ -2,21 +2,20 @@
 //! that the engine can batch them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Scope};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use vlrig_models::Engine;
+use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
+use vlrig_models::{Engine, wait_for};
 
 use super::Host;
 use super::error::HostError;
 
 /// Each may hold a decoded picture or a recording.
 const MAX_THREADS: usize = 16;
-const POLL: Duration = Duration::from_millis(200);
 
 /// The part of a call that needs only the engine, and so can run on any thread.
 pub type Work = Box<dyn FnOnce(&Engine) -> Result<Record, HostError> + Send>;
@@ -24,7 +23,7 @@ pub type Work = Box<dyn FnOnce(&Engine) -> Result<Record, HostError> + Send>;
 /// The rest of it, which adds its handles and its trace. These run in the script's order.
 pub type Record = Box<dyn FnOnce(&mut Host) -> Result<Value, HostError> + Send>;
 
-pub type Done = Receiver<Result<Record, HostError>>;
+pub type Done = oneshot::Receiver<Result<Record, HostError>>;
 
 /// `work` gives a result, which `record` then gets with the seconds that it took.
 pub fn work<T: Send + 'static>(
@@ -38,69 +37,57 @@ pub fn work<T: Send + 'static>(
     })
 }
 
-type Queued = (Work, Sender<Result<Record, HostError>>);
+type Queued = (Work, oneshot::Sender<Result<Record, HostError>>);
 
-/// Dropping it interrupts the work under way, and abandons the rest.
+/// Dropping it cancels the work under way, and drops the rest.
 pub struct Background<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
-    engine: &'env Engine,
+    engine: Engine,
     queue: Sender<Queued>,
     queued: Arc<Mutex<Receiver<Queued>>>,
     threads: usize,
-    is_over: Arc<AtomicBool>,
+    _cancel_on_drop: DropGuard,
 }
 
 impl<'scope, 'env> Background<'scope, 'env> {
-    pub fn new(scope: &'scope Scope<'scope, 'env>, engine: &'env Engine) -> Self {
+    pub fn new(scope: &'scope Scope<'scope, 'env>, engine: &Engine) -> Self {
+        let cancellation = engine.cancellation().child_token();
         let (queue, queued) = mpsc::channel();
         Self {
             scope,
-            engine,
+            engine: engine.with_cancellation(cancellation.clone()),
             queue,
             queued: Arc::new(Mutex::new(queued)),
             threads: 0,
-            is_over: Arc::default(),
+            _cancel_on_drop: cancellation.drop_guard(),
         }
     }
 
     pub fn start(&mut self, work: Work) -> Result<Done, HostError> {
         if self.threads < MAX_THREADS {
-            let (engine, queued, is_over) =
-                (self.engine, self.queued.clone(), self.is_over.clone());
+            let (engine, queued) = (self.engine.clone(), self.queued.clone());
             let serve = move || {
                 let next = || queued.lock().recv();
-                let is_over = move || is_over.load(Ordering::Relaxed);
-                Engine::interruptible(is_over.clone(), || {
-                    while let Some((work, done)) = next().ok().filter(|_| !is_over()) {
-                        _ = done.send(work(engine));
-                    }
-                });
+                while let Ok((work, done)) = next()
+                    && !engine.cancellation().is_cancelled()
+                {
+                    _ = done.send(work(&engine));
+                }
             };
             let thread = thread::Builder::new().name("call".into());
             (thread.spawn_scoped(self.scope, serve))
                 .map_err(|error| HostError::Failed(format!("cannot start a thread: {error}")))?;
             self.threads += 1;
         }
-        let (sender, done) = mpsc::channel();
+        let (sender, done) = oneshot::channel();
         _ = self.queue.send((work, sender));
         Ok(done)
     }
 }
 
-impl Drop for Background<'_, '_> {
-    fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
-    }
-}
-
-pub fn wait(done: &Done, cancelled: &dyn Fn() -> bool) -> Result<Record, HostError> {
-    loop {
-        match done.recv_timeout(POLL) {
-            Ok(result) => return result,
-            Err(RecvTimeoutError::Timeout) if !cancelled() => {}
-            Err(_) => return Err(HostError::cancelled()),
-        }
-    }
+pub fn wait(done: Done, engine: &Engine) -> Result<Record, HostError> {
+    wait_for(done, engine.cancellation())?
+        .map_err(|_| HostError::Failed("a call crashed".into()))?
 }
 
 #[cfg(test)]
@@ -124,7 +111,7 @@ mod tests {
                 background.start(meet).unwrap()
             };
             let calls = Vec::from_iter((0..2 * MAX_THREADS).map(start));
-            assert!(calls.iter().all(|done| wait(done, &|| false).is_ok()));
+            assert!(calls.into_iter().all(|done| wait(done, &engine).is_ok()));
         });
     }
 }

@@ -67,8 +67,7 @@ fn chat(host: &mut Host, args: ChatArgs) -> Result<Pending<ChatReply>, HostError
     let parts = request.history.iter().flat_map(parts_of);
     let (call, pending) = OpenCall::start(host, parts, || model.start(&request))?;
     Ok(Pending::deferred(move |host| {
-        let completion = pending.wait_or_cancel(host.watch.cancelled)?;
-        let completion = completion.ok_or_else(HostError::cancelled)?;
+        let completion = pending.wait()?;
         let number = host.recorder.trace().calls().count() + 1;
         let (prompt, reply) = host.conversations.render(number, &request, &completion);
         call.record_reply(host, prompt, reply, &completion);

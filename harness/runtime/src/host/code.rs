@@ -85,7 +85,6 @@ fn run(host: &mut Host, CodeArgs { source, bindings }: &CodeArgs) -> Result<Code
     let mut recorder = Recorder::default();
     let mut inner = Host::new(host.engine, &limits, host.phase, &mut recorder);
     (inner.handles, inner.serves_code) = (host.handles.clone(), true);
-    inner.watch.cancelled = host.watch.cancelled;
     let result = Sandbox::start(limits.script_memory)
         .and_then(|mut sandbox| supervise::<()>(&mut sandbox, &modules, &input, &mut inner));
     host.code_time += Duration::from_secs_f64(recorder.script_seconds);

@@ -47,12 +47,11 @@ impl From<vlrig_models::Error> for HostError {
                 message = format!("{message}: {cause}");
             }
         }
-        if error.is_request_fault() {
-            Self::Refused(message)
-        } else if matches!(error, vlrig_models::Error::Checkpoint(_)) {
-            Self::Unusable(message)
-        } else {
-            Self::Failed(message)
+        match error {
+            _ if error.is_request_fault() => Self::Refused(message),
+            vlrig_models::Error::Checkpoint(_) => Self::Unusable(message),
+            vlrig_models::Error::Cancelled => Self::cancelled(),
+            _ => Self::Failed(message),
         }
     }
 }

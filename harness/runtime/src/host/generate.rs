@@ -41,8 +41,7 @@ fn generate_on(host: &Host, model: &str, args: GenerateArgs) -> Result<Pending<S
     let (call, pending) = OpenCall::start(host, &request.parts, || model.start(&request))?;
     let prompt = describe(&request.parts);
     Ok(Pending::deferred(move |host| {
-        let completion = pending.wait_or_cancel(host.watch.cancelled)?;
-        let completion = completion.ok_or_else(HostError::cancelled)?;
+        let completion = pending.wait()?;
         call.record_reply(host, prompt, completion.text.clone(), &completion);
         Ok(completion.text)
     }))
@@ -74,8 +73,7 @@ fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostEr
     let (call, ticket) = OpenCall::start(host, &parts, submit)?;
     let prompt = describe(&parts);
     Ok(Pending::deferred(move |host| {
-        let scored = ticket.wait_or_cancel(host.watch.cancelled)?;
-        let scored = scored.ok_or_else(HostError::cancelled)?;
+        let scored = ticket.wait()?;
         let scores = Vec::from_iter(scored.logprobs.iter().map(|tokens| Score {
             logprob: tokens.iter().sum(),
             tokens: tokens.len(),

@@ -56,6 +56,7 @@ static API: LazyLock<Api> = LazyLock::new(|| {
 
 /// The state of one run of `ingest` or `answer`.
 pub struct Host<'a> {
+    /// Its token cancels the run.
     engine: &'a Engine,
     limits: &'a Limits,
     phase: Phase,

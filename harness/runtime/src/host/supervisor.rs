@@ -95,7 +95,7 @@ impl Supervisor<'_, '_> {
     }
 
     fn exchange(&mut self, response: &Value) -> Result<Message, Fault> {
-        if (self.host.watch.cancelled)() {
+        if self.host.engine.cancellation().is_cancelled() {
             return Err(Fault::System(CANCELLED.into()));
         }
         let timeout = self.limits.script_timeout.min(MAX_TIMEOUT);
@@ -104,7 +104,7 @@ impl Supervisor<'_, '_> {
         let (used, line) = self
             .sandbox
             .send(left, &response.to_string())
-            .and_then(|()| self.sandbox.receive(max_wait, self.host.watch.cancelled))
+            .and_then(|()| self.sandbox.receive(max_wait, self.host.engine.cancellation()))
             .map_err(|error| match error {
                 ChannelError::Stalled => Fault::System(format!(
                     "the script got too little of the processor to finish in {:.0} s; lower --jobs, or stop other programs",
@@ -135,7 +135,7 @@ impl Supervisor<'_, '_> {
                     }
                     Started::Blocking(work) => {
                         let done = background.start(work)?;
-                        Box::new(move |host| background::wait(&done, host.watch.cancelled)?(host))
+                        Box::new(move |host| background::wait(done, host.engine)?(host))
                     }
                 })
             };
@@ -168,7 +168,7 @@ impl Supervisor<'_, '_> {
                 "this code can measure what it was given, but cannot call a model or the web";
             return Err(HostError::Refused(cause.into()));
         }
-        if (self.host.watch.cancelled)() {
+        if self.host.engine.cancellation().is_cancelled() {
             return Err(HostError::cancelled());
         }
         self.calls_made += 1;

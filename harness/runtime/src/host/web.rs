@@ -151,8 +151,7 @@ fn start<R: Serialize + 'static>(
     Ok(Pending::deferred(move |host| {
         let (found, time) = match call {
             Ok(call) => {
-                let done = call.wait_or_cancel(host.watch.cancelled);
-                let (found, time) = done.ok_or_else(HostError::cancelled)?;
+                let (found, time) = call.wait()?;
                 (found.map_err(HostError::from), time)
             }
             Err(error) => (Err(error), Duration::ZERO),

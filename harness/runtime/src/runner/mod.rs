@@ -85,7 +85,7 @@ impl Runner {
             memories: Mutex::new(LruCache::new(MAX_CACHED_MEMORIES)),
         };
         let mut recorder = Recorder::default();
-        let mut host = runner.host(Phase::Ingest, &mut recorder);
+        let mut host = runner.host(&runner.engine, Phase::Ingest, &mut recorder);
         let exports: Exports = runner.run(Task::Describe, &[], &mut host)?;
         runner.settings = params::resolve(&runner.harness, &exports.params, params)?;
         runner.declared = exports.params;
@@ -133,7 +133,7 @@ impl Runner {
         self.answer_watched(item, &Watch::NONE)
     }
 
-    /// As [`Runner::answer`], telling `watch` of each step, and giving up when it says so.
+    /// As [`Runner::answer`], telling `watch` of each step, and giving up once its token is cancelled.
     pub fn answer_watched(&self, item: &Item, watch: &Watch) -> Outcome {
         let mut recorder = Recorder::default();
         let videos = item.media.iter().filter(|source| self.needs_ingest(source));
@@ -195,7 +195,8 @@ impl Runner {
         item.media
             .iter()
             .try_for_each(|source| self.check_frames(source))?;
-        let mut host = self.host(Phase::Answer, recorder);
+        let engine = self.engine_for(watch);
+        let mut host = self.host(&engine, Phase::Answer, recorder);
         host.watch = *watch;
         let media: Result<Vec<_>, _> = if self.harness.is_oracle() {
             let Limits {
@@ -257,7 +258,8 @@ impl Runner {
         watch: &Watch,
     ) -> Result<Memory, Fault> {
         self.check_frames(video)?;
-        let mut host = self.host(Phase::Ingest, recorder);
+        let engine = self.engine_for(watch);
+        let mut host = self.host(&engine, Phase::Ingest, recorder);
         host.watch = *watch;
         let video = host.handles.add_medium(video).map_err(Fault::System)?;
         let json = self.run(Task::Ingest { video }, &[], &mut host)?;
@@ -267,8 +269,18 @@ impl Runner {
         })
     }
 
-    fn host<'a>(&'a self, phase: Phase, recorder: &'a mut Recorder) -> Host<'a> {
-        let mut host = Host::new(&self.engine, &self.limits, phase, recorder);
+    fn engine_for(&self, watch: &Watch) -> Engine {
+        let cancellation = watch.cancellation.unwrap_or(self.engine.cancellation());
+        self.engine.with_cancellation(cancellation.clone())
+    }
+
+    fn host<'a>(
+        &'a self,
+        engine: &'a Engine,
+        phase: Phase,
+        recorder: &'a mut Recorder,
+    ) -> Host<'a> {
+        let mut host = Host::new(engine, &self.limits, phase, recorder);
         host.is_built_in = self.harness.is_built_in();
         host
     }

@@ -12,6 +12,7 @@ mod process;
 pub mod protocol;
 mod rlimits;
 mod script;
+mod signals;
 
 use std::io::{self, BufRead};
 use std::process::ExitCode;
@@ -39,6 +40,7 @@ fn serve() -> io::Result<()> {
         .nth(2)
         .and_then(|bytes| bytes.to_str()?.parse().ok())
         .ok_or_else(|| io::Error::other("the sandbox is for vlrig's own use"))?;
+    signals::leave_to_host();
     rlimits::confine(heap_bytes)?;
 
     // A script thread that died alone would look to the host like an endless loop.

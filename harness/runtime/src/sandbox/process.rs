@@ -12,6 +12,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::SANDBOX_ARGUMENT;
 use super::protocol::{self, GREETING, MAX_MESSAGE_BYTES};
 use crate::error::Fault;
@@ -21,7 +23,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A message, and the time before it.
 const MAX_LINE_BYTES: usize = MAX_MESSAGE_BYTES + 32;
 
-/// How often a wait for the script asks whether it is still wanted.
+/// How often a wait for the script looks at its token, since a socket's read cannot be woken.
 const POLL: Duration = Duration::from_millis(200);
 
 /// The only variables that a sandbox inherits: without them it might not find its libraries.
@@ -61,7 +63,7 @@ impl Sandbox {
             ));
         }
         let mut sandbox = Self::spawn(heap_bytes).map_err(|error| failed(&error))?;
-        match sandbox.receive(START_TIMEOUT, &|| false) {
+        match sandbox.receive(START_TIMEOUT, &CancellationToken::new()) {
             Ok((_, line)) if line == GREETING => Ok(sandbox),
             _ => Err(failed(&format_args!(
                 "it did not report in ({})",
@@ -104,7 +106,7 @@ impl Sandbox {
     pub fn receive(
         &mut self,
         mut timeout: Duration,
-        cancelled: &dyn Fn() -> bool,
+        cancellation: &CancellationToken,
     ) -> Result<(Duration, String), ChannelError> {
         let mut line = Vec::new();
         loop {
@@ -126,7 +128,7 @@ impl Sandbox {
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
                 _ => return Err(ChannelError::Closed),
             }
-            if cancelled() {
+            if cancellation.is_cancelled() {
                 return Err(ChannelError::Cancelled);
             }
         }

@@ -1,8 +1,10 @@
 //! Following a question, and giving it up.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::thread;
 use std::time::Duration;
 
+use vlrig_models::CancellationToken;
 use vlrig_runtime::{Item, Limits, Outcome, Progress, Status, Watch};
 
 use crate::runner::{path, runner_of, tiny_settings};
@@ -10,7 +12,7 @@ use crate::runner::{path, runner_of, tiny_settings};
 /// Answers with `body` about the clip, with no limit that could end it first.
 fn watch(body: &str, watch: Watch) -> Outcome {
     let source = format!(
-        r#"import {{ chat, generate }} from "vlrig";
+        r#"import {{ chat, generate, step }} from "vlrig";
 export async function answer({{ media: [video] }}) {{ {body} }}"#
     );
     let (mut settings, mut limits) = (tiny_settings(), Limits::default());
@@ -38,7 +40,7 @@ pub fn a_watcher_is_told_what_is_shown_and_then_what_was_said() {
         body,
         Watch {
             observer,
-            cancelled: &|| false,
+            cancellation: None,
         },
     );
     assert_eq!(outcome.reply.as_deref(), Some("9"));
@@ -50,14 +52,22 @@ pub fn a_question_is_given_up_while_the_script_or_the_model_works() {
         "for (;;) {}",
         r#"await generate("Go", { schema: { type: "string", pattern: "^9{90000}$" } }).catch(() => {}); return "";"#,
     ] {
-        // The first few times, it is asked before the work begins.
-        let asked = Cell::new(0);
-        let cancelled = &|| asked.replace(asked.get() + 1) > 4;
+        let token = CancellationToken::new();
+        // The script's step says that it has begun, and the work is under way a second later.
+        let observer = &|progress: Progress| {
+            if let Progress::Stepped(_) = progress {
+                let token = token.clone();
+                thread::spawn(move || {
+                    thread::sleep(Duration::from_secs(1));
+                    token.cancel();
+                });
+            }
+        };
         let outcome = watch(
-            body,
+            &format!(r#"step({{ title: "Begun" }}); {body}"#),
             Watch {
-                observer: &|_| {},
-                cancelled,
+                observer,
+                cancellation: Some(&token),
             },
         );
         assert_eq!(

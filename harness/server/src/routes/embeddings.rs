@@ -38,8 +38,9 @@ pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Resul
     let (permit, request) = state.queue.admit(request, read).await?;
     let shared = state.clone();
     let mut receiver = state.queue.run(permit, move |sender| {
-        let list = embed(&shared, request);
-        if !sender.is_abandoned() {
+        let engine = shared.engine.with_cancellation(sender.cancellation.clone());
+        let list = embed(&shared, &engine, request);
+        if !sender.cancellation.is_cancelled() {
             shared.record(EMBEDDER, list.as_ref().err());
         }
         Ok(json_response(&list?))
@@ -93,8 +94,12 @@ fn read(mut fields: Fields, catalog: &Catalog) -> Result<EmbeddingRequest> {
     fields.finish().map(|()| request)
 }
 
-fn embed(state: &AppState, request: EmbeddingRequest) -> Result<Value> {
-    let (engine, mut files) = (&state.engine, RequestMedia::new(&state.media));
+fn embed(
+    state: &AppState,
+    engine: &vlrig_models::Engine,
+    request: EmbeddingRequest,
+) -> Result<Value> {
+    let mut files = RequestMedia::new(&state.media);
     let (mut texts, mut pictures) = (Vec::new(), Vec::new());
     for input in &request.inputs {
         match input {

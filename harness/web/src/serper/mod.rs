@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 use vlrig_providers::http::{Response, Secrets, Transport, TransportError, retry_after};
 
-use crate::abandoned::Abandoned;
 use crate::env::{SERPER_KEY, credential};
 use crate::error::Error;
 use crate::results::{Hit, MAX_HITS, Page};
@@ -95,20 +95,26 @@ impl Serper {
         &self,
         query: &str,
         kind: &str,
-        abandoned: &Abandoned,
+        cancellation: &CancellationToken,
     ) -> Result<Vec<Hit>, Error> {
         let body = json!({ "q": query, "num": MAX_HITS });
-        let reply = self.ask(Operation::Search(kind), &body, abandoned)?;
+        let reply = self.ask(Operation::Search(kind), &body, cancellation)?;
         Ok(response::hits(kind, &reply))
     }
 
-    pub fn lens(&self, picture: &Url, abandoned: &Abandoned) -> Result<Vec<Hit>, Error> {
+    pub fn lens(&self, picture: &Url, cancellation: &CancellationToken) -> Result<Vec<Hit>, Error> {
         let body = json!({ "url": picture.as_str() });
         for asked in 0..MAX_LENS_TRIES {
             if asked > 0 {
-                abandoned.pause(Duration::from_secs_f64(self.settings.retry_wait))?;
+                self.pause(
+                    Duration::from_secs_f64(self.settings.retry_wait),
+                    cancellation,
+                )?;
             }
-            let hits = response::hits(LENS, &self.ask(Operation::Lens(picture), &body, abandoned)?);
+            let hits = response::hits(
+                LENS,
+                &self.ask(Operation::Lens(picture), &body, cancellation)?,
+            );
             if !hits.is_empty() {
                 return Ok(hits);
             }
@@ -117,11 +123,15 @@ impl Serper {
     }
 
     /// The inner error says what is wrong with this page.
-    pub fn scrape(&self, url: &Url, abandoned: &Abandoned) -> Result<Result<Page, String>, Error> {
+    pub fn scrape(
+        &self,
+        url: &Url,
+        cancellation: &CancellationToken,
+    ) -> Result<Result<Page, String>, Error> {
         match self.ask(
             Operation::Scrape,
             &json!({ "url": url.as_str() }),
-            abandoned,
+            cancellation,
         ) {
             Ok(reply) => Ok(Ok(response::page(url, &reply))),
             Err(Error::Refused(cause)) => Ok(Err(cause)),
@@ -134,18 +144,18 @@ impl Serper {
         &self,
         operation: Operation,
         body: &Value,
-        abandoned: &Abandoned,
+        cancellation: &CancellationToken,
     ) -> Result<Value, Error> {
         let secrets = self.secrets(operation);
         let (mut tries, mut wait) = (1, Duration::from_secs_f64(self.settings.retry_wait));
         loop {
-            let failed = match self.post(operation, body) {
+            let failed = match self.post(operation, body, cancellation) {
                 Ok(mut response) if response.status == 200 && response.body.is_object() => {
                     secrets.redact_json(&mut response.body);
                     return Ok(response.body);
                 }
                 Ok(response) => operation.rejected(&response, &secrets),
-                Err(error) => operation.unanswered(error, &secrets),
+                Err(error) => operation.unanswered(error, &secrets)?,
             };
             let problem = &failed.problem;
             let message = match failed.retry {
@@ -154,7 +164,7 @@ impl Serper {
                     asked.as_secs()
                 ),
                 Some(asked) if tries < self.settings.tries => {
-                    abandoned.pause(asked.unwrap_or(wait))?;
+                    self.pause(asked.unwrap_or(wait), cancellation)?;
                     (tries, wait) = (tries + 1, wait * 2);
                     continue;
                 }
@@ -169,18 +179,29 @@ impl Serper {
         }
     }
 
-    fn post(&self, operation: Operation, body: &Value) -> Result<Response, TransportError> {
+    fn pause(&self, time: Duration, cancellation: &CancellationToken) -> Result<(), Error> {
+        (self.searcher.pause(time, cancellation)).ok_or(Error::CANCELLED)
+    }
+
+    fn post(
+        &self,
+        operation: Operation,
+        body: &Value,
+        cancellation: &CancellationToken,
+    ) -> Result<Response, TransportError> {
         let (kind, seconds) = match operation {
             Operation::Scrape => {
                 let timeout = Duration::from_secs_f64(self.settings.page_timeout);
-                return self.scraper.post(&self.scrape_url, body, timeout, &|| true);
+                return self
+                    .scraper
+                    .post(&self.scrape_url, body, timeout, cancellation);
             }
             Operation::Search(kind) => (kind, self.settings.search_timeout),
             Operation::Lens(_) => (LENS, self.settings.page_timeout),
         };
         let mut url = self.search_url.clone();
         url.set_path(&format!("{}/{kind}", url.path().trim_end_matches('/')));
-        (self.searcher).post(&url, body, Duration::from_secs_f64(seconds), &|| true)
+        (self.searcher).post(&url, body, Duration::from_secs_f64(seconds), cancellation)
     }
 
     fn secrets(&self, operation: Operation) -> Secrets {
@@ -243,13 +264,14 @@ impl Operation<'_> {
         }
     }
 
-    fn unanswered(self, error: TransportError, secrets: &Secrets) -> FailedTry {
+    fn unanswered(self, error: TransportError, secrets: &Secrets) -> Result<FailedTry, Error> {
         let passing = |problem| FailedTry {
             problem,
             blame: Blame::Service,
             retry: Some(None),
         };
-        match error {
+        Ok(match error {
+            TransportError::Cancelled => return Err(Error::CANCELLED),
             TransportError::Unreachable(cause) => passing(format!(
                 "cannot be reached: {}; check the network and {} under [web]",
                 secrets.quote(&cause),
@@ -269,6 +291,6 @@ impl Operation<'_> {
                 },
                 retry: None,
             },
-        }
+        })
     }
 }

@@ -3,9 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread;
 
+use tokio_util::sync::CancellationToken;
 use vlrig_kernels::Kernels;
 
 use super::{Vlm, VlmJob};
@@ -13,12 +14,12 @@ use crate::nn::patches::Staged;
 use crate::text::View;
 use crate::types::{Digest, Error, PixelReader, Result, Stopwatch};
 
-/// A view that has yet to be encoded, and the interest of a request that needs it.
+/// A view that has yet to be encoded, and the token of a request that needs it.
 #[derive(Clone)]
 pub struct Wanted {
     pub key: Digest,
     pub view: Arc<View>,
-    pub interest: Weak<()>,
+    pub cancellation: CancellationToken,
 }
 
 pub struct Loader {
@@ -111,7 +112,7 @@ impl Loader {
             for Wanted {
                 key,
                 view,
-                interest,
+                cancellation,
             } in &run
             {
                 // Otherwise the request would wait for ever for these pixels.
@@ -122,7 +123,7 @@ impl Loader {
                         || panic::catch_unwind(stage),
                     )
                 };
-                let staged = (interest.strong_count() > 0).then(timed).map(|staged| {
+                let staged = (!cancellation.is_cancelled()).then(timed).map(|staged| {
                     staged.unwrap_or_else(|_| {
                         Err(Error::Device(
                             "an image could not be prepared, after an internal error".into(),

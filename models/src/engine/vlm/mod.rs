@@ -10,12 +10,13 @@ mod sampler;
 mod sequence;
 mod visual_cache;
 
-use std::sync::mpsc::Sender;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::Instant;
 
 use runner::VlmRunner;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
 
 use super::worker::JobQueue;
 use super::{Grant, Outline, Settings, Worker};
@@ -40,7 +41,7 @@ pub struct Vlm {
 
 enum VlmJob {
     Generate(Box<Submission>),
-    /// From a loader: a view's pixels, or `None` if its request was given up.
+    /// From a loader: a view's pixels, or `None` if its request was cancelled.
     Pixels(Digest, Option<Result<Staged>>),
     LoaderDone,
 }
@@ -50,8 +51,8 @@ pub struct Submission {
     pub arrival: Instant,
     /// Requests that one thread has under way together are a batch to it.
     pub caller: ThreadId,
-    /// Dead once nobody waits for the results.
-    pub interest: Weak<()>,
+    /// Cancelled once nobody waits for the results.
+    pub cancellation: CancellationToken,
     pub ids: Vec<u32>,
     pub outline: Outline,
     /// The prompt's views with their keys, in its order.
@@ -60,7 +61,7 @@ pub struct Submission {
     pub sequences: Vec<SequenceRequest>,
     /// Is told how many images have been encoded, of how many, or why the request has failed. It is
     /// dropped when the decoder takes over.
-    pub progress: Sender<Result<(usize, usize)>>,
+    pub progress: UnboundedSender<Result<(usize, usize)>>,
 }
 
 impl Vlm {

@@ -1,10 +1,9 @@
 //! Runs the scheduler's plans on the decoder, one step at a time. It owns the KV pool.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 
 use rayon::prelude::*;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::sampler::{self, Choice};
 use super::sequence::{Reply, SequenceTask};
@@ -32,9 +31,8 @@ pub struct Finished {
 pub struct SequenceRequest {
     pub task: SequenceTask,
     pub result: ResultSender<Finished>,
-    /// The other ends of the ticket's channels.
-    pub tokens: Sender<Delta>,
-    pub _working: Sender<Infallible>,
+    /// Is sent each token but the last, as it is chosen.
+    pub tokens: UnboundedSender<Delta>,
     /// Set if the reply's blocks are worth keeping, for a next turn.
     pub chain: Option<BlockChain>,
 }
@@ -92,7 +90,7 @@ impl ModelRunner {
     }
 
     pub fn drop_cancelled(&mut self) {
-        (self.scheduler).remove(|sequence| !sequence.task.request.result.is_wanted());
+        (self.scheduler).remove(|sequence| sequence.task.request.result.is_closed());
     }
 
     /// How many tokens of prompts have yet to be prefilled.

@@ -154,7 +154,7 @@ impl Request {
         let wanted = |(key, view): &(Digest, Arc<_>)| Wanted {
             key: *key,
             view: Arc::clone(view),
-            interest: submission.interest.clone(),
+            cancellation: submission.cancellation.clone(),
         };
         let mut views = Vec::from_iter(submission.views.iter().map(wanted));
         views.sort_by_key(|wanted| (wanted.view.frames[0].reading_order(), wanted.key));
@@ -234,7 +234,7 @@ impl VlmRunner {
                 }
             }
         }
-        let is_cancelled = |request: &Request| request.submission.interest.strong_count() == 0;
+        let is_cancelled = |request: &Request| request.submission.cancellation.is_cancelled();
         while self.remove(is_cancelled).is_some() {
             may_be_unwanted = true;
         }

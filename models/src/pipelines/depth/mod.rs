@@ -22,16 +22,11 @@ pub const MAX_VIEWS: usize = 32;
 
 pub struct DepthEstimator<'a> {
     context: &'a Context,
-    /// The long side that estimates are made at.
-    side: Option<u32>,
 }
 
 impl<'a> DepthEstimator<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self {
-            context,
-            side: context.settings.depth_side,
-        }
+        Self { context }
     }
 
     pub fn depth(&self, image: &Image) -> Result<DepthMap> {
@@ -42,9 +37,9 @@ impl<'a> DepthEstimator<'a> {
             .transpose()?;
         let images = std::slice::from_ref(image);
         let mut maps = self.maps("depth", &model, helper.as_deref(), images, || {
-            let mut view = model.estimate(image, self.side)?;
+            let mut view = model.estimate(self.context, image)?;
             if let Some(helper) = &helper {
-                view.calibrate(helper.estimate(image, self.side)?.camera);
+                view.calibrate(helper.estimate(self.context, image)?.camera);
             }
             Ok(vec![view])
         })?;
@@ -66,9 +61,11 @@ impl<'a> DepthEstimator<'a> {
             .then(|| DepthModel::open(self.context, Role::DepthModel))
             .transpose()?;
         let maps = self.maps("camera", &model, helper.as_deref(), images, || {
-            let mut views = model.estimate_jointly(images, self.side)?;
+            let mut views = model.estimate_jointly(self.context, images)?;
             if let Some(helper) = &helper {
-                let metric = images.iter().map(|image| helper.estimate(image, self.side));
+                let metric = images
+                    .iter()
+                    .map(|image| helper.estimate(self.context, image));
                 scale_to_metres(&mut views, metric.collect::<Result<_>>()?);
             }
             Ok(views)
@@ -113,7 +110,7 @@ impl<'a> DepthEstimator<'a> {
         images: &[Image],
         estimate: impl FnOnce() -> Result<Vec<Estimate>>,
     ) -> Result<Vec<(DepthMap, Option<Pose>)>> {
-        let (disk, side) = (&self.context.disk, self.side);
+        let (disk, side) = (&self.context.disk, self.context.settings.depth_side);
         let helper = helper.map(|helper| helper.identity);
         let start = model
             .identity

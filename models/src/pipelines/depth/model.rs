@@ -83,8 +83,8 @@ impl DepthModel {
         &*self.model.0
     }
 
-    pub fn estimate(&self, image: &Image, side: Option<u32>) -> Result<Estimate> {
-        let mut views = self.estimate_jointly(std::slice::from_ref(image), side)?;
+    pub fn estimate(&self, context: &Context, image: &Image) -> Result<Estimate> {
+        let mut views = self.estimate_jointly(context, std::slice::from_ref(image))?;
         Ok(views.swap_remove(0))
     }
 
@@ -92,27 +92,28 @@ impl DepthModel {
     ///
     /// The networks were trained on views of one size, so the makers cut all views to the centre
     /// that they share, and so do we. A view that loses its margins is also run alone, to fill them.
-    pub fn estimate_jointly(&self, images: &[Image], side: Option<u32>) -> Result<Vec<Estimate>> {
+    pub fn estimate_jointly(&self, context: &Context, images: &[Image]) -> Result<Vec<Estimate>> {
+        let side = context.settings.depth_side;
         let frames = self.model.prepare(|_| self.family().resize(images, side))?;
         let (width, height) = shared_centre(images, &frames)?;
         let centre = |frame: &RgbImage| {
             let (left, top) = ((frame.width() - width) / 2, (frame.height() - height) / 2);
             imageops::crop_imm(frame, left, top, width, height).to_image()
         };
-        let centres = self.predict(&frames.iter().map(centre).collect::<Vec<_>>())?;
+        let centres = self.predict(context, &frames.iter().map(centre).collect::<Vec<_>>())?;
         let complete = |(centre, frame): (Estimate, RgbImage)| {
             if frame.dimensions() == (width, height) {
                 return Ok(centre);
             }
-            Ok(centre.surrounded(self.predict(&[frame])?.swap_remove(0)))
+            Ok(centre.surrounded(self.predict(context, &[frame])?.swap_remove(0)))
         };
         centres.into_iter().zip(frames).map(complete).collect()
     }
 
     /// `frames` have one size, in whole patches.
-    fn predict(&self, frames: &[RgbImage]) -> Result<Vec<Estimate>> {
-        let mut views = self.run(frames, false)?;
-        let alone = |frame| Ok(self.run(frame, true)?.swap_remove(0));
+    fn predict(&self, context: &Context, frames: &[RgbImage]) -> Result<Vec<Estimate>> {
+        let mut views = self.run(context, frames, false)?;
+        let alone = |frame| Ok(self.run(context, frame, true)?.swap_remove(0));
         let metric = self
             .family()
             .has_metric_network()
@@ -121,7 +122,7 @@ impl DepthModel {
         Ok(views)
     }
 
-    fn run(&self, frames: &[RgbImage], metric: bool) -> Result<Vec<Estimate>> {
+    fn run(&self, context: &Context, frames: &[RgbImage], metric: bool) -> Result<Vec<Estimate>> {
         let staged = self.model.prepare(|cpu| -> Result<_> {
             let mut staged = Staged::default();
             for frame in frames {
@@ -129,7 +130,8 @@ impl DepthModel {
             }
             Ok(staged)
         })?;
-        let views = self.model.submit(Views { staged, metric }).wait()?;
+        let pending = self.model.submit(Views { staged, metric });
+        let views = pending.wait(&context.cancellation)?;
         if !views.iter().all(Estimate::is_finite) {
             return Err(Error::Checkpoint(format!(
                 "{}: the model gave numbers that are not finite; download or copy its weights again",

@@ -4,21 +4,23 @@ mod prompting;
 mod ticket;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
 use serde_json::{Value, json};
+use tokio::sync::mpsc::unbounded_channel;
 
 pub use self::prompting::TokenCount;
 use self::prompting::oversized;
+use self::ticket::Finisher;
 pub use self::ticket::Ticket;
 use super::context::{Context, Lazy, Opened};
 use crate::cache::CacheKind;
 use crate::checkpoint::Checkpoint;
 use crate::engine::{
-    Finished, Generating, Grant, Outline, Pending, Reply, SequenceRequest, SequenceTask,
-    Submission, Vlm, pending,
+    Finished, Generating, Grant, Outline, Reply, SequenceRequest, SequenceTask, Submission, Vlm,
+    pending,
 };
 use crate::nn::decoder::BLOCK_TOKENS;
 use crate::text::{GrammarCompiler, IncrementalDetokenizer, OutputParser, ParsedOutput, Prompt};
@@ -37,13 +39,13 @@ struct State {
 }
 
 pub struct Generator<'a> {
-    context: &'a Arc<Context>,
+    context: &'a Context,
     state: Arc<Opened<State>>,
 }
 
 impl<'a> Generator<'a> {
     /// For the VLM `name`, or else for the main one.
-    pub fn open(context: &'a Arc<Context>, name: Option<&str>) -> Result<Self> {
+    pub fn open(context: &'a Context, name: Option<&str>) -> Result<Self> {
         let settings = &context.settings;
         let start = |checkpoint: &Arc<Checkpoint>, grant: &Grant| {
             Ok(State {
@@ -184,20 +186,20 @@ impl<'a> Generator<'a> {
             reused_tokens: 0,
             cached: false,
         };
-        let ((busy, working), (news, tokens)) = (mpsc::channel(), mpsc::channel());
-        let (progress, encoding) = mpsc::channel();
-        let ticket = |result| Ticket {
+        let ((news, tokens), (progress, encoding)) = (unbounded_channel(), unbounded_channel());
+        let cancellation = self.context.cancellation.child_token();
+        let ticket = |result: Finisher<_>| Ticket {
             result,
             encoding,
             observer: self.context.settings.observer.clone(),
-            working,
+            cancellation: cancellation.clone().drop_guard(),
             tokens,
             detokenizer: None,
         };
         if let Some(replies) =
             cache_key.and_then(|key| self.context.disk.cache_get(CacheKind::Replies, key))
         {
-            return Ok(ticket(Box::new(move || {
+            return Ok(ticket(Box::new(move |_| {
                 Ok((
                     replies,
                     Usage {
@@ -229,14 +231,13 @@ impl<'a> Generator<'a> {
                 task,
                 result,
                 tokens: news.clone(),
-                _working: busy.clone(),
                 chain: goes_on.then(|| prompt.reply_chain()),
             };
             (sequence, pending)
         };
         let (sequences, results): (Vec<_>, Vec<_>) = tasks.into_iter().map(sequence).unzip();
         // The ticket keeps the worker alive.
-        let (context, interest) = (self.context.clone(), Arc::new(()));
+        let context = self.context.clone();
         let views = prompt
             .views
             .into_iter()
@@ -244,7 +245,7 @@ impl<'a> Generator<'a> {
         vlm.submit(Submission {
             arrival: Instant::now(),
             caller: thread::current().id(),
-            interest: Arc::downgrade(&interest),
+            cancellation: cancellation.clone(),
             ids: prompt.ids,
             outline,
             views: views.collect(),
@@ -253,11 +254,10 @@ impl<'a> Generator<'a> {
             progress,
         });
 
-        Ok(ticket(Box::new(move || {
-            let _interest = interest;
+        Ok(ticket(Box::new(move |cancellation| {
             let finished = results
                 .into_iter()
-                .map(Pending::wait)
+                .map(|result| result.wait(cancellation))
                 .collect::<Result<Vec<Finished>>>()?;
             usage.images_encoded = finished.first().map_or(0, |it| it.images_encoded);
             usage.reused_tokens = finished

@@ -1,72 +1,48 @@
-//! A request under way: waited for, given up, or followed token by token.
+//! A request under way: waited for, or followed token by token.
 
-use std::convert::Infallible;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::engine::interruption;
+use crate::engine::wait_for;
 use crate::text::IncrementalDetokenizer;
 use crate::types::{Delta, Event, Generation, Observer, Result, Unit};
 
-/// How often a wait asks whether it is still wanted.
-const POLL: Duration = Duration::from_millis(200);
+/// Waits for the engine's results, and reads them.
+pub(super) type Finisher<T> = Box<dyn FnOnce(&CancellationToken) -> Result<T> + Send>;
 
-/// A request under way. Dropping it cancels the work.
+/// A request under way. Dropping it cancels the work, and so does the token of the
+/// [`Engine`](crate::Engine) that started it.
 #[must_use]
 pub struct Ticket<T> {
-    pub(super) result: Box<dyn FnOnce() -> Result<T> + Send>,
-    /// How many images have been encoded, of how many. Disconnects when the decoder takes over.
-    pub(super) encoding: Receiver<Result<(usize, usize)>>,
+    pub(super) result: Finisher<T>,
+    /// How many images have been encoded, of how many. Closes when the decoder takes over.
+    pub(super) encoding: UnboundedReceiver<Result<(usize, usize)>>,
     pub(super) observer: Observer,
-    /// Disconnects when the work is over.
-    pub(super) working: Receiver<Infallible>,
-    /// Each token but the last, as it is chosen. It is apart from `working` so that only those
-    /// who follow a reply are woken for it.
-    pub(super) tokens: Receiver<Delta>,
+    pub(super) cancellation: DropGuard,
+    /// Each token but the last, as it is chosen.
+    pub(super) tokens: UnboundedReceiver<Delta>,
     pub(super) detokenizer: Option<IncrementalDetokenizer>,
 }
 
 impl<T> Ticket<T> {
-    pub fn wait(self) -> Result<T> {
-        self.wait_for_images(&|| false)?;
-        (self.result)()
+    pub fn wait(mut self) -> Result<T> {
+        self.wait_for_images()?;
+        (self.result)(self.cancellation.token())
     }
 
-    /// Returns once the model is loaded and the images are encoded, or else false as soon as
-    /// `cancelled` says to give up. The engine's observer hears of the progress on this thread.
-    pub fn wait_for_images(&self, cancelled: &dyn Fn() -> bool) -> Result<bool> {
-        loop {
-            match self.encoding.recv_timeout(POLL) {
-                Ok(progress) => {
-                    let (done, total) = progress?;
-                    (self.observer)(Event::Progress {
-                        task: "Looking at images",
-                        done: done as u64,
-                        total: total as u64,
-                        unit: Unit::Images,
-                    });
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Ok(true),
-            }
-            if cancelled() {
-                return Ok(false);
-            }
-            interruption::check()?;
+    /// Returns once the model is loaded and the images are encoded. The engine's observer hears of
+    /// the progress on this thread.
+    pub fn wait_for_images(&mut self) -> Result<()> {
+        while let Some(progress) = wait_for(self.encoding.recv(), self.cancellation.token())? {
+            let (done, total) = progress?;
+            (self.observer)(Event::Progress {
+                task: "Looking at images",
+                done: done as u64,
+                total: total as u64,
+                unit: Unit::Images,
+            });
         }
-    }
-
-    /// As `wait`, unless `cancelled`, which is asked five times a second, says to give up.
-    pub fn wait_or_cancel(self, cancelled: &dyn Fn() -> bool) -> Result<Option<T>> {
-        if !self.wait_for_images(cancelled)? {
-            return Ok(None);
-        }
-        while self.working.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-            if cancelled() {
-                return Ok(None);
-            }
-        }
-        self.wait().map(Some)
+        Ok(())
     }
 
     pub(crate) fn map<U>(self, read: impl FnOnce(T) -> Result<U> + Send + 'static) -> Ticket<U>
@@ -75,10 +51,10 @@ impl<T> Ticket<T> {
     {
         let result = self.result;
         Ticket {
-            result: Box::new(|| read(result()?)),
+            result: Box::new(|cancellation| read(result(cancellation)?)),
             encoding: self.encoding,
             observer: self.observer,
-            working: self.working,
+            cancellation: self.cancellation,
             tokens: self.tokens,
             detokenizer: self.detokenizer,
         }
@@ -86,33 +62,16 @@ impl<T> Ticket<T> {
 }
 
 impl Ticket<Generation> {
-    /// As `wait_or_cancel`, and gives `each` every token, also of a cached reply. Their texts add
+    /// As `wait`, and gives `each` every token, also of a cached reply. Their texts add
     /// up to the reply's text; tool calls come whole, at the end.
-    pub fn follow(
-        mut self,
-        each: &mut dyn FnMut(Delta),
-        cancelled: &dyn Fn() -> bool,
-    ) -> Result<Option<Generation>> {
+    pub fn follow(mut self, each: &mut dyn FnMut(Delta)) -> Result<Generation> {
         let mut detokenizer = self.detokenizer.take().expect("a reply has a detokenizer");
-        if !self.wait_for_images(cancelled)? {
-            return Ok(None);
-        }
-        let mut asked = Instant::now();
-        loop {
-            match self.tokens.recv_timeout(POLL) {
-                Ok(delta) => each(Delta {
-                    text: detokenizer.add(delta.token_id)?,
-                    ..delta
-                }),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-            if asked.elapsed() >= POLL {
-                if cancelled() {
-                    return Ok(None);
-                }
-                asked = Instant::now();
-            }
+        self.wait_for_images()?;
+        while let Some(delta) = wait_for(self.tokens.recv(), self.cancellation.token())? {
+            each(Delta {
+                text: detokenizer.add(delta.token_id)?,
+                ..delta
+            });
         }
         let reply = self.wait()?;
         for (index, &token_id) in reply
@@ -131,6 +90,6 @@ impl Ticket<Generation> {
                 top_logprobs: reply.top_logprobs.get(index).cloned().unwrap_or_default(),
             });
         }
-        Ok(Some(reply))
+        Ok(reply)
     }
 }

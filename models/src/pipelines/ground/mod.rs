@@ -73,10 +73,10 @@ impl Segmenter {
     }
 
     /// For each cue, a mask of the image's size and its predicted IoU.
-    fn masks(&self, image: &Image, cues: &[Cue]) -> Result<Vec<(Mask, f32)>> {
+    fn masks(&self, context: &Context, image: &Image, cues: &[Cue]) -> Result<Vec<(Mask, f32)>> {
         let size = image.size();
         let prompts = Vec::from_iter(cues.iter().map(|cue| (cue.clone(), size)));
-        self.0.ask(image, &prompts, |family, (logits, score)| {
+        self.0.ask(context, image, &prompts, |family, (logits, score)| {
             (family.postprocess(&logits, size), score)
         })
     }
@@ -125,7 +125,7 @@ pub fn segment(context: &Context, image: &Image, cues: &[Cue]) -> Result<Objects
     if let Some(known) = context.disk.cache_get::<Answer>(CacheKind::Perception, key) {
         return Ok(known.about(image, true));
     }
-    let masks = segmenter.masks(image, &cues)?.into_iter();
+    let masks = segmenter.masks(context, image, &cues)?.into_iter();
     let objects = masks.map(|(mask, score)| Object {
         bounds: mask.bounds().unwrap_or([0.0; 4].into()),
         score,
@@ -275,7 +275,7 @@ impl<'a> Grounder<'a> {
             {
                 answer.keep_best(options.overlap.max(SAME_BOX));
                 let cues = Vec::from_iter(answer.objects.iter().map(|object| object.bounds.into()));
-                let masks = segmenter.masks(image, &cues)?;
+                let masks = segmenter.masks(self.context, image, &cues)?;
                 for (object, (mask, _)) in answer.objects.iter_mut().zip(masks) {
                     object.mask = Some(mask);
                 }
@@ -290,7 +290,7 @@ impl<'a> Grounder<'a> {
             })
         };
         let phrases = queries.iter().map(phrase).collect::<Result<Vec<_>>>()?;
-        let found = detector.ask(image, &phrases, |family, raw| {
+        let found = detector.ask(self.context, image, &phrases, |family, raw| {
             family.postprocess(raw, image.size(), filter)
         })?;
         found.into_iter().map(answer).collect()

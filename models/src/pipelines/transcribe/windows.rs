@@ -116,7 +116,7 @@ impl Recording<'_> {
             // The first time, this loads while the engine's thread loads the weights.
             let tokenizer = model.tokenizer()?;
             let mut resume = span.end;
-            match pending.wait()? {
+            match pending.wait(&self.context.cancellation)? {
                 Verdict::NoSpeech => {}
                 Verdict::Mixed(changes) => {
                     let mut end = stretch_end;

@@ -11,7 +11,7 @@ use super::request::ChatRequest;
 use super::response::{Answer, Choice, Update, Usage};
 use crate::content::ContentPart;
 use crate::media::RequestMedia;
-use crate::queue::{ResponseSender, abandoned};
+use crate::queue::ResponseSender;
 use crate::response::{ApiError, Result};
 use crate::state::AppState;
 
@@ -21,7 +21,8 @@ pub fn answer(
     files: &mut RequestMedia,
     sender: &ResponseSender<Update>,
 ) -> Result<Answer> {
-    let (engine, mut request) = (&state.engine, chat.settings.clone());
+    let engine = &state.engine.with_cancellation(sender.cancellation.clone());
+    let mut request = chat.settings.clone();
     let shown;
     (request.history, shown) = turns(state, &chat.messages, files)?;
     request.check()?;
@@ -36,14 +37,11 @@ pub fn answer(
         request.sampling.seed = request.sampling.seed.wrapping_add(1);
     }
     // Until then, a picture that cannot be decoded can still be refused with a status.
-    if !tickets[0].wait_for_images(&|| sender.is_abandoned())? {
-        return Err(abandoned());
-    }
+    tickets[0].wait_for_images()?;
     sender.send(Update::Began);
 
     let mut replies = Vec::new();
     for (choice, ticket) in tickets.into_iter().enumerate() {
-        let is_abandoned = || sender.is_abandoned();
         let mut send = |delta: Delta| {
             let logprob = (chat.logprobs)
                 .then(|| logprob(engine, (delta.token_id, delta.logprob), &delta.top_logprobs));
@@ -56,10 +54,10 @@ pub fn answer(
             }
         };
         let reply = match chat.stream {
-            Some(_) => ticket.follow(&mut send, &is_abandoned),
-            None => ticket.wait_or_cancel(&is_abandoned),
+            Some(_) => ticket.follow(&mut send),
+            None => ticket.wait(),
         };
-        replies.push(reply?.ok_or_else(abandoned)?);
+        replies.push(reply?);
     }
 
     let usage = &replies[0].usage;

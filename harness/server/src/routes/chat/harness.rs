@@ -98,7 +98,7 @@ pub fn answer(
     let reporter = ProgressReporter::new(chat, sender);
     let watch = Watch {
         observer: &|progress| reporter.report(progress),
-        cancelled: &|| sender.is_abandoned(),
+        cancellation: Some(&sender.cancellation),
     };
     let outcome = runner.answer_watched(&item, &watch);
     if let (Status::HarnessError, Some(error)) = (outcome.status, &outcome.error) {

@@ -57,7 +57,7 @@ fn answer(state: &AppState, chat: &ChatRequest, sender: &ResponseSender<Update>)
         Target::Harness(name) => harness::answer(state, name, chat, &mut files, sender),
     };
     let answer = answer.map_err(|error| files.blame(error));
-    if !sender.is_abandoned() {
+    if !sender.cancellation.is_cancelled() {
         state.record(chat.target.name(), answer.as_ref().err());
     }
     answer.map(Update::Done)

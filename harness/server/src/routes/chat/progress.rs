@@ -97,7 +97,9 @@ impl<'a> ProgressReporter<'a> {
         let Some(sender) = self.sender else {
             return;
         };
-        let wanted = images.iter().take_while(|_| !sender.is_abandoned());
+        let wanted = images
+            .iter()
+            .take_while(|_| !sender.cancellation.is_cancelled());
         let images = wanted.map(|image| {
             let mut sent = self.sent.borrow_mut();
             match sent.len() < MAX_THUMBNAILS && sent.insert(image.digest()) {
