@@ -12,7 +12,7 @@ use clap::Parser;
 
 use crate::commands::Cli;
 use crate::config::{UsageError, allocator, signals};
-use crate::output::Terminal;
+use crate::output::{Terminal, logging};
 
 fn main() -> ExitCode {
     if std::env::args_os()
@@ -25,6 +25,7 @@ fn main() -> ExitCode {
     signals::handle_as_pid_1();
     let cli = Cli::parse();
     let terminal = Terminal::new(cli.json);
+    logging::start(cli.verbose, &terminal);
     match cli.run(&terminal) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -38,6 +38,9 @@ pub struct Cli {
     /// Print the result as one JSON object
     #[arg(long, global = true, help_heading = "Output")]
     pub json: bool,
+    /// Log each step of the engine and each call to a model or the web; -vv logs every host call
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
+    pub verbose: u8,
     /// Print help
     #[arg(short, long, global = true, action = ArgAction::Help, help_heading = "Output")]
     help: Option<bool>,

@@ -2,6 +2,7 @@
 
 pub mod evidence;
 pub mod format;
+pub mod logging;
 pub mod memory_plan;
 mod out_folder;
 pub mod progress;

@@ -17,6 +17,7 @@ mod help;
 mod hub;
 mod interrupt;
 mod limits;
+mod logging;
 mod long_video;
 mod media;
 mod memory;

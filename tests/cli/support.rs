@@ -126,7 +126,7 @@ impl Scratch {
             .env("HF_HOME", self.path("hf"))
             .env("HF_HUB_OFFLINE", "1");
         command.env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
-        command.env_remove("SERPER_API_KEY");
+        command.env_remove("SERPER_API_KEY").env_remove("RUST_LOG");
         command
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use tracing::info;
 
 use crate::backoff;
 use crate::endpoint::{Endpoint, Protocol};
@@ -115,9 +116,19 @@ impl Client {
             match self.attempt(&write(quirks), quirks, cancellation) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Next::Stop(failure)) => return Err(failure),
-                Err(Next::Adapted) => {}
+                Err(Next::Adapted) => info!(
+                    model = self.endpoint.model,
+                    "retrying without what the server refused"
+                ),
                 Err(Next::Retry(asked, failure)) => {
                     let wait = backoff::wait(retries, asked, failure.clone())?;
+                    // Not the failure itself, in which a server may quote the prompt.
+                    info!(
+                        model = self.endpoint.model,
+                        retry = retries + 1,
+                        ?wait,
+                        "retrying a request"
+                    );
                     self.transport.pause(wait, cancellation).ok_or(failure)?;
                     retries += 1;
                 }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
 use vlrig_models::{
     Error, Event, Finish, Observer, Request, Result, Settings, ToolCall, ToolChoice, wait_for,
 };
@@ -96,10 +97,15 @@ impl HostedModel {
         let (model, request, observer) = (self.clone(), request.clone(), observer.clone());
         let ((sender, result), cancellation) = (oneshot::channel(), cancellation.child_token());
         let guard = cancellation.clone().drop_guard();
+        let span = Span::current();
         let ask = move || {
             let _permit = model.permits.acquire();
             if !cancellation.is_cancelled() {
-                _ = sender.send(model.ask(&request, &observer, &cancellation));
+                let entered = span.entered();
+                let reply = model.ask(&request, &observer, &cancellation);
+                // First, so that the call is logged before its caller goes on.
+                drop(entered);
+                _ = sender.send(reply);
             }
         };
         (thread::Builder::new().name("hosted".into()).spawn(ask))

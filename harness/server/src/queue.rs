@@ -13,6 +13,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{field, info_span};
 
 use crate::body::LimitedBody;
 use crate::json::{self, Fields};
@@ -29,6 +30,8 @@ pub struct Queue {
     max_running: usize,
     max_waiting: usize,
     abandoned: Arc<AtomicU64>,
+    /// Numbers the requests in the log.
+    next_id: AtomicU64,
     hooks: Hooks,
 }
 
@@ -111,6 +114,7 @@ impl Queue {
             max_running,
             max_waiting,
             abandoned: Arc::default(),
+            next_id: AtomicU64::new(1),
             hooks,
         }
     }
@@ -169,9 +173,10 @@ impl Queue {
     }
 
     /// Runs `work` in its turn, unless the request has been abandoned by then. What it returns is
-    /// the last of the results.
+    /// the last of the results. `route` names it in the log.
     pub fn run<T: Send + 'static>(
         &self,
+        route: &'static str,
         mut permit: Permit,
         work: impl FnOnce(&ResponseSender<T>) -> Result<T> + Send + 'static,
     ) -> ResponseReceiver<T> {
@@ -183,18 +188,24 @@ impl Queue {
             cancellation: cancellation.clone(),
         };
         let (running, abandoned) = (self.running.clone(), self.abandoned.clone());
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let span = info_span!("request", id, route, abandoned = field::Empty);
         tokio::spawn(async move {
             let turn = (sender.cancellation).run_until_cancelled(running.acquire_owned());
             permit.0.extend(turn.await.and_then(|turn| turn.ok()));
             if sender.cancellation.is_cancelled() {
                 abandoned.fetch_add(1, Ordering::Relaxed);
+                span.record("abandoned", true);
                 return;
             }
             tokio::task::spawn_blocking(move || {
-                let result = catch_unwind(AssertUnwindSafe(|| work(&sender)));
-                abandoned.fetch_add(sender.cancellation.is_cancelled().into(), Ordering::Relaxed);
+                let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(|| work(&sender))));
+                if sender.cancellation.is_cancelled() {
+                    abandoned.fetch_add(1, Ordering::Relaxed);
+                    span.record("abandoned", true);
+                }
                 // First, so that a client which has its answer finds its permit free again.
-                drop(permit);
+                drop((permit, span));
                 _ = sender
                     .channel
                     .send(result.unwrap_or_else(|_| Err(crashed())));

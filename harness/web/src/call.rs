@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 use vlrig_models::{Engine, Image, wait_for};
 
 use crate::error::Error;
@@ -45,8 +46,14 @@ impl PendingCall {
         let cancellation = engine.cancellation().child_token();
         let engine = engine.with_cancellation(cancellation.clone());
         let (sender, done) = unbounded_channel();
-        // Nobody listens to a call that was dropped.
-        let serve = move || drop(sender.send(work(&engine)));
+        let span = Span::current();
+        let serve = move || {
+            let entered = span.entered();
+            let result = work(&engine);
+            // First, so that the call is logged before its caller goes on.
+            drop(entered);
+            drop(sender.send(result));
+        };
         (thread::Builder::new().name("web".into()).spawn(serve))
             .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
         Ok(Self {

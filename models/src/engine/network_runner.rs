@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
+use tracing::debug_span;
+
 use super::Grant;
 use super::model_pool::{Demand, Runner, Step};
 use super::network::Network;
@@ -61,6 +63,17 @@ impl<N: Network> NetworkRunner<N> {
                 place.insert(step.load(&self.checkpoint, |weights| network.load(weights, part))?)
             }
         };
+        let _span = debug_span!(
+            "step",
+            model = self.grant.name,
+            stage = "forward",
+            batch = inputs.len(),
+            tokens = inputs
+                .iter()
+                .map(|input| network.tokens(input))
+                .sum::<usize>(),
+        )
+        .entered();
         (step.stopwatch).time(self.stage, || network.forward(model, &inputs, step.kernels))
     }
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use candle_core::Tensor;
 use rayon::prelude::*;
+use tracing::debug_span;
 
 use super::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
 use super::{Grant, JobQueue, ResultSender, Worker};
@@ -160,6 +161,8 @@ impl<S: SpeechSequence> SpeechRunner<S> {
             }
         };
         if let Some(slot) = self.running.iter().position(Option::is_none) {
+            let model = &self.checkpoint.name;
+            let _span = debug_span!("step", model, stage = "audio", batch = 1).entered();
             let encode = || network.encode(&self.waiting[0].features, pool, slot);
             step.stopwatch.time(|stage| &mut stage.transcribe, encode)?;
             self.running[slot] = self.waiting.pop_front();
@@ -176,6 +179,15 @@ impl<S: SpeechSequence> SpeechRunner<S> {
             .filter(|(_, sequence)| !sequence.is_finished());
         let batch = Vec::from_iter(unfinished.take(step.batch));
         let slots = Vec::from_iter(batch.iter().map(|(slot, _)| *slot));
+        let (model, decode_tokens) = (&self.checkpoint.name, batch.len());
+        let _span = debug_span!(
+            "step",
+            model,
+            stage = "decoder",
+            batch = batch.len(),
+            decode_tokens
+        )
+        .entered();
         let chosen = match advance(network, pool, batch) {
             Ok(chosen) => chosen,
             Err(error) => vec![Err(step.blame(error, slots.len())?)],

@@ -230,3 +230,22 @@ fn a_signal_stops_endless_work_and_leaves_no_child_and_no_file() {
         assert!(!served.log().contains("warning"), "{}", served.log());
     }
 }
+
+#[test]
+fn a_verbose_server_logs_each_request_and_whether_it_was_abandoned() {
+    let served = start_narrow(&["-v"]);
+    served.chat(&brief()).ok();
+    let mut streaming = served.begin_chat(&endless(true));
+    streaming.read_until("assistant");
+    drop(streaming);
+    let abandoned = r#"request{id=2 route="chat" abandoned=true}: close"#;
+    wait_for("the request to end", || {
+        served.log().contains(abandoned).then_some(())
+    });
+    let log = served.log();
+    assert!(
+        log.contains(r#"request{id=1 route="chat"}: close"#),
+        "{log}"
+    );
+    assert!(!log.contains("Hello"), "{log}");
+}

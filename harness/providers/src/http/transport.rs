@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::{Span, debug_span, field};
 
 use super::{build, client, is_loopback, root_cause, runtime};
 
@@ -79,8 +80,15 @@ impl Transport {
         limit: Duration,
         cancellation: &CancellationToken,
     ) -> Result<Response, TransportError> {
+        // The origin alone, since the rest of a URL may hold credentials.
+        let span = debug_span!(
+            "post",
+            server = url.origin().ascii_serialization(),
+            status = field::Empty,
+        )
+        .entered();
         self.runtime.block_on(async {
-            let exchange = timeout(limit, self.exchange(url, body));
+            let exchange = timeout(limit, self.exchange(url, body, &span));
             if let Some(ended) = cancellation.run_until_cancelled(exchange).await {
                 return ended.unwrap_or(Err(TransportError::TimedOut(limit)));
             }
@@ -97,8 +105,14 @@ impl Transport {
         (self.runtime).block_on(cancellation.run_until_cancelled(pause))
     }
 
-    async fn exchange(&self, url: &Url, body: &Value) -> Result<Response, TransportError> {
+    async fn exchange(
+        &self,
+        url: &Url,
+        body: &Value,
+        span: &Span,
+    ) -> Result<Response, TransportError> {
         let mut response = self.http.post(url.clone()).json(body).send().await?;
+        span.record("status", response.status().as_u16());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > MAX_BODY_BYTES {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tracing::{debug_span, trace_span};
 
 use super::api::{Bound, Started};
 use super::background::{self, Background};
@@ -49,8 +50,8 @@ pub fn supervise<T: DeserializeOwned>(
     serde_json::from_value(result?).map_err(|error| supervisor.unreadable(&error))
 }
 
-/// What starts the call, and where the script made it.
-type AwaitedCall = (Bound<Result<Started, HostError>>, Option<String>);
+/// What starts the call, and the script's request for it.
+type AwaitedCall = (Bound<Result<Started, HostError>>, Request);
 
 struct Supervisor<'a, 'h> {
     modules: &'a Modules,
@@ -78,11 +79,12 @@ impl Supervisor<'_, '_> {
                 Message::Ask(request) => {
                     let serve = API.immediate.bind(&request);
                     let serve = serve.map_err(|error| self.unreadable(&error))?;
+                    let _span = trace_span!("call", name = request.name).entered();
                     let stack = request.stack.unwrap_or_default();
                     serve(self.host).map_err(|cause| self.blame(&cause, &stack))?
                 }
                 Message::Calls(requests) => {
-                    let bind = |request: Request| Ok((API.awaited.bind(&request)?, request.stack));
+                    let bind = |request: Request| Ok((API.awaited.bind(&request)?, request));
                     let calls: Result<_, _> = requests.into_iter().map(bind).collect();
                     let calls = calls.map_err(|error| self.unreadable(&error))?;
                     let asked = cpu_time::of_thread();
@@ -139,17 +141,19 @@ impl Supervisor<'_, '_> {
                     }
                 })
             };
-            for (start, stack) in calls {
-                let call = self.admit().and_then(|()| schedule(start(self.host)?));
+            for (start, Request { name, stack, .. }) in calls {
+                let span = debug_span!("call", name);
+                let call =
+                    span.in_scope(|| self.admit().and_then(|()| schedule(start(self.host)?)));
                 started.push(match call {
-                    Ok(finish) => Ok((finish, stack)),
+                    Ok(finish) => Ok((finish, stack, span)),
                     Err(error) => Err(self.refusal(error, stack)?),
                 });
             }
             let mut results = Vec::new();
             for call in started {
                 let result = match call {
-                    Ok((finish, stack)) => match finish(self.host) {
+                    Ok((finish, stack, span)) => match span.in_scope(|| finish(self.host)) {
                         Ok(result) => Ok(result),
                         Err(error) => Err(self.refusal(error, stack)?),
                     },

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tracing::info_span;
 use vlrig_media::Media;
 use vlrig_models::{Digest, Engine, Source};
 use vlrig_web::Web;
@@ -192,6 +193,7 @@ impl Runner {
         recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Reply, Fault> {
+        let _span = info_span!("answer", harness = self.harness.name()).entered();
         item.media
             .iter()
             .try_for_each(|source| self.check_frames(source))?;
@@ -257,6 +259,7 @@ impl Runner {
         recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Memory, Fault> {
+        let _span = info_span!("ingest", harness = self.harness.name()).entered();
         self.check_frames(video)?;
         let engine = self.engine_for(watch);
         let mut host = self.host(&engine, Phase::Ingest, recorder);

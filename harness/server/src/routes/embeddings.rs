@@ -37,7 +37,7 @@ pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Resul
     let read = move |fields| read(fields, &shared.catalog);
     let (permit, request) = state.queue.admit(request, read).await?;
     let shared = state.clone();
-    let mut receiver = state.queue.run(permit, move |sender| {
+    let mut receiver = state.queue.run("embeddings", permit, move |sender| {
         let engine = shared.engine.with_cancellation(sender.cancellation.clone());
         let list = embed(&shared, &engine, request);
         if !sender.cancellation.is_cancelled() {

@@ -23,7 +23,7 @@ pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Resul
     let (file, bytes) = state.queue.receive(save(&state, body)).await?;
     // Opening decodes a whole picture, so it takes its turn like any other work.
     let shared = state.clone();
-    let mut receiver = state.queue.run(permit, move |_| {
+    let mut receiver = state.queue.run("uploads", permit, move |_| {
         let opened = shared.media.open_file(file.into_temp_path(), "the file")?;
         let description = describe(&opened);
         shared.media.keep_upload(opened, bytes);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use tracing::info;
 use url::Url;
 use vlrig_providers::http::{Response, Secrets, Transport, TransportError, retry_after};
 
@@ -164,7 +165,9 @@ impl Serper {
                     asked.as_secs()
                 ),
                 Some(asked) if tries < self.settings.tries => {
-                    self.pause(asked.unwrap_or(wait), cancellation)?;
+                    let pause = asked.unwrap_or(wait);
+                    info!(retry = tries, wait = ?pause, "retrying a request to Serper");
+                    self.pause(pause, cancellation)?;
                     (tries, wait) = (tries + 1, wait * 2);
                     continue;
                 }

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use eviction::{Residency, Tenant};
 pub use runner::{Demand, Runner, SHRINK_AFTER, Step};
+use tracing::info;
 use vlrig_kernels::Kernels;
 
 use super::plan::{Budget, Grant};
@@ -192,12 +193,18 @@ impl ModelPool {
     }
 
     fn evict(&mut self, index: usize, to: Residency, newcomer: usize) {
+        let [name, newcomer] = [index, newcomer].map(|at| self.entries[at].grant.name.clone());
+        info!(
+            model = name,
+            keeps_weights = to == Residency::Parked,
+            newcomer,
+            "evicted a model"
+        );
         let entry = &mut self.entries[index];
         entry.runner.park();
         entry.residency = to;
         if to == Residency::Unloaded {
             entry.runner.unload();
-            let [name, newcomer] = [index, newcomer].map(|at| self.entries[at].grant.name.clone());
             let message = format!(
                 "unloaded {name} to make room for {newcomer}; models that do not fit together take turns, which is slow"
             );
@@ -234,6 +241,12 @@ impl ModelPool {
             Err(Error::OutOfMemory) => entry.failures = (failures + 1).min(GIVE_UP_AFTER),
             Err(_) => entry.runs_alone = true,
         }
+        info!(
+            model = entry.grant.name,
+            failed_allocations = entry.failures,
+            alone = entry.runs_alone,
+            "retrying a step"
+        );
         _ = self.kernels.trim_memory();
         if self.entries[index].failures == SHRINK_AFTER {
             let message = "the GPU has less free memory than was planned, so batches and caches have shrunk; stop other programs that use it";

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use tracing::info_span;
 use vlrig_kernels::Kernels;
 
 use crate::checkpoint::{Checkpoint, Weights};
@@ -71,6 +72,7 @@ impl Step<'_> {
         checkpoint: &Checkpoint,
         load: impl FnOnce(&Weights) -> Result<T>,
     ) -> Result<T> {
+        let _span = info_span!("load", model = checkpoint.name).entered();
         let loaded = self.stopwatch.time(
             |stage| &mut stage.load_models,
             || load(&checkpoint.weights()?.root(self.kernels)),

@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use block_manager::BlockManager;
+use tracing::info;
 
 use crate::cache::MemoryCache;
 use crate::nn::decoder::BLOCK_TOKENS;
@@ -96,6 +97,7 @@ pub struct Scheduler<State, Task> {
     blocks: BlockManager,
     snapshots: MemoryCache<State>,
     arrivals: u64,
+    preemptions: u64,
     waiting: VecDeque<Sequence<State, Task>>,
     /// Oldest first.
     pub running: Vec<Sequence<State, Task>>,
@@ -116,6 +118,7 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
             blocks: BlockManager::new(capacity.blocks),
             snapshots,
             arrivals: 0,
+            preemptions: 0,
             waiting: VecDeque::new(),
             running: Vec::new(),
         }
@@ -123,6 +126,21 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
 
     pub fn capacity(&self) -> Capacity {
         self.capacity
+    }
+
+    /// The KV blocks that sequences hold. Those that only keep a prefix findable do not count.
+    pub fn blocks_used(&self) -> usize {
+        self.capacity.blocks - self.blocks.available()
+    }
+
+    /// How many sequences have yet to be admitted, or admitted again.
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// How often a sequence has been preempted so far.
+    pub fn preemptions(&self) -> u64 {
+        self.preemptions
     }
 
     fn sequences(&self) -> impl Iterator<Item = &Sequence<State, Task>> {
@@ -164,6 +182,12 @@ impl<State: Clone + Default, Task> Scheduler<State, Task> {
 
     fn preempt(&mut self, index: usize) {
         let sequence = self.running.remove(index);
+        self.preemptions += 1;
+        info!(
+            tokens = sequence.computed,
+            kv_blocks = sequence.blocks.len(),
+            "preempted a sequence"
+        );
         self.blocks.release(&sequence.blocks);
         self.waiting.push_front(Sequence {
             computed: 0,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use tokio::sync::mpsc::UnboundedSender;
+use tracing::{Level, Span, debug_span, enabled};
 
 use super::sampler::{self, Choice};
 use super::sequence::{Reply, SequenceTask};
@@ -144,7 +145,8 @@ impl ModelRunner {
             ..=1 => |stage| &mut stage.decode,
             _ => |stage| &mut stage.prefill,
         };
-        if let Err(error) = step.stopwatch.time(stage, || self.run(&ends, step)) {
+        let run = || self.span(&ends).in_scope(|| self.run(&ends, step));
+        if let Err(error) = step.stopwatch.time(stage, run) {
             let mut stepped = Vec::from_iter(stepping(&mut self.scheduler.running, &ends));
             match step.blame(error, stepped.len()) {
                 Ok(error) => stepped[0].0.task.failure = Some(error),
@@ -169,6 +171,34 @@ impl ModelRunner {
             (running.request.result).send(running.failure.map_or(Ok(finished), Err));
         }
         Ok(true)
+    }
+
+    /// Describes the step of a plan.
+    fn span(&mut self, ends: &[usize]) -> Span {
+        if !enabled!(Level::DEBUG) {
+            return Span::none();
+        }
+        let (mut batch, mut prefill_tokens, mut decode_tokens) = (0, 0, 0);
+        for (sequence, end) in stepping(&mut self.scheduler.running, ends) {
+            let has_begun = !sequence.task.reply.logprobs.is_empty();
+            batch += 1;
+            match has_begun && sequence.computed + 1 == sequence.tokens.len() {
+                true => decode_tokens += 1,
+                false => prefill_tokens += end - sequence.computed,
+            }
+        }
+        debug_span!(
+            "step",
+            model = self.grant.name,
+            stage = "decoder",
+            batch,
+            prefill_tokens,
+            decode_tokens,
+            waiting = self.scheduler.waiting(),
+            kv_blocks_used = self.scheduler.blocks_used(),
+            kv_blocks_total = self.scheduler.capacity().blocks,
+            preemptions = self.scheduler.preemptions(),
+        )
     }
 
     /// The scheduler and the replies change only once the device's work is done.

@@ -11,6 +11,7 @@ use std::thread::ThreadId;
 use std::time::Instant;
 
 use candle_core::Tensor;
+use tracing::debug_span;
 use vlrig_kernels::Kernels;
 
 use super::loader::{Loader, Wanted};
@@ -352,6 +353,14 @@ impl VlmRunner {
             return Ok(0);
         };
         let forward = || -> Result<Vec<Tensor>> {
+            let _span = debug_span!(
+                "step",
+                model = self.vlm.grant.name,
+                stage = "vision",
+                batch = batch.len(),
+                tokens = batch.len() * first.view.tokens(),
+            )
+            .entered();
             let staged = batch
                 .iter()
                 .filter_map(|wanted| self.loader.staged(wanted.key));

@@ -76,9 +76,10 @@ impl Segmenter {
     fn masks(&self, context: &Context, image: &Image, cues: &[Cue]) -> Result<Vec<(Mask, f32)>> {
         let size = image.size();
         let prompts = Vec::from_iter(cues.iter().map(|cue| (cue.clone(), size)));
-        self.0.ask(context, image, &prompts, |family, (logits, score)| {
-            (family.postprocess(&logits, size), score)
-        })
+        self.0
+            .ask(context, image, &prompts, |family, (logits, score)| {
+                (family.postprocess(&logits, size), score)
+            })
     }
 }
 

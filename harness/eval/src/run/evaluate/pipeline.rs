@@ -155,6 +155,7 @@ impl Stage<'_> {
     }
 
     fn answer(&self, question: &Question, opened: &Result<Opened, String>) -> Line<ItemResult> {
+        let _span = tracing::info_span!("item", id = question.id).entered();
         let opened = match opened
             .as_ref()
             .map_err(String::clone)

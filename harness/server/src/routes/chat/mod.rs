@@ -35,7 +35,8 @@ pub async fn post(State(state): State<Arc<AppState>>, request: Request) -> Resul
     };
     let (permit, chat) = state.queue.admit(request, read).await?;
     let (envelope, shared) = (Envelope::new(&chat), state.clone());
-    let mut updates = (state.queue).run(permit, move |sender| answer(&shared, &chat, sender));
+    let mut updates =
+        (state.queue).run("chat", permit, move |sender| answer(&shared, &chat, sender));
 
     // Until the first update a failure can still have a status of its own.
     let mut update = updates.next().await?;
