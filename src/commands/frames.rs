@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
-use vlrig_media::{Media, RgbImage, SAMPLE_RATE, Video};
+use vlrig_media::{Media, RgbImage, Video, export};
 
 use crate::config::Config;
 use crate::output::format::clock;
@@ -154,20 +154,7 @@ fn save(pixels: &RgbImage, file: &Path) -> Result<()> {
 }
 
 fn save_sound(samples: &[f32], file: &Path) -> Result<()> {
-    let format = hound::WavSpec {
-        channels: 1,
-        sample_rate: SAMPLE_RATE,
-        bits_per_sample: 16,
-        sample_format: hound::SampleFormat::Int,
-    };
-    let write = || {
-        let mut writer = hound::WavWriter::create(file, format)?;
-        samples.iter().try_for_each(|sample| {
-            writer.write_sample((sample * f32::from(i16::MAX)).round() as i16)
-        })?;
-        writer.finalize()
-    };
-    write().with_context(|| format!("cannot write {}", file.display()))
+    export::write_wav(samples, file).with_context(|| format!("cannot write {}", file.display()))
 }
 
 #[cfg(test)]

@@ -18,7 +18,6 @@ mod stats;
 pub mod storage;
 pub mod suite;
 mod text;
-pub mod thumbnail;
 
 pub use calibration::{Calibration, calibrate};
 pub use dataset::{Answer, Boxes, Question, Scorer, Task};

@@ -19,6 +19,7 @@ mod audio;
 pub mod draw;
 mod error;
 pub mod excerpt;
+pub mod export;
 mod framing;
 mod libav;
 mod limits;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
+use vlrig_media::export;
 use vlrig_models::{Image, Mask};
 
 use crate::output::OutFolder;
@@ -70,23 +71,17 @@ impl Folder {
         self.write(name, &bytes)
     }
 
-    /// A `[height, width]` array of f32 in NumPy's format, version 1.0.
+    /// A `[height, width]` array of f32 in NumPy's format.
     pub fn array(
         &mut self,
         name: &str,
-        (width, height): (u32, u32),
+        size: (u32, u32),
         values: impl FnOnce() -> Vec<f32>,
     ) -> Written {
         if self.out.is_none() {
             return Ok(None);
         }
-        let fields =
-            format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({height}, {width}), }}");
-        // With the ten bytes before it, the header fills a multiple of 64.
-        let header = format!("{fields:117}\n");
-        let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes()].concat();
-        bytes.extend(values().into_iter().flat_map(f32::to_le_bytes));
-        self.write(name, &bytes)
+        self.write(name, &export::npy(size, &values()))
     }
 
     /// Puts the files in the place of any earlier result, and says what they are.

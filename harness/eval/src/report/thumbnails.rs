@@ -7,13 +7,13 @@ use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use vlrig_media::{Media, RgbImage};
+use vlrig_media::{Media, RgbImage, export};
 
 use super::ReportOptions;
 use super::document::Document;
 use crate::error::{Error, Result};
+use crate::parallel;
 use crate::run::{MediumResult, Run};
-use crate::{parallel, thumbnail};
 
 const LONG_SIDE: u32 = 256;
 const MAX_READERS: usize = 16;
@@ -129,7 +129,8 @@ fn decode((digest, places, times): &Job) -> Result<Vec<Thumbnail>> {
         return Ok(vec![Thumbnail::new(times, &jpeg)]);
     }
     let thumbnail = |times: &[f64], pixels: &RgbImage| {
-        let jpeg = thumbnail::jpeg(pixels, LONG_SIDE).map_err(|error| Error::file(path, error))?;
+        let jpeg =
+            export::thumbnail(pixels, LONG_SIDE).map_err(|error| Error::file(path, error))?;
         Ok(Thumbnail::new(times, &jpeg))
     };
     match Media::open(path).map_err(unreadable)? {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use vlrig_media::export;
 use vlrig_models::Image;
 
 use crate::error::Result;
 use crate::storage::{write_atomic, write_error};
-use crate::thumbnail;
 
 pub const FOLDER: &str = "pictures";
 /// Enough to read the numbers on an overlay.
@@ -23,7 +23,7 @@ impl Picture {
     /// `None` if the image cannot be decoded, which whatever else reads it will report.
     pub fn of(image: &Image) -> Option<Self> {
         let pixels = image.shrunk_to(LONG_SIDE).pixels().ok()?;
-        let jpeg = thumbnail::jpeg(&pixels, LONG_SIDE).ok()?;
+        let jpeg = export::thumbnail(&pixels, LONG_SIDE).ok()?;
         let digest = blake3::hash(&jpeg).to_string();
         Some(Self { digest, jpeg })
     }

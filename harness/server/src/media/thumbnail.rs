@@ -29,7 +29,7 @@ pub fn outline(image: &Image) -> Value {
 
 fn data_url(image: &Image) -> Option<String> {
     let pixels = image.shrunk_to(LONG_SIDE).pixels().ok()?;
-    let jpeg = vlrig_eval::thumbnail::jpeg(&pixels, LONG_SIDE).ok()?;
+    let jpeg = vlrig_media::export::thumbnail(&pixels, LONG_SIDE).ok()?;
     let data = BASE64_STANDARD.encode(jpeg);
     Some(format!("data:image/jpeg;base64,{data}"))
 }
