@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
-use vlrig_models::{DeviceInfo, Role};
+use vlrig_models::{DeviceInfo, Pulled, Role};
 use vlrig_runtime::Model;
 
 use crate::config::{Config, FORMAT_VERSION};
@@ -78,12 +78,7 @@ pub fn run(
     let out = out.transpose()?;
     let (mut entries, mut lines, mut carried) = (Vec::new(), Vec::new(), toml::Table::new());
     for (key, name) in wanted {
-        let folder = name
-            .replace(" + ", "/")
-            .split(['/', '@'])
-            .filter(|part| !["", ".", ".."].contains(part))
-            .collect::<Vec<_>>()
-            .join("--");
+        let folder = Pulled::folder_name(&name);
         let copy_to = out.as_ref().map(|out| out.drafts().join(&folder));
         let mut pulled = vlrig_models::pull(
             &name,

@@ -16,6 +16,17 @@ pub struct Pulled {
     pub bytes: u64,
 }
 
+impl Pulled {
+    /// The name of one folder for a copy of `model`, such as `Qwen--Qwen3-VL-2B-Instruct`.
+    pub fn folder_name(model: &str) -> String {
+        let path = model.replace(" + ", "/");
+        let parts = path
+            .split(['/', '@'])
+            .filter(|part| !["", ".", ".."].contains(part));
+        Vec::from_iter(parts).join("--")
+    }
+}
+
 impl Checkpoint {
     /// Measures the files of a complete checkpoint, and copies them into `copy_to` if that is given.
     pub fn export(self, copy_to: Option<&Path>) -> Result<Pulled> {

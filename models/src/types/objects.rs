@@ -33,6 +33,21 @@ pub struct Objects {
     pub cached: bool,
 }
 
+impl Objects {
+    /// The same objects in the pixels of `whole`, if they were found in a crop of it.
+    pub fn mapped_to(mut self, whole: &Image) -> Self {
+        let mapping = self.image.mapping_to(whole);
+        if let Some(mapping) = mapping.filter(|_| self.image.size() != whole.size()) {
+            for Object { bounds, mask, .. } in &mut self.objects {
+                *bounds = mapping.bounds(*bounds);
+                *mask = mask.take().map(|mask| mask.mapped(mapping, whole.size()));
+            }
+            self.image = whole.clone();
+        }
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -35,16 +35,8 @@ pub fn ground(
             "truncated": found.truncated,
             "cached": found.cached,
         }));
-        for mut object in found.objects {
-            if let Some(mapping) = part
-                .mapping_to(whole)
-                .filter(|_| part.size() != whole.size())
-            {
-                object.bounds = mapping.bounds(object.bounds);
-                object.mask = object.mask.map(|mask| mask.mapped(mapping, whole.size()));
-            }
-            objects.push((Some(query.as_str()), object));
-        }
+        let found = found.mapped_to(whole).objects.into_iter();
+        objects.extend(found.map(|object| (Some(query.as_str()), object)));
     }
     let mut findings = numbered(whole, &objects, folder)?;
     findings.object["queries"] = Value::Array(queries);
