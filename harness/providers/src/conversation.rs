@@ -134,7 +134,7 @@ fn content(parts: &[Part]) -> Result<Content> {
         if let Part::Text(more) = part {
             text += more;
         }
-        for image in images_of(part) {
+        for image in part.images() {
             blocks.extend(text_block(std::mem::take(&mut text)));
             blocks.push(openai::image_block(&jpeg(image)?));
         }
@@ -146,14 +146,6 @@ fn content(parts: &[Part]) -> Result<Content> {
     Ok(Content::Blocks(blocks))
 }
 
-fn images_of(part: &Part) -> &[Image] {
-    match part {
-        Part::Image(image) => std::slice::from_ref(image),
-        Part::Video(frames) => frames,
-        _ => &[],
-    }
-}
-
 fn jpeg(image: &Image) -> Result<Vec<u8>> {
     encode_jpeg(&image.shrunk_to(MAX_SIDE).pixels()?, JPEG_QUALITY)
         .map_err(|error| Error::Request(format!("cannot send an image: {error}")))
@@ -162,7 +154,7 @@ fn jpeg(image: &Image) -> Result<Vec<u8>> {
 pub fn estimate_prompt(request: &Request) -> u64 {
     let of_part = |part: &Part| match part {
         Part::Text(text) => estimate_tokens(text),
-        other => IMAGE_TOKENS * images_of(other).len() as u64,
+        other => IMAGE_TOKENS * other.images().len() as u64,
     };
     let of_turn = |turn: &Turn| match turn {
         Turn::System(text) => estimate_tokens(text),

@@ -18,6 +18,16 @@ pub enum Part {
     Video(Vec<Image>),
 }
 
+impl Part {
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::Text(_) => &[],
+            Self::Image(image) => std::slice::from_ref(image),
+            Self::Video(frames) => frames,
+        }
+    }
+}
+
 /// A user message, or a conversation, to reply to.
 #[derive(Clone)]
 #[non_exhaustive]

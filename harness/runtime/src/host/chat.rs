@@ -9,7 +9,7 @@ use vlrig_models::{Finish, Part, Request, Sampling, Tool, ToolCall, ToolChoice, 
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
-use super::prompt::{FrameBudget, OpenCall, PromptPart, describe, images_of, token_limit};
+use super::prompt::{FrameBudget, OpenCall, PromptPart, describe, token_limit};
 use crate::model::{Completion, Model, PromptSize};
 
 pub fn register(api: &mut Api) {
@@ -148,7 +148,7 @@ impl Conversations {
         let (mut lines, mut continued) = (Vec::new(), None);
         for (index, turn) in request.history.iter().enumerate() {
             let text = turn_text(turn);
-            let images = parts_of(turn).iter().flat_map(images_of);
+            let images = parts_of(turn).iter().flat_map(Part::images);
             key = images.fold(and(key, &text), |key, image| {
                 and(key, &image.digest().to_string())
             });

@@ -89,7 +89,7 @@ impl OpenCall {
         parts: impl IntoIterator<Item = &'a Part>,
         submit: impl FnOnce() -> vlrig_models::Result<T>,
     ) -> Result<(Self, T), HostError> {
-        let shown = Vec::from_iter(parts.into_iter().flat_map(images_of).cloned());
+        let shown = Vec::from_iter(parts.into_iter().flat_map(Part::images).cloned());
         host.watch.tell(Progress::Showing(&shown));
         let frames = shown.iter().filter(|image| image.thumbnails().is_none());
         let thumbnails = shown.iter().filter_map(Image::thumbnails).flatten();
@@ -167,19 +167,11 @@ impl OpenCall {
     }
 }
 
-pub fn images_of(part: &Part) -> &[Image] {
-    match part {
-        Part::Image(image) => std::slice::from_ref(image),
-        Part::Video(frames) => frames,
-        _ => &[],
-    }
-}
-
 /// The text, with a marker for each image.
 pub fn describe(parts: &[Part]) -> String {
     let part = |part: &Part| match part {
         Part::Text(text) => text.clone(),
-        other => images_of(other).iter().map(marker).collect(),
+        other => other.images().iter().map(marker).collect(),
     };
     parts.iter().map(part).collect()
 }
