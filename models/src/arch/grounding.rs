@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::promptable::Promptable;
-use crate::types::{Cue, Mask, Object, Plane, Result};
+use crate::types::{Mask, Object, Plane, Result, SegmentPrompt};
 
 /// Finds what a phrase names.
 pub trait DetectorFamily: Promptable<Prompt = Phrase, Answer = RawDetections> {
@@ -22,7 +22,7 @@ pub trait DetectorFamily: Promptable<Prompt = Phrase, Answer = RawDetections> {
 }
 
 /// Outlines what a box or points mark. Its network gives a mask's logits and predicted IoU.
-pub trait SegmenterFamily: Promptable<Prompt = PlacedCue, Answer = (Plane, f32)> {
+pub trait SegmenterFamily: Promptable<Prompt = PlacedPrompt, Answer = (Plane, f32)> {
     /// The mask in the pixels of an image of `size`.
     fn postprocess(&self, logits: &Plane, size: (u32, u32)) -> Mask;
 }
@@ -34,8 +34,8 @@ pub struct Phrase {
     pub filter: ScoreFilter,
 }
 
-/// A cue that has a box or a point, and the size of the image that it lies inside.
-pub type PlacedCue = (Cue, (u32, u32));
+/// A prompt that has a box or a point, and the size of the image that it lies inside.
+pub type PlacedPrompt = (SegmentPrompt, (u32, u32));
 
 /// What a detector's heads give for one phrase: a value for each candidate, in the family's own terms.
 pub struct RawDetections {

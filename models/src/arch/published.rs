@@ -84,11 +84,11 @@ fn qwen([layers, hidden, inner, heads]: [usize; 4], tied: bool, vision: Value) -
     })
 }
 
-fn whisper(layers: usize, width: usize, mel_bins: usize) -> Value {
+fn whisper(layers: usize, d_model: usize, mel_bins: usize) -> Value {
     json!({
-        "model_type": "whisper", "d_model": width, "num_mel_bins": mel_bins, "vocab_size": 51_866,
-        "encoder_layers": layers, "encoder_attention_heads": width / 64, "encoder_ffn_dim": 4 * width,
-        "decoder_layers": layers, "decoder_attention_heads": width / 64, "decoder_ffn_dim": 4 * width,
+        "model_type": "whisper", "d_model": d_model, "num_mel_bins": mel_bins, "vocab_size": 51_866,
+        "encoder_layers": layers, "encoder_attention_heads": d_model / 64, "encoder_ffn_dim": 4 * d_model,
+        "decoder_layers": layers, "decoder_attention_heads": d_model / 64, "decoder_ffn_dim": 4 * d_model,
     })
 }
 

@@ -39,8 +39,9 @@ impl EncoderConfig {
 
     /// Of the layers alone.
     pub fn parameters(&self) -> usize {
-        let (hidden, inner) = (self.hidden_size, self.intermediate_size);
-        self.num_hidden_layers * (hidden * (4 * hidden + 2 * inner + 9) + inner)
+        let (hidden, intermediate_size) = (self.hidden_size, self.intermediate_size);
+        self.num_hidden_layers
+            * (hidden * (4 * hidden + 2 * intermediate_size + 9) + intermediate_size)
     }
 
     /// The most values alive at once for a token whose input has `inputs`. That input is there
@@ -54,12 +55,12 @@ impl EncoderConfig {
     }
 }
 
-/// `count` heads that share `width` columns.
-pub fn heads(width: usize, count: NonZeroUsize) -> Heads {
-    let dim = width / count;
+/// `num_heads` heads that share `hidden_size` columns.
+pub fn heads(hidden_size: usize, num_heads: NonZeroUsize) -> Heads {
+    let dim = hidden_size / num_heads;
     Heads {
-        query: count.get(),
-        key_value: count.get(),
+        query: num_heads.get(),
+        key_value: num_heads.get(),
         dim,
         scale: (dim as f32).sqrt().recip(),
     }
@@ -75,20 +76,25 @@ pub struct Mlp {
 impl Mlp {
     /// A transformer layer's. The two layers' names are `prefix` and then `fc1` or `fc2`.
     pub fn load(weights: &Weights, prefix: &str, config: &EncoderConfig) -> Result<Self> {
-        let (width, inner) = (config.hidden_size, config.intermediate_size);
+        let (hidden_size, intermediate_size) = (config.hidden_size, config.intermediate_size);
         let name = |index| format!("{prefix}fc{}", index + 1);
-        Self::named(weights, name, &[width, inner, width], config.hidden_act)
+        Self::named(
+            weights,
+            name,
+            &[hidden_size, intermediate_size, hidden_size],
+            config.hidden_act,
+        )
     }
 
-    /// A layer from each of `widths` to the next. `name` is given its index.
+    /// A layer from each of `sizes` to the next. `name` is given its index.
     pub fn named(
         weights: &Weights,
         name: impl Fn(usize) -> String,
-        widths: &[usize],
+        sizes: &[usize],
         activation: Activation,
     ) -> Result<Self> {
-        let layer = |index| weights.linear(&name(index), widths[index], widths[index + 1], true);
-        let last = widths.len() - 2;
+        let layer = |index| weights.linear(&name(index), sizes[index], sizes[index + 1], true);
+        let last = sizes.len() - 2;
         Ok(Self {
             hidden: (0..last).map(layer).collect::<Result<_>>()?,
             activation,
@@ -139,17 +145,17 @@ impl EncoderLayer {
         plan: &AttentionPlan,
         angles: Option<&Angles>,
     ) -> Result<Tensor> {
-        let (qkv, width) = (self.qkv.forward(normed)?, normed.dim(1)?);
-        let mut qk = qkv.narrow(1, 0, 2 * width)?;
+        let (qkv, hidden_size) = (self.qkv.forward(normed)?, normed.dim(1)?);
+        let mut qk = qkv.narrow(1, 0, 2 * hidden_size)?;
         if let Some(angles) = angles {
             qk = self
                 .kernels
                 .rope(&qk, self.head_dim, &angles.cos, &angles.sin)?;
         }
         let (q, k, v) = (
-            qk.narrow(1, 0, width)?,
-            qk.narrow(1, width, width)?,
-            qkv.narrow(1, 2 * width, width)?,
+            qk.narrow(1, 0, hidden_size)?,
+            qk.narrow(1, hidden_size, hidden_size)?,
+            qkv.narrow(1, 2 * hidden_size, hidden_size)?,
         );
         Ok(self.kernels.attention(&q, &k, &v, plan)?)
     }
@@ -188,7 +194,7 @@ impl Encoder {
     }
 
     pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
-        let width = config.hidden_size;
+        let hidden_size = config.hidden_size;
         let layer = |index| {
             let weights = weights.at("layers").at(index);
             let attention = weights.at("self_attn");
@@ -197,11 +203,15 @@ impl Encoder {
                 head_dim: config.heads().dim,
                 norm1: config.norm(&weights, "layer_norm1")?,
                 qkv: attention.merged_linear(
-                    &[("q_proj", width), ("k_proj", width), ("v_proj", width)],
-                    &[width],
+                    &[
+                        ("q_proj", hidden_size),
+                        ("k_proj", hidden_size),
+                        ("v_proj", hidden_size),
+                    ],
+                    &[hidden_size],
                     true,
                 )?,
-                out_proj: attention.linear("out_proj", width, width, true)?,
+                out_proj: attention.linear("out_proj", hidden_size, hidden_size, true)?,
                 norm2: config.norm(&weights, "layer_norm2")?,
                 mlp: Mlp::load(&weights, "mlp.", config)?,
             })
@@ -299,20 +309,20 @@ pub struct VisionTransformer {
 
 impl VisionTransformer {
     pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
-        let (embeddings, width, patch) = (
+        let (embeddings, hidden_size, patch) = (
             weights.at("embeddings"),
             config.encoder.hidden_size,
             config.patch_size(),
         );
         Ok(Self {
             patch_embedding: embeddings.merged_linear(
-                &[("patch_embedding", width)],
+                &[("patch_embedding", hidden_size)],
                 &[3, patch, patch],
                 true,
             )?,
             position_embedding: embeddings.tensor(
                 "position_embedding.weight",
-                &[config.patches_per_side().pow(2), width],
+                &[config.patches_per_side().pow(2), hidden_size],
             )?,
             encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
             post_layernorm: config.encoder.norm(weights, "post_layernorm")?,

@@ -47,51 +47,51 @@ impl Norm {
         })
     }
 
-    pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+    pub fn rms(weights: &Weights, hidden_size: usize, eps: f32) -> Result<Self> {
         Self::new(
             weights.kernels,
-            weights.tensor("weight", &[width])?,
+            weights.tensor("weight", &[hidden_size])?,
             None,
             eps,
         )
     }
 
     /// An RMS norm that multiplies by one plus its stored weight.
-    pub fn rms_plus_one(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+    pub fn rms_plus_one(weights: &Weights, hidden_size: usize, eps: f32) -> Result<Self> {
         Self::new(
             weights.kernels,
-            (weights.tensor_f32("weight", &[width])? + 1.0)?,
+            (weights.tensor_f32("weight", &[hidden_size])? + 1.0)?,
             None,
             eps,
         )
     }
 
     /// An RMS norm with no stored weight.
-    pub fn constant(kernels: &Kernels, width: usize, scale: f64, eps: f32) -> Result<Self> {
+    pub fn constant(kernels: &Kernels, hidden_size: usize, scale: f64, eps: f32) -> Result<Self> {
         Self::new(
             kernels,
-            Tensor::new(vec![scale as f32; width], kernels.device())?,
+            Tensor::new(vec![scale as f32; hidden_size], kernels.device())?,
             None,
             eps,
         )
     }
 
-    pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
+    pub fn layer(weights: &Weights, hidden_size: usize, eps: f32) -> Result<Self> {
         Self::new(
             weights.kernels,
-            weights.tensor("weight", &[width])?,
-            Some(weights.tensor("bias", &[width])?),
+            weights.tensor("weight", &[hidden_size])?,
+            Some(weights.tensor("bias", &[hidden_size])?),
             eps,
         )
     }
 
     /// Rows wider than the norm are taken in groups of its width, such as heads.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let width = self.weights.weight.dim(0)?;
-        let groups = if x.dim(1)? == width {
+        let hidden_size = self.weights.weight.dim(0)?;
+        let groups = if x.dim(1)? == hidden_size {
             x.clone()
         } else {
-            x.reshape(((), width))?
+            x.reshape(((), hidden_size))?
         };
         Ok(self
             .kernels
@@ -125,8 +125,8 @@ impl ExactLinear {
 /// A vector for each token id.
 pub struct EmbeddingTable {
     kernels: Kernels,
-    vocabulary: usize,
-    width: usize,
+    vocab_size: usize,
+    hidden_size: usize,
     rows: Rows,
 }
 
@@ -137,15 +137,15 @@ enum Rows {
 }
 
 impl EmbeddingTable {
-    pub fn load(weights: &Weights, vocabulary: usize, width: usize) -> Result<Self> {
+    pub fn load(weights: &Weights, vocab_size: usize, hidden_size: usize) -> Result<Self> {
         let rows = match weights.kernels.is_gpu() {
-            false => Rows::Mapped(weights.stored("weight", &[vocabulary, width])?),
-            true => Rows::Resident(weights.tensor("weight", &[vocabulary, width])?),
+            false => Rows::Mapped(weights.stored("weight", &[vocab_size, hidden_size])?),
+            true => Rows::Resident(weights.tensor("weight", &[vocab_size, hidden_size])?),
         };
         Ok(Self {
             kernels: weights.kernels.clone(),
-            vocabulary,
-            width,
+            vocab_size,
+            hidden_size,
             rows,
         })
     }
@@ -155,21 +155,21 @@ impl EmbeddingTable {
         Ok(match &self.rows {
             Rows::Mapped(stored) => self
                 .kernels
-                .linear(&[stored.matrix(self.vocabulary, self.width)], None)?,
+                .linear(&[stored.matrix(self.vocab_size, self.hidden_size)], None)?,
             Rows::Resident(table) => self.kernels.linear_over(table)?,
         })
     }
 
     pub fn forward(&self, ids: &[u32]) -> Result<Tensor> {
-        if let Some(id) = ids.iter().find(|&&id| id as usize >= self.vocabulary) {
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= self.vocab_size) {
             return Err(Error::Checkpoint(format!(
                 "the tokenizer gave id {id} but the model has {} tokens; check that tokenizer.json belongs to these weights",
-                self.vocabulary
+                self.vocab_size
             )));
         }
         Ok(match &self.rows {
             Rows::Mapped(Stored { dtype, bytes }) => {
-                let row_bytes = self.width * dtype.size_in_bytes();
+                let row_bytes = self.hidden_size * dtype.size_in_bytes();
                 let rows: Vec<_> = ids
                     .iter()
                     .map(|&id| &bytes[id as usize * row_bytes..][..row_bytes])
@@ -177,7 +177,7 @@ impl EmbeddingTable {
                 Tensor::from_raw_buffer(
                     &rows.concat(),
                     *dtype,
-                    &[ids.len(), self.width],
+                    &[ids.len(), self.hidden_size],
                     &Device::Cpu,
                 )?
                 .to_dtype(self.kernels.dtype())?
@@ -187,10 +187,10 @@ impl EmbeddingTable {
     }
 }
 
-/// Adds `positions: [len, width]` to each of the sequences of `len` rows stacked in `x`.
+/// Adds `positions: [len, hidden_size]` to each of the sequences of `len` rows stacked in `x`.
 pub fn add_positions(x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-    let (len, width) = positions.dims2()?;
-    Ok(x.reshape(((), len, width))?
+    let (len, hidden_size) = positions.dims2()?;
+    Ok(x.reshape(((), len, hidden_size))?
         .broadcast_add(positions)?
         .reshape(x.shape())?)
 }

@@ -34,8 +34,8 @@ pub use crate::engine::wait_for;
 use crate::engine::{DeviceInfo, Message, Pulse, Settings};
 use crate::text::Syntax;
 use crate::types::{
-    Cue, DepthMap, Digest, Error, Generation, GroundOptions, Image, Objects, Part, Request, Result,
-    Role, Scores, Source, SpeechOptions, Timings, Trajectory, Transcript,
+    DepthMap, Digest, Error, Generation, GroundOptions, Image, Objects, Part, Request, Result,
+    Role, Scores, SegmentPrompt, Source, SpeechOptions, Timings, Trajectory, Transcript,
 };
 
 /// Clones share one device and its caches. Any thread may call, and calls block until their work is
@@ -245,7 +245,7 @@ impl Engine {
 
     /// One object for each cue. Its box is the mask's, and has no area if the mask is empty. The
     /// picture is encoded once, for these cues and for later ones.
-    pub fn segment(&self, image: &Image, cues: &[Cue]) -> Result<Objects> {
+    pub fn segment(&self, image: &Image, cues: &[SegmentPrompt]) -> Result<Objects> {
         ground::segment(&self.context, image, cues)
     }
 

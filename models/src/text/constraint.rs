@@ -14,19 +14,19 @@ use crate::types::{Error, Request, Result, Tool, ToolChoice, first_line};
 pub struct GrammarCompiler(ParserFactory);
 
 impl GrammarCompiler {
-    /// `vocabulary` is the number of logits, which can differ from the tokenizer's size.
-    pub fn new(format: &PromptFormat, vocabulary: usize) -> Result<Self> {
+    /// `vocab_size` is the number of logits, which can differ from the tokenizer's size.
+    pub fn new(format: &PromptFormat, vocab_size: usize) -> Result<Self> {
         let mut words = format.tokenizer.token_bytes()?;
-        words.resize(vocabulary, Vec::new());
+        words.resize(vocab_size, Vec::new());
         let stops: Vec<_> = format
             .stop_tokens
             .iter()
             .copied()
-            .filter(|&id| (id as usize) < vocabulary)
+            .filter(|&id| (id as usize) < vocab_size)
             .collect();
         let &stop = stops.first().ok_or_else(|| Error::Checkpoint("the model names no stop token, which a schema needs; add eos_token_id to generation_config.json".into()))?;
         let trie =
-            TokTrie::from(&TokRxInfo::new(vocabulary as u32, stop), &words).with_eos_tokens(&stops);
+            TokTrie::from(&TokRxInfo::new(vocab_size as u32, stop), &words).with_eos_tokens(&stops);
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory = ParserFactory::new_simple(&environment).map_err(|error| {
             Error::Checkpoint(format!(

@@ -35,7 +35,7 @@ pub use self::mask::Mask;
 pub use self::objects::{GroundOptions, Object, Objects, Tiles};
 pub use self::plane::Plane;
 pub use self::progress::{Event, Observer, Unit};
-pub use self::region::{Cue, Mapping, PixelBox};
+pub use self::region::{Mapping, PixelBox, SegmentPrompt};
 pub use self::request::{Delta, Finish, Generation, Part, Request, Sampling, Scores, Usage};
 pub use self::role::{ModelKind, Role};
 pub use self::source::Source;

@@ -87,7 +87,7 @@ impl PixelBox {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Cue {
+pub struct SegmentPrompt {
     pub bounds: Option<PixelBox>,
     /// Points on the object, as `[x, y]`.
     pub on: Vec<[f32; 2]>,
@@ -95,7 +95,7 @@ pub struct Cue {
     pub off: Vec<[f32; 2]>,
 }
 
-impl From<PixelBox> for Cue {
+impl From<PixelBox> for SegmentPrompt {
     fn from(bounds: PixelBox) -> Self {
         Self {
             bounds: Some(bounds),
@@ -104,7 +104,7 @@ impl From<PixelBox> for Cue {
     }
 }
 
-impl Cue {
+impl SegmentPrompt {
     /// The cue with its box clipped to an image of `size`, or why it marks nothing there.
     pub(crate) fn inside(&self, size: (u32, u32)) -> Result<Self> {
         let (width, height) = size;

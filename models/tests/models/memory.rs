@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use vlrig_kernels::gpu::Command;
 use vlrig_models::{
-    Cue, Engine, Event, Generation, Part, PixelBox, Request, Settings, SpeechOptions,
+    Engine, Event, Generation, Part, PixelBox, Request, SegmentPrompt, Settings, SpeechOptions,
 };
 
 use crate::emulator::short_of_memory;
@@ -70,7 +70,7 @@ fn results(engine: &Engine, at_once: bool) -> Vec<String> {
                 .text
         },
         &|| {
-            let cue = Cue::from(PixelBox::from([5.0, 5.0, 60.0, 40.0]));
+            let cue = SegmentPrompt::from(PixelBox::from([5.0, 5.0, 60.0, 40.0]));
             let found = engine.segment(&picture, &[cue]).unwrap();
             format!("{:?}", found.objects[0].mask.as_ref().unwrap().runs())
         },

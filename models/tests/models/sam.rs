@@ -5,7 +5,7 @@ use std::fs;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use vlrig_media::RgbImage;
-use vlrig_models::{Cue, Engine, Image, Mask, Object, PixelBox, Settings};
+use vlrig_models::{Engine, Image, Mask, Object, PixelBox, SegmentPrompt, Settings};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny};
@@ -23,7 +23,7 @@ struct Case {
     file: String,
     /// The picture is repeated or cut to this.
     size: Option<(u32, u32)>,
-    cues: Vec<Cue>,
+    cues: Vec<SegmentPrompt>,
     found: Vec<Outline>,
 }
 
@@ -133,7 +133,7 @@ fn cues_give_the_same_alone_and_together_from_one_encoding() {
     let image = image(&engine, "pictures/wide.png", 0);
     // More than two batches, of unequal numbers of tokens.
     let cues = Vec::from_iter((0..37u8).map(|index| {
-        let (mut cue, at) = (Cue::default(), f32::from(index));
+        let (mut cue, at) = (SegmentPrompt::default(), f32::from(index));
         cue.on = (0..=index % 4)
             .map(|point| [4.0 * at, 20.0 * f32::from(point)])
             .collect();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use vlrig_media::RgbImage;
-use vlrig_models::{Cue, Engine, GroundOptions, Image, PixelBox, Role};
+use vlrig_models::{Engine, GroundOptions, Image, PixelBox, Role, SegmentPrompt};
 
 use super::Report;
 
@@ -52,7 +52,7 @@ fn ground(engine: &Engine, image: &Image) -> Result<String> {
 
 fn segment(engine: &Engine, image: &Image) -> Result<String> {
     let bounds = PixelBox::from(SQUARE);
-    let found = engine.segment(image, &[Cue::from(bounds)])?;
+    let found = engine.segment(image, &[SegmentPrompt::from(bounds)])?;
     let masks = found.objects.iter().flat_map(|object| &object.mask);
     let area: u64 = masks.map(|mask| mask.area()).sum();
     Ok(format!(

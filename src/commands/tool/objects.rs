@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use vlrig_models::{Cue, Engine, GroundOptions, Image, Object, PixelBox, Tiles};
+use vlrig_models::{Engine, GroundOptions, Image, Object, PixelBox, SegmentPrompt, Tiles};
 
 use super::{Arguments, Findings, Folder};
 
@@ -51,8 +51,8 @@ pub fn segment(
     folder: &mut Folder,
 ) -> Result<Findings> {
     let boxes = arguments.boxes.iter().copied().map(PixelBox::from);
-    let mut cues = Vec::from_iter(boxes.map(Cue::from));
-    cues.resize_with(cues.len().max(1), Cue::default);
+    let mut cues = Vec::from_iter(boxes.map(SegmentPrompt::from));
+    cues.resize_with(cues.len().max(1), SegmentPrompt::default);
     (cues[0].on, cues[0].off) = (arguments.points.clone(), arguments.points_off.clone());
     let found = engine.segment(image, &cues)?;
     let objects = Vec::from_iter(found.objects.into_iter().map(|object| (None, object)));

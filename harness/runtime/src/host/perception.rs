@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use vlrig_models::{
-    Cue, DepthScale, GroundOptions, Intrinsics, Mask, Motion, Objects, Palette, PixelBox, Pose,
-    Role, Trajectory,
+    DepthScale, GroundOptions, Intrinsics, Mask, Motion, Objects, Palette, PixelBox, Pose, Role,
+    SegmentPrompt, Trajectory,
 };
 
 use super::Host;
@@ -138,7 +138,7 @@ fn ground(host: &mut Host, args: GroundArgs) -> Result<Pending<Vec<Detections>>,
 #[derive(Deserialize)]
 struct SegmentArgs {
     image: HandleId,
-    cues: Vec<Cue>,
+    cues: Vec<SegmentPrompt>,
 }
 
 fn segment(host: &mut Host, args: SegmentArgs) -> Result<Pending<Detections>, HostError> {

@@ -27,24 +27,24 @@ pub struct ClipVisionTransformer {
 
 impl ClipVisionTransformer {
     pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
-        let (width, patch) = (config.encoder.hidden_size, config.patch_size());
+        let (hidden_size, patch) = (config.encoder.hidden_size, config.patch_size());
         let embeddings = weights.at("embeddings");
         embeddings.ignore("position_ids");
         Ok(Self {
-            class_embedding: embeddings.tensor("class_embedding", &[width])?,
+            class_embedding: embeddings.tensor("class_embedding", &[hidden_size])?,
             patch_embedding: embeddings.merged_linear(
-                &[("patch_embedding", width)],
+                &[("patch_embedding", hidden_size)],
                 &[3, patch, patch],
                 false,
             )?,
             position_embedding: embeddings.tensor(
                 "position_embedding.weight",
-                &[config.patches_per_side().pow(2) + 1, width],
+                &[config.patches_per_side().pow(2) + 1, hidden_size],
             )?,
             // The first is how CLIP's checkpoints spell it.
             pre_layernorm: Norm::layer(
                 &weights.first_of(&["pre_layrnorm", "pre_layernorm"]),
-                width,
+                hidden_size,
                 config.encoder.layer_norm_eps,
             )?,
             encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
@@ -54,14 +54,14 @@ impl ClipVisionTransformer {
 
     /// `[images * patches, 3 * patch²]` to `[images, 1 + patches, hidden]`.
     pub fn forward(&self, patches: &Tensor) -> Result<Tensor> {
-        let (len, width) = self.position_embedding.dims2()?;
+        let (len, hidden_size) = self.position_embedding.dims2()?;
         let patches = self
             .patch_embedding
             .forward(patches)?
-            .reshape(((), len - 1, width))?;
+            .reshape(((), len - 1, hidden_size))?;
         let class = self
             .class_embedding
-            .broadcast_as((patches.dim(0)?, 1, width))?
+            .broadcast_as((patches.dim(0)?, 1, hidden_size))?
             .contiguous()?;
         let x = add_positions(
             &Tensor::cat(&[class, patches], 1)?.flatten_to(1)?,
@@ -70,7 +70,7 @@ impl ClipVisionTransformer {
         Ok(self
             .encoder
             .forward_stacked(self.pre_layernorm.forward(&x)?, len)?
-            .reshape(((), len, width))?)
+            .reshape(((), len, hidden_size))?)
     }
 }
 
@@ -117,18 +117,18 @@ pub struct ClipTextTransformer {
 
 impl ClipTextTransformer {
     pub fn load(weights: &Weights, config: &TextEncoderConfig) -> Result<Self> {
-        let (embeddings, width) = (weights.at("embeddings"), config.encoder.hidden_size);
+        let (embeddings, hidden_size) = (weights.at("embeddings"), config.encoder.hidden_size);
         embeddings.ignore("position_ids");
         Ok(Self {
             token_embedding: EmbeddingTable::load(
                 &embeddings.at("token_embedding"),
                 config.vocab_size,
-                width,
+                hidden_size,
             )?,
             position_embedding: EmbeddingTable::load(
                 &embeddings.at("position_embedding"),
                 config.max_position_embeddings.get(),
-                width,
+                hidden_size,
             )?,
             encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
             final_layer_norm: config.encoder.norm(weights, "final_layer_norm")?,

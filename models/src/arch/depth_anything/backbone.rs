@@ -22,7 +22,7 @@ pub struct Backbone {
     patch_embedding: Linear,
     /// With its position added.
     class_token: Tensor,
-    /// `[table_side², width]`. It is resampled on the host for each size of input.
+    /// `[table_side², hidden_size]`. It is resampled on the host for each size of input.
     positions: Vec<f32>,
     /// The reference view's, and every other view's.
     camera_tokens: Option<Tensor>,
@@ -31,9 +31,9 @@ pub struct Backbone {
 }
 
 pub struct Features {
-    /// `[views, patches, tap_width]` each.
+    /// `[views, patches, tap_size]` each.
     pub taps: Vec<Tensor>,
-    /// `[views, tap_width]`: the class tokens at the last tap, before the norm.
+    /// `[views, tap_size]`: the class tokens at the last tap, before the norm.
     pub cameras: Tensor,
 }
 
@@ -57,14 +57,14 @@ impl Backbone {
             ),
         };
         embeddings.ignore("mask_token");
-        let (width, cells) = (config.width, config.table_side.pow(2));
-        let table = embeddings.tensor_f32(table, &[1, 1 + cells, width])?;
-        let class_token = embeddings.tensor_f32("cls_token", &[1, 1, width])?;
+        let (hidden_size, cells) = (config.hidden_size, config.table_side.pow(2));
+        let table = embeddings.tensor_f32(table, &[1, 1 + cells, hidden_size])?;
+        let class_token = embeddings.tensor_f32("cls_token", &[1, 1, hidden_size])?;
         Ok(Self {
             kernels: weights.kernels.clone(),
             config: config.clone(),
             patch_embedding: embeddings.merged_linear(
-                &[(patches, width)],
+                &[(patches, hidden_size)],
                 &[3, PATCH, PATCH],
                 true,
             )?,
@@ -72,13 +72,17 @@ impl Backbone {
                 .to_dtype(weights.kernels.dtype())?,
             positions: table.narrow(1, 1, cells)?.flatten_all()?.to_vec1()?,
             camera_tokens: match config.alt_start {
-                Some(_) => Some(weights.tensor("camera_token", &[1, 2, width])?.squeeze(0)?),
+                Some(_) => Some(
+                    weights
+                        .tensor("camera_token", &[1, 2, hidden_size])?
+                        .squeeze(0)?,
+                ),
                 None => None,
             },
-            blocks: (0..config.depth)
+            blocks: (0..config.num_layers)
                 .map(|index| Block::load(&weights.at(blocks).at(index), config, index))
                 .collect::<Result<_>>()?,
-            norm: Norm::layer(&weights.at(norm), width, eps)?,
+            norm: Norm::layer(&weights.at(norm), hidden_size, eps)?,
         })
     }
 
@@ -86,10 +90,10 @@ impl Backbone {
         let config = &self.config;
         let (views, len) = (patches.images(), 1 + patches.per_image());
         let by_view = |x: &Tensor| x.reshape((views, len, ()));
-        let dim = config.width / config.heads;
+        let dim = config.hidden_size / config.num_heads;
         let heads = Heads {
-            query: config.heads,
-            key_value: config.heads,
+            query: config.num_heads,
+            key_value: config.num_heads,
             dim,
             scale: (dim as f32).sqrt().recip(),
         };
@@ -154,7 +158,7 @@ impl Backbone {
     }
 
     fn positions(&self, grid: Size) -> Result<Tensor> {
-        let (side, width) = (self.config.table_side, self.config.width);
+        let (side, hidden_size) = (self.config.table_side, self.config.hidden_size);
         // The makers keep DINO's habit of asking for a tenth of a patch more than they take.
         let excess = match self.config.layout {
             Layout::Makers if grid != (side, side) => 0.1,
@@ -162,17 +166,22 @@ impl Backbone {
         };
         let [across, down] = [grid.0, grid.1]
             .map(|to| Interpolation::Cubic.stepping(side, to, side as f64 / (to as f64 + excess)));
-        let values = resample(&self.positions, (side, width), &across, &down);
-        Ok(
-            Tensor::from_vec(values, (grid.0 * grid.1, width), self.kernels.device())?
-                .to_dtype(self.kernels.dtype())?,
-        )
+        let values = resample(&self.positions, (side, hidden_size), &across, &down);
+        Ok(Tensor::from_vec(
+            values,
+            (grid.0 * grid.1, hidden_size),
+            self.kernels.device(),
+        )?
+        .to_dtype(self.kernels.dtype())?)
     }
 
     /// The class token is at (0, 0), and patches count from 1. Across views, where places in
     /// different pictures mean nothing to each other, every patch is at (1, 1).
     fn angles(&self, patches: &Patches, across_views: bool) -> Result<Angles> {
-        let (pairs, columns) = (self.config.width / self.config.heads / 4, patches.grid.0);
+        let (pairs, columns) = (
+            self.config.hidden_size / self.config.num_heads / 4,
+            patches.grid.0,
+        );
         let places = (0..patches.per_image()).map(|patch| match across_views {
             true => [1, 1],
             false => [1 + patch / columns, 1 + patch % columns],
@@ -192,7 +201,7 @@ impl Backbone {
     }
 }
 
-/// `[views, 1, width]` before `[views, patches, width]`, as one row a token.
+/// `[views, 1, hidden_size]` before `[views, patches, hidden_size]`, as one row a token.
 fn prepend(tokens: &Tensor, patches: &Tensor) -> Result<Tensor> {
     Ok(Tensor::cat(&[tokens, patches], 1)?
         .flatten_to(1)?
@@ -267,9 +276,9 @@ mod tests {
         let (files, kernels) = (checkpoint.weights().unwrap(), Kernels::cpu());
         let config = BackboneConfig {
             layout: Layout::Transformers,
-            width: 384,
-            depth: 12,
-            heads: 6,
+            hidden_size: 384,
+            num_layers: 12,
+            num_heads: 6,
             mlp_ratio: 4,
             swiglu: false,
             eps: 1e-6,

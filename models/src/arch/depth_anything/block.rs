@@ -35,20 +35,20 @@ fn exchange_quarters(vector: &Tensor, head_dim: usize) -> Result<Tensor> {
     Ok(quarters.index_select(&order, 1)?.flatten_all()?)
 }
 
-fn load_fused_qkv(weights: &Weights, width: usize, head_dim: usize) -> Result<Linear> {
-    let stored = weights.stored("weight", &[3 * width, width])?;
-    let whole = stored.matrix(3 * width, width);
+fn load_fused_qkv(weights: &Weights, hidden_size: usize, head_dim: usize) -> Result<Linear> {
+    let stored = weights.stored("weight", &[3 * hidden_size, hidden_size])?;
+    let whole = stored.matrix(3 * hidden_size, hidden_size);
     let quarter = head_dim / 4;
-    let parts: Vec<_> = (0..2 * width)
+    let parts: Vec<_> = (0..2 * hidden_size)
         .step_by(head_dim)
         .flat_map(|head| QUARTERS.map(|index| head + index * quarter))
         .map(|first| whole.rows(first..first + quarter))
-        .chain([whole.rows(2 * width..3 * width)])
+        .chain([whole.rows(2 * hidden_size..3 * hidden_size)])
         .collect();
-    let bias = weights.tensor("bias", &[3 * width])?;
+    let bias = weights.tensor("bias", &[3 * hidden_size])?;
     let bias = [
-        exchange_quarters(&bias.narrow(0, 0, 2 * width)?, head_dim)?,
-        bias.narrow(0, 2 * width, width)?,
+        exchange_quarters(&bias.narrow(0, 0, 2 * hidden_size)?, head_dim)?,
+        bias.narrow(0, 2 * hidden_size, hidden_size)?,
     ];
     Ok(weights
         .kernels
@@ -65,12 +65,16 @@ fn load_head_norm(weights: &Weights, head_dim: usize) -> Result<Norm> {
 
 impl Block {
     pub fn load(weights: &Weights, config: &BackboneConfig, index: usize) -> Result<Self> {
-        let (width, head_dim) = (config.width, config.width / config.heads);
+        let (hidden_size, head_dim) = (config.hidden_size, config.hidden_size / config.num_heads);
         let (qkv, [proj, scale1, scale2], gated) = match config.layout {
             Layout::Transformers => (
                 weights.at("attention.attention").merged_linear(
-                    &[("query", width), ("key", width), ("value", width)],
-                    &[width],
+                    &[
+                        ("query", hidden_size),
+                        ("key", hidden_size),
+                        ("value", hidden_size),
+                    ],
+                    &[hidden_size],
                     true,
                 )?,
                 [
@@ -81,21 +85,21 @@ impl Block {
                 ["mlp.weights_in", "mlp.weights_out"],
             ),
             Layout::Makers => (
-                load_fused_qkv(&weights.at("attn.qkv"), width, head_dim)?,
+                load_fused_qkv(&weights.at("attn.qkv"), hidden_size, head_dim)?,
                 ["attn.proj", "ls1.gamma", "ls2.gamma"],
                 ["mlp.w12", "mlp.w3"],
             ),
         };
-        let plain = width * config.mlp_ratio;
+        let plain = hidden_size * config.mlp_ratio;
         let ([mlp_in, mlp_out], inner, halves) = match config.swiglu {
             true => (gated, (plain * 2 / 3).next_multiple_of(8), 2),
             false => (["mlp.fc1", "mlp.fc2"], plain, 1),
         };
         // A layer scale is folded into the layer before it.
         let scaled = |name: &str, inputs: usize, scale: &str| {
-            let (layer, scale) = (weights.at(name), weights.tensor_f32(scale, &[width])?);
-            let weight = layer.tensor_f32("weight", &[width, inputs])?;
-            let bias = (layer.tensor_f32("bias", &[width])? * &scale)?;
+            let (layer, scale) = (weights.at(name), weights.tensor_f32(scale, &[hidden_size])?);
+            let weight = layer.tensor_f32("weight", &[hidden_size, inputs])?;
+            let bias = (layer.tensor_f32("bias", &[hidden_size])? * &scale)?;
             let weight = weight.broadcast_mul(&scale.unsqueeze(1)?)?;
             derived_linear(weights.kernels, &weight, Some(&bias))
         };
@@ -103,7 +107,7 @@ impl Block {
         Ok(Self {
             kernels: weights.kernels.clone(),
             head_dim,
-            norm1: Norm::layer(&weights.at("norm1"), width, config.eps)?,
+            norm1: Norm::layer(&weights.at("norm1"), hidden_size, config.eps)?,
             qkv,
             qk_norms: match config.qknorm_start {
                 Some(start) if index >= start => {
@@ -111,10 +115,10 @@ impl Block {
                 }
                 _ => None,
             },
-            proj: scaled(proj, width, scale1)?,
-            norm2: Norm::layer(&weights.at("norm2"), width, config.eps)?,
+            proj: scaled(proj, hidden_size, scale1)?,
+            norm2: Norm::layer(&weights.at("norm2"), hidden_size, config.eps)?,
             swiglu: config.swiglu,
-            mlp_in: weights.linear(mlp_in, width, halves * inner, true)?,
+            mlp_in: weights.linear(mlp_in, hidden_size, halves * inner, true)?,
             mlp_out: scaled(mlp_out, inner, scale2)?,
         })
     }

@@ -22,9 +22,9 @@ pub enum Layout {
 #[derive(Clone)]
 pub struct BackboneConfig {
     pub layout: Layout,
-    pub width: usize,
-    pub depth: usize,
-    pub heads: usize,
+    pub hidden_size: usize,
+    pub num_layers: usize,
+    pub num_heads: usize,
     pub mlp_ratio: usize,
     pub swiglu: bool,
     pub eps: f32,
@@ -41,8 +41,8 @@ pub struct BackboneConfig {
 }
 
 impl BackboneConfig {
-    pub fn tap_width(&self) -> usize {
-        self.width * (1 + usize::from(self.cat_token))
+    pub fn tap_size(&self) -> usize {
+        self.hidden_size * (1 + usize::from(self.cat_token))
     }
 }
 
@@ -75,8 +75,8 @@ pub struct NetworkConfig {
 impl NetworkConfig {
     pub fn parameters(&self) -> usize {
         let (backbone, features) = (&self.backbone, self.head.features);
-        let (width, tap) = (backbone.width, backbone.tap_width());
-        let block = (4 + 2 * backbone.mlp_ratio) * width + 32;
+        let (hidden_size, tap) = (backbone.hidden_size, backbone.tap_size());
+        let block = (4 + 2 * backbone.mlp_ratio) * hidden_size + 32;
         let tables = 3 * PATCH * PATCH + backbone.table_side.pow(2) + 16;
         // Each stage projects a tap, changes its scale with a kernel this large, and refines it.
         let stages = self.head.channels.iter().zip([16, 4, 0, 9]);
@@ -85,13 +85,13 @@ impl NetworkConfig {
         });
         // The camera decoder is in f32, which is two values of a GPU's.
         let cameras = usize::from(self.cameras) * 4 * tap * (tap + 16);
-        (backbone.depth * block + tables) * width + head.sum::<usize>() + cameras
+        (backbone.num_layers * block + tables) * hidden_size + head.sum::<usize>() + cameras
     }
 
     /// The most values alive at once for each patch: the head's maps, which reach the picture's size.
     pub fn activations(&self) -> usize {
         let pixel = 2 * self.head.features + 4 * self.head.hidden;
-        20 * self.backbone.width + PATCH * PATCH * pixel
+        20 * self.backbone.hidden_size + PATCH * PATCH * pixel
     }
 }
 
@@ -146,16 +146,16 @@ fn expect_usual(checkpoint: &Checkpoint, section: &Value, usual: Value) -> Resul
 
 fn checked(checkpoint: &Checkpoint, network: NetworkConfig) -> Result<NetworkConfig> {
     let BackboneConfig {
-        width,
-        heads,
-        depth,
+        hidden_size,
+        num_heads,
+        num_layers,
         taps,
         ..
     } = network.backbone;
-    let fault = if !width.is_multiple_of(4 * heads) {
-        format!("a width of {width} does not divide into {heads} heads of four parts")
-    } else if !taps.is_sorted_by(|a, b| a < b) || taps[3] >= depth {
-        format!("the output layers are not four of the {depth} layers, in order")
+    let fault = if !hidden_size.is_multiple_of(4 * num_heads) {
+        format!("a width of {hidden_size} does not divide into {num_heads} heads of four parts")
+    } else if !taps.is_sorted_by(|a, b| a < b) || taps[3] >= num_layers {
+        format!("the output layers are not four of the {num_layers} layers, in order")
     } else {
         return Ok(network);
     };
@@ -219,9 +219,9 @@ fn read_v2(checkpoint: &Checkpoint, file: Value) -> Result<Config> {
     let network = NetworkConfig {
         backbone: BackboneConfig {
             layout: Layout::Transformers,
-            width: dino.hidden_size.get().into(),
-            depth: dino.num_hidden_layers,
-            heads: dino.num_attention_heads.get().into(),
+            hidden_size: dino.hidden_size.get().into(),
+            num_layers: dino.num_hidden_layers,
+            num_heads: dino.num_attention_heads.get().into(),
             mlp_ratio: dino.mlp_ratio.into(),
             swiglu: dino.use_swiglu_ffn,
             eps: dino.layer_norm_eps,
@@ -279,7 +279,7 @@ fn read_da3(checkpoint: &Checkpoint, section: &Value) -> Result<NetworkConfig> {
         ))
     };
     let (name, head) = (&section["net"]["name"], &section["head"]);
-    let (width, depth, heads) = match name.as_str() {
+    let (hidden_size, depth, heads) = match name.as_str() {
         Some("vits") => (384, 12, 6),
         Some("vitb") => (768, 12, 12),
         Some("vitl") => (1024, 24, 16),
@@ -299,7 +299,7 @@ fn read_da3(checkpoint: &Checkpoint, section: &Value) -> Result<NetworkConfig> {
     let defaults = json!({
         "net": {
             "alt_start": -1, "qknorm_start": -1, "rope_start": -1, "cat_token": true,
-            "embed_dim": width, "depth": depth, "num_heads": heads, "img_size": 518,
+            "embed_dim": hidden_size, "depth": depth, "num_heads": heads, "img_size": 518,
         },
         "head": {"features": 256, "out_channels": [256, 512, 1024, 1024]},
     });
@@ -307,9 +307,9 @@ fn read_da3(checkpoint: &Checkpoint, section: &Value) -> Result<NetworkConfig> {
     let network = NetworkConfig {
         backbone: BackboneConfig {
             layout: Layout::Makers,
-            width: net.embed_dim.get().into(),
-            depth: net.depth,
-            heads: net.num_heads.get().into(),
+            hidden_size: net.embed_dim.get().into(),
+            num_layers: net.depth,
+            num_heads: net.num_heads.get().into(),
             mlp_ratio: 4,
             swiglu: net.name == "vitg",
             eps: 1e-6,

@@ -75,7 +75,7 @@ impl Stage {
         if level == 3 {
             fusion.ignore("residual_layer1.");
         }
-        let inputs = config.backbone.tap_width();
+        let inputs = config.backbone.tap_size();
         Ok(Self {
             project: Conv::load(weights, &project, (inputs, channels), 1, true)?,
             rescale: match level {
@@ -123,7 +123,7 @@ impl Dpt {
         Ok(Self {
             kernels: weights.kernels.clone(),
             norm: (config.head.output == Output::WithConfidence)
-                .then(|| Norm::layer(&head.at("norm"), config.backbone.tap_width(), TORCH_EPS))
+                .then(|| Norm::layer(&head.at("norm"), config.backbone.tap_size(), TORCH_EPS))
                 .transpose()?,
             stages: (0..4)
                 .map(|level| Stage::load(weights, config, level))

@@ -67,7 +67,7 @@ impl Network {
             Layout::Transformers => "backbone",
             Layout::Makers => "backbone.pretrained",
         });
-        let cameras = || CameraDecoder::load(&weights.at("cam_dec"), config.backbone.tap_width());
+        let cameras = || CameraDecoder::load(&weights.at("cam_dec"), config.backbone.tap_size());
         Ok(Self {
             backbone: Backbone::load(&backbone, &config.backbone)?,
             head: Dpt::load(weights, config)?,
@@ -118,10 +118,13 @@ struct CameraDecoder {
 }
 
 impl CameraDecoder {
-    fn load(weights: &Weights, width: usize) -> Result<Self> {
-        let layer = |name, outputs| ExactLinear::load(&weights.at(name), &[outputs, width]);
+    fn load(weights: &Weights, hidden_size: usize) -> Result<Self> {
+        let layer = |name, outputs| ExactLinear::load(&weights.at(name), &[outputs, hidden_size]);
         Ok(Self {
-            trunk: [layer("backbone.0", width)?, layer("backbone.2", width)?],
+            trunk: [
+                layer("backbone.0", hidden_size)?,
+                layer("backbone.2", hidden_size)?,
+            ],
             heads: [
                 layer("fc_t", 3)?,
                 layer("fc_qvec", 4)?,

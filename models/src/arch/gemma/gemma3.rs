@@ -57,13 +57,13 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let config = read_config(checkpoint)?;
     let (decoder, vision) = (config.text_config.spec()?, &config.vision_config);
     let tokens = config.mm_tokens_per_image.max(1);
-    let tower = vision.parameters() + vision.encoder.hidden_size * decoder.width;
+    let tower = vision.parameters() + vision.encoder.hidden_size * decoder.hidden_size;
     Ok(MemoryProfile {
         parameters: tower + decoder.parameters(checkpoint.ties_head(config.tie_word_embeddings)),
         activations: vision.patches().div_ceil(tokens) * vision.activations(),
         input_tokens: tokens,
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
-            visual_size: decoder.width,
+            visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tokens),
             decoder,
         })),
@@ -143,7 +143,7 @@ impl VlmFamily for Gemma3 {
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
         let vision = &self.config.vision_config;
         let tower = weights.first_of(&["vision_tower", "model.vision_tower"]);
-        let (projector, width) = (
+        let (projector, hidden_size) = (
             weights.first_of(&["multi_modal_projector", "model.multi_modal_projector"]),
             vision.encoder.hidden_size,
         );
@@ -152,13 +152,16 @@ impl VlmFamily for Gemma3 {
             kernel: vision.patches_per_side() / self.config.mm_tokens_per_image.isqrt(),
             norm: Norm::rms_plus_one(
                 &projector.at("mm_soft_emb_norm"),
-                width,
+                hidden_size,
                 vision.encoder.layer_norm_eps,
             )?,
             // Stored as [inputs, outputs].
             projection: weights.kernels.linear_over(
                 &projector
-                    .tensor("mm_input_projection_weight", &[width, self.decoder.width])?
+                    .tensor(
+                        "mm_input_projection_weight",
+                        &[hidden_size, self.decoder.hidden_size],
+                    )?
                     .t()?,
             )?,
         };

@@ -67,12 +67,12 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let images = checkpoint.image_settings::<Settings>(Settings::defaults(IMAGE_TOKENS));
     let tokens = images.map_or(IMAGE_TOKENS, |images| images.max_soft_tokens.get());
     Ok(MemoryProfile {
-        parameters: vision.parameters(decoder.width)
+        parameters: vision.parameters(decoder.hidden_size)
             + decoder.parameters(checkpoint.ties_head(config.tie_word_embeddings)),
         activations: vision.activations(),
         input_tokens: tokens.into(),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
-            visual_size: decoder.width,
+            visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tokens.into()),
             decoder,
         })),
@@ -200,7 +200,7 @@ impl VlmFamily for Gemma4 {
         ["audio_tower.", "embed_audio."]
             .iter()
             .for_each(|name| model.ignore(name));
-        let tower = Tower::load(&model, &self.config.vision_config, self.decoder.width)?;
+        let tower = Tower::load(&model, &self.config.vision_config, self.decoder.hidden_size)?;
         Ok((
             Box::new(tower),
             Decoder::load(

@@ -13,9 +13,11 @@ use crate::types::Result;
 
 /// The f32 mean of each `kernel × kernel` block of patches that lie row by row, `columns` to a row.
 fn average_pool(x: &Tensor, columns: usize, kernel: usize) -> Result<Tensor> {
-    let (x, width) = (x.to_dtype(DType::F32)?, x.dim(1)?);
+    let (x, hidden_size) = (x.to_dtype(DType::F32)?, x.dim(1)?);
     let blocks = x
-        .reshape(((), kernel, columns / kernel, kernel, width))?
+        .reshape(((), kernel, columns / kernel, kernel, hidden_size))?
         .transpose(1, 2)?;
-    Ok(blocks.reshape(((), kernel * kernel, width))?.mean(1)?)
+    Ok(blocks
+        .reshape(((), kernel * kernel, hidden_size))?
+        .mean(1)?)
 }

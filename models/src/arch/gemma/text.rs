@@ -83,7 +83,7 @@ impl Shared {
             norms_after_branches: true,
             scaled_embeddings: true,
             logit_cap: self.final_logit_softcapping,
-            pad_id: self.pad_token_id,
+            pad_token_id: self.pad_token_id,
             ..self.common.decoder(
                 [sliding, global]
                     .map(|attention| AttentionSpec {
@@ -256,15 +256,15 @@ impl Gemma4Text {
         if self.use_double_wide_mlp {
             spec.layers[first_shared..]
                 .iter_mut()
-                .for_each(|layer| layer.mlp_width *= 2);
+                .for_each(|layer| layer.intermediate_size *= 2);
         }
         let per_layer = PerLayerSpec {
-            vocabulary: self.vocab_size_per_layer_input,
-            width: self.hidden_size_per_layer_input,
+            vocab_size: self.vocab_size_per_layer_input,
+            hidden_size: self.hidden_size_per_layer_input,
         };
         Ok(DecoderSpec {
             layer_scalars: true,
-            per_layer_inputs: (per_layer.width > 0).then_some(per_layer),
+            per_layer_inputs: (per_layer.hidden_size > 0).then_some(per_layer),
             ..spec
         })
     }

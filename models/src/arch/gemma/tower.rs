@@ -140,7 +140,7 @@ struct Layer {
 impl Layer {
     fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
         let (
-            width,
+            hidden_size,
             inner,
             Heads {
                 query,
@@ -149,7 +149,8 @@ impl Layer {
                 ..
             },
         ) = (config.hidden_size, config.intermediate_size, config.heads());
-        let norm = |name, width| Norm::rms(&weights.at(name), width, config.rms_norm_eps);
+        let norm =
+            |name, hidden_size| Norm::rms(&weights.at(name), hidden_size, config.rms_norm_eps);
         let linear = |name, inputs, outputs| {
             Clipped::load(
                 &weights.at(name),
@@ -159,19 +160,19 @@ impl Layer {
             )
         };
         Ok(Self {
-            input_layernorm: norm("input_layernorm", width)?,
-            q_proj: linear("self_attn.q_proj", width, query * dim)?,
-            k_proj: linear("self_attn.k_proj", width, key_value * dim)?,
-            v_proj: linear("self_attn.v_proj", width, key_value * dim)?,
+            input_layernorm: norm("input_layernorm", hidden_size)?,
+            q_proj: linear("self_attn.q_proj", hidden_size, query * dim)?,
+            k_proj: linear("self_attn.k_proj", hidden_size, key_value * dim)?,
+            v_proj: linear("self_attn.v_proj", hidden_size, key_value * dim)?,
             q_norm: norm("self_attn.q_norm", dim)?,
             k_norm: norm("self_attn.k_norm", dim)?,
-            o_proj: linear("self_attn.o_proj", query * dim, width)?,
-            post_attention_layernorm: norm("post_attention_layernorm", width)?,
-            pre_feedforward_layernorm: norm("pre_feedforward_layernorm", width)?,
-            gate_proj: linear("mlp.gate_proj", width, inner)?,
-            up_proj: linear("mlp.up_proj", width, inner)?,
-            down_proj: linear("mlp.down_proj", inner, width)?,
-            post_feedforward_layernorm: norm("post_feedforward_layernorm", width)?,
+            o_proj: linear("self_attn.o_proj", query * dim, hidden_size)?,
+            post_attention_layernorm: norm("post_attention_layernorm", hidden_size)?,
+            pre_feedforward_layernorm: norm("pre_feedforward_layernorm", hidden_size)?,
+            gate_proj: linear("mlp.gate_proj", hidden_size, inner)?,
+            up_proj: linear("mlp.up_proj", hidden_size, inner)?,
+            down_proj: linear("mlp.down_proj", inner, hidden_size)?,
+            post_feedforward_layernorm: norm("post_feedforward_layernorm", hidden_size)?,
         })
     }
 }
@@ -195,13 +196,13 @@ pub struct Tower {
 
 impl Tower {
     pub fn load(model: &Weights, config: &VisionConfig, outputs: usize) -> Result<Self> {
-        let (weights, kernels, width) =
+        let (weights, kernels, hidden_size) =
             (model.at("vision_tower"), model.kernels, config.hidden_size);
         let layer = |index| Layer::load(&weights.at("encoder.layers").at(index), config);
         let standardization = || {
             Ok::<_, crate::types::Error>((
-                weights.tensor_f32("std_bias", &[width])?,
-                weights.tensor_f32("std_scale", &[width])?,
+                weights.tensor_f32("std_bias", &[hidden_size])?,
+                weights.tensor_f32("std_scale", &[hidden_size])?,
             ))
         };
         Ok(Self {
@@ -212,12 +213,12 @@ impl Tower {
             input_proj: weights.linear(
                 "patch_embedder.input_proj",
                 3 * config.patch().pow(2),
-                width,
+                hidden_size,
                 false,
             )?,
             position_table: weights.tensor(
                 "patch_embedder.position_embedding_table",
-                &[2, config.position_embedding_size, width],
+                &[2, config.position_embedding_size, hidden_size],
             )?,
             rope: Rope::axial(
                 config.rope_parameters.rope_theta.unwrap_or(100.0),
@@ -229,8 +230,13 @@ impl Tower {
                 .collect::<Result<_>>()?,
             v_norm: Norm::constant(kernels, config.heads().dim, 1.0, config.rms_norm_eps)?,
             standardization: config.standardize.then(standardization).transpose()?,
-            final_norm: Norm::constant(kernels, width, 1.0, config.rms_norm_eps)?,
-            projection: model.linear("embed_vision.embedding_projection", width, outputs, false)?,
+            final_norm: Norm::constant(kernels, hidden_size, 1.0, config.rms_norm_eps)?,
+            projection: model.linear(
+                "embed_vision.embedding_projection",
+                hidden_size,
+                outputs,
+                false,
+            )?,
         })
     }
 

@@ -86,7 +86,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     const MAX_TILES: usize = 17;
     let (config, decoder) = read_config(checkpoint)?;
     let (vision, patches) = (&config.vision_config, config.scale_factor.get().pow(2));
-    let connector = patches * vision.encoder.hidden_size * decoder.width;
+    let connector = patches * vision.encoder.hidden_size * decoder.hidden_size;
     let tile_tokens = vision.patches() / patches;
     Ok(MemoryProfile {
         parameters: vision.parameters()
@@ -95,7 +95,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: patches * vision.activations(),
         input_tokens: MAX_TILES * tile_tokens,
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
-            visual_size: decoder.width,
+            visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tile_tokens),
             decoder,
         })),
@@ -187,7 +187,7 @@ impl VlmFamily for Idefics3 {
             projection: model.linear(
                 "connector.modality_projection.proj",
                 shuffled,
-                self.decoder.width,
+                self.decoder.hidden_size,
                 false,
             )?,
             side: vision.patches_per_side(),

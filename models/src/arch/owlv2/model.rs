@@ -30,7 +30,7 @@ impl Model {
     pub fn load(weights: &Weights, config: &Config) -> Result<Self> {
         let [clip, classes, boxes] = ["owlv2", "class_head", "box_head"].map(|at| weights.at(at));
         let vision = &config.vision_config;
-        let width = vision.encoder.hidden_size;
+        let hidden_size = vision.encoder.hidden_size;
         // These serve contrastive training and queries by example, and have no part in a score.
         clip.ignore("visual_projection.");
         clip.ignore("logit_scale");
@@ -39,14 +39,14 @@ impl Model {
             text: ClipTextTower::load(&clip, config)?,
             vision: ClipVisionTransformer::load(&clip.at("vision_model"), vision)?,
             layer_norm: vision.encoder.norm(weights, "layer_norm")?,
-            class_embedding: classes.linear("dense0", width, config.projection_dim, true)?,
-            logit_shift: ExactLinear::load(&classes.at("logit_shift"), &[1, width])?,
-            logit_scale: ExactLinear::load(&classes.at("logit_scale"), &[1, width])?,
+            class_embedding: classes.linear("dense0", hidden_size, config.projection_dim, true)?,
+            logit_shift: ExactLinear::load(&classes.at("logit_shift"), &[1, hidden_size])?,
+            logit_scale: ExactLinear::load(&classes.at("logit_scale"), &[1, hidden_size])?,
             box_hidden: [
-                boxes.linear("dense0", width, width, true)?,
-                boxes.linear("dense1", width, width, true)?,
+                boxes.linear("dense0", hidden_size, hidden_size, true)?,
+                boxes.linear("dense1", hidden_size, hidden_size, true)?,
             ],
-            box_offsets: ExactLinear::load(&boxes.at("dense2"), &[4, width])?,
+            box_offsets: ExactLinear::load(&boxes.at("dense2"), &[4, hidden_size])?,
         })
     }
 

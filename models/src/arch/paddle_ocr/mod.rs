@@ -50,13 +50,13 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let (decoder, vision) = (config.text_config.spec()?, &config.vision_config);
     let patches = vision.merge().pow(2);
     let block = patches * vision.siglip.encoder.hidden_size;
-    let tower = vision.siglip.parameters() + block * (block + decoder.width + 4);
+    let tower = vision.siglip.parameters() + block * (block + decoder.hidden_size + 4);
     Ok(MemoryProfile {
         parameters: tower + decoder.parameters(false),
         activations: patches * vision.siglip.activations(),
         input_tokens: MAX_PIXELS / vision.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
-            visual_size: decoder.width,
+            visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
             decoder,
         })),
@@ -120,7 +120,7 @@ impl VlmFamily for PaddleOcr {
             &weights.first_of(&["model.visual", "visual"]),
             &weights.first_of(&["model.projector", "mlp_AR"]),
             &self.vision,
-            self.decoder.width,
+            self.decoder.hidden_size,
         )?;
         // The config's two levels can disagree on tying; transformers too uses a head that is stored.
         let tied = !weights.has("lm_head.weight");

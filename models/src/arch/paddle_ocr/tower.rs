@@ -35,20 +35,20 @@ impl Tower {
     ) -> Result<Self> {
         let (weights, encoder) = (visual.at("vision_model"), &config.siglip.encoder);
         let (patch, side) = (config.siglip.patch_size(), config.siglip.patches_per_side());
-        let (embeddings, width) = (weights.at("embeddings"), encoder.hidden_size);
-        let block_width = width * config.merge().pow(2);
+        let (embeddings, hidden_size) = (weights.at("embeddings"), encoder.hidden_size);
+        let merged_size = hidden_size * config.merge().pow(2);
         // Published, but read by no implementation: SigLIP's pooling, and a second position table.
         weights.ignore("head.");
         embeddings.ignore("packing_position_embedding.");
         Ok(Self {
             merge: config.merge(),
             patch_embedding: embeddings.merged_linear(
-                &[("patch_embedding", width)],
+                &[("patch_embedding", hidden_size)],
                 &[3, patch, patch],
                 true,
             )?,
             position_embedding: Map::new(
-                embeddings.tensor_f32("position_embedding.weight", &[side * side, width])?,
+                embeddings.tensor_f32("position_embedding.weight", &[side * side, hidden_size])?,
                 (side, side),
             ),
             rope: Rope::axial(
@@ -58,9 +58,9 @@ impl Tower {
             ),
             encoder: Encoder::load(&weights.at("encoder"), encoder)?,
             post_layernorm: encoder.norm(&weights, "post_layernorm")?,
-            pre_norm: Norm::layer(&projector.at("pre_norm"), width, 1e-5)?,
-            linear_1: projector.linear("linear_1", block_width, block_width, true)?,
-            linear_2: projector.linear("linear_2", block_width, outputs, true)?,
+            pre_norm: Norm::layer(&projector.at("pre_norm"), hidden_size, 1e-5)?,
+            linear_1: projector.linear("linear_1", merged_size, merged_size, true)?,
+            linear_2: projector.linear("linear_2", merged_size, outputs, true)?,
         })
     }
 

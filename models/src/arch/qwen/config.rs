@@ -125,11 +125,11 @@ impl Qwen35Text {
                 .attention(Rope::new(&rope, self.common.heads().dim)?)
         };
         let delta = DeltaSpec {
-            key_heads: self.linear_num_key_heads,
-            value_heads: self.linear_num_value_heads,
-            key_dim: self.linear_key_head_dim,
-            value_dim: self.linear_value_head_dim,
-            taps: self.linear_conv_kernel_dim.get(),
+            num_key_heads: self.linear_num_key_heads,
+            num_value_heads: self.linear_num_value_heads,
+            key_head_dim: self.linear_key_head_dim,
+            value_head_dim: self.linear_value_head_dim,
+            conv_kernel_dim: self.linear_conv_kernel_dim.get(),
         };
         let mixer = |index| match is_full(
             self.layer_types.as_deref(),

@@ -70,15 +70,15 @@ fn profile<Text: DeserializeOwned>(
     );
     let tower = encoder.parameters()
         + (patch_size + vision.num_position_embeddings.get()) * encoder.hidden_size
-        + mergers * block * (block + decoder.width + 4);
+        + mergers * block * (block + decoder.hidden_size + 4);
     let images = checkpoint.image_settings(ImageSettings::defaults());
     let pixels = images.map_or(MAX_PIXELS, |images: ImageSettings| images.max_pixels());
     Ok(MemoryProfile {
         parameters: tower + decoder.parameters(checkpoint.ties_head(config.tie_word_embeddings)),
-        activations: patches * encoder.activations(patch_size) + mergers * decoder.width,
+        activations: patches * encoder.activations(patch_size) + mergers * decoder.hidden_size,
         input_tokens: pixels / vision.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
-            visual_size: mergers * decoder.width,
+            visual_size: mergers * decoder.hidden_size,
             frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
             decoder,
         })),
@@ -214,7 +214,7 @@ impl VlmFamily for Qwen {
         let tower = Tower::load(
             &weights.at("model.visual"),
             &self.vision,
-            self.decoder.width,
+            self.decoder.hidden_size,
         )?;
         Ok((
             Box::new(tower),

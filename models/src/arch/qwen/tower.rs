@@ -16,7 +16,7 @@ use crate::types::{Result, Size};
 struct Merger {
     /// Over one patch in the main merger, and over a whole block in DeepStack's.
     norm: Norm,
-    block_width: usize,
+    merged_size: usize,
     fc1: Linear,
     fc2: Linear,
 }
@@ -24,20 +24,20 @@ struct Merger {
 impl Merger {
     fn load(
         weights: &Weights,
-        norm_width: usize,
-        block_width: usize,
+        norm_size: usize,
+        merged_size: usize,
         outputs: usize,
     ) -> Result<Self> {
         Ok(Self {
-            norm: Norm::layer(&weights.at("norm"), norm_width, 1e-6)?,
-            block_width,
-            fc1: weights.linear("linear_fc1", block_width, block_width, true)?,
-            fc2: weights.linear("linear_fc2", block_width, outputs, true)?,
+            norm: Norm::layer(&weights.at("norm"), norm_size, 1e-6)?,
+            merged_size,
+            fc1: weights.linear("linear_fc1", merged_size, merged_size, true)?,
+            fc2: weights.linear("linear_fc2", merged_size, outputs, true)?,
         })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let blocks = self.norm.forward(&x.reshape(((), self.block_width))?)?;
+        let blocks = self.norm.forward(&x.reshape(((), self.merged_size))?)?;
         Ok(self
             .fc2
             .forward(&self.fc1.forward_activated(&blocks, Activation::Gelu)?)?)
@@ -61,7 +61,7 @@ pub struct Tower {
 impl Tower {
     pub fn load(weights: &Weights, config: &VisionConfig, outputs: usize) -> Result<Self> {
         let (encoder, patch) = (config.encoder(), config.patch());
-        let (width, block_width) = (
+        let (hidden_size, merged_size) = (
             encoder.hidden_size,
             encoder.hidden_size * config.merge().pow(2),
         );
@@ -71,8 +71,8 @@ impl Tower {
                 kernels: weights.kernels.clone(),
                 head_dim: encoder.heads().dim,
                 norm1: encoder.norm(&weights, "norm1")?,
-                qkv: weights.linear("attn.qkv", width, 3 * width, true)?,
-                out_proj: weights.linear("attn.proj", width, width, true)?,
+                qkv: weights.linear("attn.qkv", hidden_size, 3 * hidden_size, true)?,
+                out_proj: weights.linear("attn.proj", hidden_size, hidden_size, true)?,
                 norm2: encoder.norm(&weights, "norm2")?,
                 mlp: Mlp::load(&weights, "mlp.linear_", &encoder)?,
             })
@@ -82,8 +82,8 @@ impl Tower {
                 after,
                 Merger::load(
                     &weights.at("deepstack_merger_list").at(index),
-                    block_width,
-                    block_width,
+                    merged_size,
+                    merged_size,
                     outputs,
                 )?,
             ))
@@ -93,13 +93,13 @@ impl Tower {
             heads: encoder.heads(),
             merge: config.merge(),
             patch_embed: weights.merged_linear(
-                &[("patch_embed.proj", width)],
+                &[("patch_embed.proj", hidden_size)],
                 &[3, config.frames_per_patch(), patch, patch],
                 true,
             )?,
             pos_embed: weights.tensor_f32(
                 "pos_embed.weight",
-                &[config.num_position_embeddings.get(), width],
+                &[config.num_position_embeddings.get(), hidden_size],
             )?,
             rope: Rope::axial(
                 config.rope_parameters.rope_theta,
@@ -109,7 +109,7 @@ impl Tower {
             blocks: (0..encoder.num_hidden_layers)
                 .map(block)
                 .collect::<Result<_>>()?,
-            merger: Merger::load(&weights.at("merger"), width, block_width, outputs)?,
+            merger: Merger::load(&weights.at("merger"), hidden_size, merged_size, outputs)?,
             deepstack: config
                 .deepstack_visual_indexes
                 .iter()

@@ -68,7 +68,7 @@ impl Config {
         let (vision, decoder) = (&config.vision_config, &config.mask_decoder_config);
         for (width, heads) in [
             (vision.hidden_size, vision.num_attention_heads),
-            (decoder.cross_width(), decoder.num_attention_heads),
+            (decoder.cross_attention_dim(), decoder.num_attention_heads),
         ] {
             if width == 0 || width % heads != 0 {
                 return Err(checkpoint.error(format!(
@@ -82,7 +82,7 @@ impl Config {
 
 impl DecoderConfig {
     /// The width of attention between tokens and picture.
-    pub fn cross_width(&self) -> usize {
+    pub fn cross_attention_dim(&self) -> usize {
         self.hidden_size / self.attention_downsample_rate
     }
 

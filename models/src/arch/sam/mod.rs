@@ -5,8 +5,8 @@
 //! left corner.
 
 mod config;
-mod cues;
 mod decoder;
+mod prompt_encoder;
 mod tower;
 mod two_way;
 mod windows;
@@ -23,7 +23,7 @@ use self::config::Config;
 use self::decoder::Decoder;
 use self::tower::Tower;
 use self::two_way::Picture;
-use crate::arch::grounding::{PlacedCue, SegmenterFamily};
+use crate::arch::grounding::{PlacedPrompt, SegmenterFamily};
 use crate::arch::memory_profile::{CacheProfile, MemoryProfile};
 use crate::arch::promptable::{PreparedPicture, Promptable, PromptableNetwork};
 use crate::checkpoint::{Checkpoint, Weights};
@@ -72,9 +72,14 @@ struct Square {
 }
 
 /// A transformer layer's, in the tower or the decoder.
-fn mlp(weights: &Weights, width: usize, inner: usize, activation: Activation) -> Result<Mlp> {
+fn mlp(weights: &Weights, hidden_size: usize, inner: usize, activation: Activation) -> Result<Mlp> {
     let name = |index| format!("mlp.lin{}", index + 1);
-    Mlp::named(weights, name, &[width, inner, width], activation)
+    Mlp::named(
+        weights,
+        name,
+        &[hidden_size, inner, hidden_size],
+        activation,
+    )
 }
 
 pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
@@ -100,7 +105,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: (encoder.activations(patch_size) + bias_terms)
             .max(PROMPTS_PER_PASS * 4 * channels),
         input_tokens: patches,
-        cache: CacheProfile::Encodings(patches * (channels + 3 * decoder.cross_width())),
+        cache: CacheProfile::Encodings(patches * (channels + 3 * decoder.cross_attention_dim())),
     })
 }
 
@@ -169,7 +174,7 @@ impl Sam {
 }
 
 impl Promptable for Sam {
-    type Prompt = PlacedCue;
+    type Prompt = PlacedPrompt;
     type Answer = (Plane, f32);
 
     fn prompts_per_pass(&self) -> usize {
@@ -186,7 +191,7 @@ impl Promptable for Sam {
     fn load(
         &self,
         weights: &Weights,
-    ) -> Result<Box<dyn PromptableNetwork<PlacedCue, (Plane, f32)>>> {
+    ) -> Result<Box<dyn PromptableNetwork<PlacedPrompt, (Plane, f32)>>> {
         Ok(Box::new(Model {
             tower: Tower::load(&weights.at("vision_encoder"), &self.config.vision_config)?,
             decoder: Decoder::load(weights, &self.config)?,
@@ -195,13 +200,17 @@ impl Promptable for Sam {
     }
 }
 
-impl PromptableNetwork<PlacedCue, (Plane, f32)> for Model {
+impl PromptableNetwork<PlacedPrompt, (Plane, f32)> for Model {
     fn encode(&self, patches: &Tensor) -> Result<Vec<Tensor>> {
         let picture = self.decoder.receive(&self.tower.forward(patches)?)?;
         Ok(vec![picture.features, picture.projected])
     }
 
-    fn forward(&self, encoding: &[Tensor], prompts: Vec<PlacedCue>) -> Result<Vec<(Plane, f32)>> {
+    fn forward(
+        &self,
+        encoding: &[Tensor],
+        prompts: Vec<PlacedPrompt>,
+    ) -> Result<Vec<(Plane, f32)>> {
         let (square, size) = (self.square, prompts[0].1);
         let (width, height) = square.resized(size);
         let scale = [width as f32 / size.0 as f32, height as f32 / size.1 as f32];
@@ -211,8 +220,8 @@ impl PromptableNetwork<PlacedCue, (Plane, f32)> for Model {
             features: encoding[0].clone(),
             projected: encoding[1].clone(),
         };
-        let cues = Vec::from_iter(prompts.into_iter().map(|(cue, _)| cue));
-        (self.decoder).forward(&picture, &cues, scale, (reach(width), reach(height)))
+        let prompts = Vec::from_iter(prompts.into_iter().map(|(prompt, _)| prompt));
+        (self.decoder).forward(&picture, &prompts, scale, (reach(width), reach(height)))
     }
 }
 

@@ -27,26 +27,26 @@ struct Attention {
 
 impl Attention {
     fn load(weights: &Weights, config: &VisionConfig, window: usize) -> Result<Self> {
-        let (kernels, width) = (weights.kernels, config.hidden_size);
-        let qkv = weights.stored("qkv.weight", &[3 * width, width])?;
-        let qkv = qkv.matrix(3 * width, width);
-        let bias = weights.tensor_f32("qkv.bias", &[3 * width])?;
-        let q_bias = bias.narrow(0, 0, width)?.to_dtype(kernels.dtype())?;
-        let v_bias = bias.narrow(0, 2 * width, width)?.unsqueeze(1)?;
+        let (kernels, hidden_size) = (weights.kernels, config.hidden_size);
+        let qkv = weights.stored("qkv.weight", &[3 * hidden_size, hidden_size])?;
+        let qkv = qkv.matrix(3 * hidden_size, hidden_size);
+        let bias = weights.tensor_f32("qkv.bias", &[3 * hidden_size])?;
+        let q_bias = bias.narrow(0, 0, hidden_size)?.to_dtype(kernels.dtype())?;
+        let v_bias = bias.narrow(0, 2 * hidden_size, hidden_size)?.unsqueeze(1)?;
         let carried = weights
-            .tensor_f32("proj.weight", &[width, width])?
+            .tensor_f32("proj.weight", &[hidden_size, hidden_size])?
             .matmul(&v_bias)?;
-        let proj_bias = (carried.squeeze(1)? + weights.tensor_f32("proj.bias", &[width])?)?;
-        let proj = weights.stored("proj.weight", &[width, width])?;
-        let offsets = [2 * window - 1, width / config.num_attention_heads];
+        let proj_bias = (carried.squeeze(1)? + weights.tensor_f32("proj.bias", &[hidden_size])?)?;
+        let proj = weights.stored("proj.weight", &[hidden_size, hidden_size])?;
+        let offsets = [2 * window - 1, hidden_size / config.num_attention_heads];
         Ok(Self {
             kernels: kernels.clone(),
-            q: kernels.linear(&[qkv.rows(0..width)], Some(&q_bias))?,
-            kv: kernels.linear(&[qkv.rows(width..3 * width)], None)?,
+            q: kernels.linear(&[qkv.rows(0..hidden_size)], Some(&q_bias))?,
+            kv: kernels.linear(&[qkv.rows(hidden_size..3 * hidden_size)], None)?,
             rel_pos_h: weights.tensor("rel_pos_h", &offsets)?,
             rel_pos_w: weights.tensor("rel_pos_w", &offsets)?,
             proj: kernels.linear(
-                &[proj.matrix(width, width)],
+                &[proj.matrix(hidden_size, hidden_size)],
                 Some(&proj_bias.to_dtype(kernels.dtype())?),
             )?,
         })
@@ -54,12 +54,12 @@ impl Attention {
 
     /// The mixed values, before `proj`.
     fn mix(&self, x: &Tensor, windows: &Windows) -> Result<Tensor> {
-        let (kernels, width) = (&self.kernels, x.dim(1)?);
+        let (kernels, hidden_size) = (&self.kernels, x.dim(1)?);
         let kv = self.kv.forward(x)?.index_select(&windows.cells, 0)?;
         let (q, k, v) = (
             self.q.forward(x)?,
-            kv.narrow(1, 0, width)?,
-            kv.narrow(1, width, width)?,
+            kv.narrow(1, 0, hidden_size)?,
+            kv.narrow(1, hidden_size, hidden_size)?,
         );
         let bias = GridBias {
             rows: &kernels.relative_terms(&q, &self.rel_pos_h, &windows.rows)?,
@@ -79,8 +79,8 @@ struct Layer {
 
 impl Layer {
     fn load(weights: &Weights, config: &VisionConfig, is_global: bool) -> Result<Self> {
-        let width = config.hidden_size;
-        let norm = |name| Norm::layer(&weights.at(name), width, config.layer_norm_eps);
+        let hidden_size = config.hidden_size;
+        let norm = |name| Norm::layer(&weights.at(name), hidden_size, config.layer_norm_eps);
         let window = if is_global {
             config.side()
         } else {
@@ -91,7 +91,7 @@ impl Layer {
             layer_norm1: norm("layer_norm1")?,
             attn: Attention::load(&weights.at("attn"), config, window)?,
             layer_norm2: norm("layer_norm2")?,
-            mlp: mlp(weights, width, config.mlp_dim(), config.hidden_act)?,
+            mlp: mlp(weights, hidden_size, config.mlp_dim(), config.hidden_act)?,
         })
     }
 
@@ -118,10 +118,10 @@ pub struct Tower {
 
 impl Tower {
     pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
-        let (kernels, width, channels) =
+        let (kernels, hidden_size, channels) =
             (weights.kernels, config.hidden_size, config.output_channels);
         let (side, patch, window) = (config.side(), config.patch_size(), config.window_size());
-        let pos_embed = weights.tensor("pos_embed", &[1, side, side, width])?;
+        let pos_embed = weights.tensor("pos_embed", &[1, side, side, hidden_size])?;
         let layer = |index| {
             let is_global = config.global_attn_indexes.contains(&index);
             Layer::load(&weights.at("layers").at(index), config, is_global)
@@ -144,11 +144,11 @@ impl Tower {
         };
         let order = WindowOrder::new(side, window);
         let positions = order.rows_in_table(side, kernels.device())?;
-        let heads = heads(width, config.num_attention_heads);
+        let heads = heads(hidden_size, config.num_attention_heads);
         Ok(Self {
             side,
             patch_embed: weights.merged_linear(
-                &[("patch_embed.projection", width)],
+                &[("patch_embed.projection", hidden_size)],
                 &[3, patch, patch],
                 true,
             )?,
@@ -156,7 +156,7 @@ impl Tower {
             local: Windows::new(kernels, heads, &order, window)?,
             global: Windows::new(kernels, heads, &order, side)?,
             layers,
-            neck: [neck(1, width, 1)?, neck(2, channels, 3)?],
+            neck: [neck(1, hidden_size, 1)?, neck(2, channels, 3)?],
         })
     }
 

@@ -1,7 +1,7 @@
-//! The decoder's transformer, in which a cue's tokens and the picture's attend to each other.
+//! The decoder's transformer, in which a prompt's tokens and the picture's attend to each other.
 //!
-//! The tokens of all cues form one batch. Each cue gets its own copy of the picture only when the
-//! first layer writes to it, so everything before that is done once and kept with the encoding.
+//! The tokens of all prompts form one batch. Each prompt gets its own copy of the picture only when
+//! the first layer writes to it, so everything before that is done once and kept with the encoding.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ const FINAL_NORM_EPS: f32 = 1e-5;
 /// The picture as a layer receives it.
 #[derive(Clone)]
 pub struct Picture {
-    /// `[patches, width]`.
+    /// `[patches, hidden_size]`.
     pub features: Tensor,
     /// The layer's values, keys and (but for the final attention) queries of it, side by side.
     pub projected: Tensor,
@@ -41,10 +41,10 @@ impl Projection {
     /// `names` starts with the values, which read no positions.
     fn load(weights: &Weights, names: &[String], positions: &Tensor, inner: usize) -> Result<Self> {
         let layers = Vec::from_iter(names.iter().map(|name| (name.as_str(), inner)));
-        let width = [positions.dim(1)?];
-        let placed = weights.merged_linear(&layers[1..], &width, false)?;
+        let hidden_size = [positions.dim(1)?];
+        let placed = weights.merged_linear(&layers[1..], &hidden_size, false)?;
         Ok(Self {
-            linear: weights.merged_linear(&layers, &width, true)?,
+            linear: weights.merged_linear(&layers, &hidden_size, true)?,
             positions: placed.forward(positions)?.pad_with_zeros(1, inner, 0)?,
         })
     }
@@ -57,18 +57,18 @@ impl Projection {
     }
 }
 
-/// Some cues on their way through the layers.
+/// Some prompts on their way through the layers.
 struct Batch<'a> {
     kernels: &'a Kernels,
     /// The tokens as they came in, which every layer adds again as their positions.
     positions: &'a Tensor,
     among_tokens: AttentionPlan,
-    cues: Vec<CuePlans>,
+    prompts: Vec<PromptPlans>,
     /// The width of attention between tokens and picture.
     inner: usize,
 }
 
-struct CuePlans {
+struct PromptPlans {
     tokens: Range<usize>,
     to_picture: AttentionPlan,
     to_tokens: AttentionPlan,
@@ -88,17 +88,17 @@ impl Batch<'_> {
 }
 
 /// The tokens' side of attention to the picture, and the norm after it.
-struct Reader {
+struct CrossAttention {
     q_proj: Linear,
     out_proj: Linear,
     norm: Norm,
 }
 
-impl Reader {
-    fn load(weights: &Weights, [width, inner]: [usize; 2], norm: Norm) -> Result<Self> {
+impl CrossAttention {
+    fn load(weights: &Weights, [hidden_size, inner]: [usize; 2], norm: Norm) -> Result<Self> {
         Ok(Self {
-            q_proj: weights.linear("q_proj", width, inner, true)?,
-            out_proj: weights.linear("out_proj", inner, width, true)?,
+            q_proj: weights.linear("q_proj", hidden_size, inner, true)?,
+            out_proj: weights.linear("out_proj", inner, hidden_size, true)?,
             norm,
         })
     }
@@ -106,10 +106,10 @@ impl Reader {
     fn forward(&self, tokens: &Tensor, pictures: &[Picture], batch: &Batch) -> Result<Tensor> {
         let q = self.q_proj.forward(&batch.placed(tokens)?)?;
         let mut mixed = Vec::new();
-        for (cue, picture) in batch.cues.iter().zip(pictures) {
-            let q = q.narrow(0, cue.tokens.start, cue.tokens.len())?;
+        for (prompt, picture) in batch.prompts.iter().zip(pictures) {
+            let q = q.narrow(0, prompt.tokens.start, prompt.tokens.len())?;
             let (k, v) = (batch.part(picture, 1)?, batch.part(picture, 0)?);
-            mixed.push(batch.kernels.attention(&q, &k, &v, &cue.to_picture)?);
+            mixed.push(batch.kernels.attention(&q, &k, &v, &prompt.to_picture)?);
         }
         let mixed = Tensor::cat(&mixed, 0)?;
         Ok(self
@@ -125,7 +125,7 @@ struct Layer {
     self_v: Linear,
     self_out: Linear,
     layer_norm1: Norm,
-    reader: Reader,
+    reader: CrossAttention,
     mlp: Mlp,
     layer_norm3: Norm,
     token_k: Linear,
@@ -136,25 +136,29 @@ struct Layer {
 
 impl Layer {
     fn load(weights: &Weights, config: &DecoderConfig, is_first: bool) -> Result<Self> {
-        let (width, inner) = (config.hidden_size, config.cross_width());
-        let norm = |name| Norm::layer(&weights.at(name), width, config.layer_norm_eps);
+        let (hidden_size, inner) = (config.hidden_size, config.cross_attention_dim());
+        let norm = |name| Norm::layer(&weights.at(name), hidden_size, config.layer_norm_eps);
         let (own, to_tokens) = (weights.at("self_attn"), weights.at(TO_TOKENS));
         Ok(Self {
             is_first,
-            self_qk: own.merged_linear(&[("q_proj", width), ("k_proj", width)], &[width], true)?,
-            self_v: own.linear("v_proj", width, width, true)?,
-            self_out: own.linear("out_proj", width, width, true)?,
+            self_qk: own.merged_linear(
+                &[("q_proj", hidden_size), ("k_proj", hidden_size)],
+                &[hidden_size],
+                true,
+            )?,
+            self_v: own.linear("v_proj", hidden_size, hidden_size, true)?,
+            self_out: own.linear("out_proj", hidden_size, hidden_size, true)?,
             layer_norm1: norm("layer_norm1")?,
-            reader: Reader::load(
+            reader: CrossAttention::load(
                 &weights.at(TO_PICTURE),
-                [width, inner],
+                [hidden_size, inner],
                 norm("layer_norm2")?,
             )?,
-            mlp: mlp(weights, width, config.mlp_dim, config.hidden_act)?,
+            mlp: mlp(weights, hidden_size, config.mlp_dim, config.hidden_act)?,
             layer_norm3: norm("layer_norm3")?,
-            token_k: to_tokens.linear("k_proj", width, inner, true)?,
-            token_v: to_tokens.linear("v_proj", width, inner, true)?,
-            picture_out: to_tokens.linear("out_proj", inner, width, true)?,
+            token_k: to_tokens.linear("k_proj", hidden_size, inner, true)?,
+            token_v: to_tokens.linear("v_proj", hidden_size, inner, true)?,
+            picture_out: to_tokens.linear("out_proj", inner, hidden_size, true)?,
             layer_norm4: norm("layer_norm4")?,
         })
     }
@@ -175,7 +179,7 @@ impl Layer {
         })
     }
 
-    /// Updates each cue's picture too, and projects it with `next`.
+    /// Updates each prompt's picture too, and projects it with `next`.
     fn forward(
         &self,
         tokens: &Tensor,
@@ -192,11 +196,11 @@ impl Layer {
             self.token_k.forward(&batch.placed(&tokens)?)?,
             self.token_v.forward(&tokens)?,
         );
-        for (cue, picture) in batch.cues.iter().zip(pictures) {
+        for (prompt, picture) in batch.prompts.iter().zip(pictures) {
             let mixed =
                 batch
                     .kernels
-                    .attention(&batch.part(picture, 2)?, &k, &v, &cue.to_tokens)?;
+                    .attention(&batch.part(picture, 2)?, &k, &v, &prompt.to_tokens)?;
             let (_, features) = self.picture_out.forward_added_normed(
                 &mixed,
                 &picture.features,
@@ -215,13 +219,13 @@ pub struct TwoWay {
     layers: Vec<Layer>,
     /// One for each layer, and one for `last`.
     projections: Vec<Projection>,
-    last: Reader,
+    last: CrossAttention,
 }
 
 impl TwoWay {
     /// `positions` are those of the picture's patches.
     pub fn load(weights: &Weights, config: &DecoderConfig, positions: &Tensor) -> Result<Self> {
-        let (width, inner) = (config.hidden_size, config.cross_width());
+        let (hidden_size, inner) = (config.hidden_size, config.cross_attention_dim());
         let (mut layers, mut projections) = (Vec::new(), Vec::new());
         for index in 0..config.num_hidden_layers.get() {
             let weights = weights.at("layers").at(index);
@@ -232,52 +236,56 @@ impl TwoWay {
         }
         let names = ["v", "k"].map(|part| format!("{FINAL}.{part}_proj"));
         projections.push(Projection::load(weights, &names, positions, inner)?);
-        let norm = Norm::layer(&weights.at("layer_norm_final_attn"), width, FINAL_NORM_EPS)?;
+        let norm = Norm::layer(
+            &weights.at("layer_norm_final_attn"),
+            hidden_size,
+            FINAL_NORM_EPS,
+        )?;
         Ok(Self {
             kernels: weights.kernels.clone(),
-            own_heads: heads(width, config.num_attention_heads),
+            own_heads: heads(hidden_size, config.num_attention_heads),
             cross_heads: heads(inner, config.num_attention_heads),
             layers,
             projections,
-            last: Reader::load(&weights.at(FINAL), [width, inner], norm)?,
+            last: CrossAttention::load(&weights.at(FINAL), [hidden_size, inner], norm)?,
         })
     }
 
-    /// What all cues share.
+    /// What all prompts share.
     pub fn receive(&self, features: Tensor) -> Result<Picture> {
         self.projections[0].forward(features)
     }
 
-    /// `cues` gives each one's rows of `tokens`. Returns the new tokens, and the picture's
-    /// features for each cue.
+    /// `prompts` gives each one's rows of `tokens`. Returns the new tokens, and the picture's
+    /// features for each prompt.
     pub fn forward(
         &self,
         picture: &Picture,
         tokens: &Tensor,
-        cues: &[Range<usize>],
+        prompts: &[Range<usize>],
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let (kernels, patches) = (&self.kernels, picture.features.dim(0)?);
         let plan = |queries, keys| {
             kernels.plan_attention(self.cross_heads, vec![Sequence::full(queries, keys)])
         };
         let plans = |tokens: &Range<usize>| {
-            Ok(CuePlans {
+            Ok(PromptPlans {
                 tokens: tokens.clone(),
                 to_picture: plan(tokens.len(), 0..patches)?,
                 to_tokens: plan(patches, tokens.clone())?,
             })
         };
-        let own = cues
+        let own = prompts
             .iter()
             .map(|rows| Sequence::full(rows.len(), rows.clone()));
         let batch = Batch {
             kernels,
             positions: tokens,
             among_tokens: kernels.plan_attention(self.own_heads, own.collect())?,
-            cues: cues.iter().map(plans).collect::<Result<_>>()?,
+            prompts: prompts.iter().map(plans).collect::<Result<_>>()?,
             inner: picture.projected.dim(1)? / 3,
         };
-        let (mut tokens, mut pictures) = (tokens.clone(), vec![picture.clone(); cues.len()]);
+        let (mut tokens, mut pictures) = (tokens.clone(), vec![picture.clone(); prompts.len()]);
         for (layer, next) in self.layers.iter().zip(&self.projections[1..]) {
             tokens = layer.forward(&tokens, &mut pictures, next, &batch)?;
         }

@@ -41,7 +41,7 @@ struct Reach {
 impl Backbone {
     pub fn load(weights: &Weights, config: &BackboneConfig) -> Result<Self> {
         let (kernels, embeddings) = (weights.kernels, weights.at("embeddings"));
-        let (width, patch) = (config.encoder.hidden_size, config.patch_size());
+        let (hidden_size, patch) = (config.encoder.hidden_size, config.patch_size());
         let (side, window) = (config.patches_per_side(), config.window_size.get());
         let (order, device) = (WindowOrder::new(side, window), kernels.device());
         let (places, padded) = (
@@ -54,7 +54,7 @@ impl Backbone {
         let unpadded = Tensor::from_iter(unpadded.map(|(place, _)| place), device)?;
         let padding = (Tensor::new(padded, device)?, unpadded);
         let tile = config.positions_per_side();
-        let table = embeddings.tensor("position_embeddings", &[1, tile * tile, width])?;
+        let table = embeddings.tensor("position_embeddings", &[1, tile * tile, hidden_size])?;
 
         let layer = |index| {
             let layer = load_layer(&weights.at("layers").at(index), &config.encoder)?;
@@ -65,7 +65,7 @@ impl Backbone {
             to_windows: order.rows_in_table(side, device)?,
             to_rows: Tensor::new(order.tokens_in(side), device)?,
             projection: embeddings.merged_linear(
-                &[("patch_embeddings.projection", width)],
+                &[("patch_embeddings.projection", hidden_size)],
                 &[3, patch, patch],
                 false,
             )?,
@@ -135,13 +135,13 @@ impl Reach {
 }
 
 fn load_layer(weights: &Weights, config: &EncoderConfig) -> Result<EncoderLayer> {
-    let (attention, width) = (weights.at("attention"), config.hidden_size);
+    let (attention, hidden_size) = (weights.at("attention"), config.hidden_size);
     Ok(EncoderLayer {
         kernels: weights.kernels.clone(),
         head_dim: config.heads().dim,
         norm1: config.norm(weights, "layer_norm1")?,
-        qkv: load_qkv(&attention, width, config.heads().dim)?,
-        out_proj: attention.linear("o_proj", width, width, true)?,
+        qkv: load_qkv(&attention, hidden_size, config.heads().dim)?,
+        out_proj: attention.linear("o_proj", hidden_size, hidden_size, true)?,
         norm2: config.norm(weights, "layer_norm2")?,
         mlp: Mlp::load(weights, "mlp.", config)?,
     })
@@ -150,7 +150,7 @@ fn load_layer(weights: &Weights, config: &EncoderConfig) -> Result<EncoderLayer>
 /// The reference turns neighbouring dimensions together, and our kernel the two halves of a head.
 /// Moving each head's even outputs before its odd ones, in queries and keys alike, makes the two
 /// agree and changes no score.
-fn load_qkv(attention: &Weights, width: usize, head_dim: usize) -> Result<Linear> {
+fn load_qkv(attention: &Weights, hidden_size: usize, head_dim: usize) -> Result<Linear> {
     let source = |output: usize| {
         let (at, half) = (output % head_dim, head_dim / 2);
         output - at + at % half * 2 + at / half
@@ -158,20 +158,24 @@ fn load_qkv(attention: &Weights, width: usize, head_dim: usize) -> Result<Linear
     let (mut parts, mut biases) = (Vec::new(), Vec::new());
     for (name, turned) in [("q_proj", true), ("k_proj", true), ("v_proj", false)] {
         let (layer, kernels) = (attention.at(name), attention.kernels);
-        let stored = layer.stored("weight", &[width, width])?;
-        let order = (0..width).map(|output| if turned { source(output) } else { output });
-        let matrix = stored.matrix(width, width);
+        let stored = layer.stored("weight", &[hidden_size, hidden_size])?;
+        let order = (0..hidden_size).map(|output| if turned { source(output) } else { output });
+        let matrix = stored.matrix(hidden_size, hidden_size);
         let rows = Vec::from_iter(order.clone().map(|row| matrix.rows(row..row + 1).bytes));
         parts.push((stored.dtype, rows.concat()));
         let order = Tensor::from_iter(order.map(|row| row as u32), kernels.device())?;
-        biases.push(layer.tensor("bias", &[width])?.index_select(&order, 0)?);
+        biases.push(
+            layer
+                .tensor("bias", &[hidden_size])?
+                .index_select(&order, 0)?,
+        );
     }
     let matrices: Vec<_> = parts
         .iter()
         .map(|(dtype, bytes)| StoredMatrix {
             dtype: *dtype,
-            outputs: width,
-            inputs: width,
+            outputs: hidden_size,
+            inputs: hidden_size,
             bytes,
         })
         .collect();

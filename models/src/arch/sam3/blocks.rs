@@ -18,8 +18,12 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn load(weights: &Weights, name: &str, width: usize) -> Result<Self> {
-        let linear = |projection| weights.at(name).linear(projection, width, width, true);
+    pub fn load(weights: &Weights, name: &str, hidden_size: usize) -> Result<Self> {
+        let linear = |projection| {
+            weights
+                .at(name)
+                .linear(projection, hidden_size, hidden_size, true)
+        };
         Ok(Self {
             kernels: weights.kernels.clone(),
             q_proj: linear("q_proj")?,

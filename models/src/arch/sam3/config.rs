@@ -108,13 +108,13 @@ impl Config {
         }
     }
 
-    pub fn width(&self) -> usize {
+    pub fn hidden_size(&self) -> usize {
         self.vision_config.fpn_hidden_size
     }
 
     /// What is wrong, among the things that no tensor's shape would show.
     fn fault(&self) -> Option<String> {
-        let (vision, width) = (&self.vision_config, self.width());
+        let (vision, hidden_size) = (&self.vision_config, self.hidden_size());
         let (backbone, sides) = (&vision.backbone_config, 1..=MAX_PATCHES_PER_SIDE);
         let (side, window) = (backbone.patches_per_side(), backbone.window_size.get());
         if !sides.contains(&side) || !sides.contains(&window) {
@@ -132,13 +132,19 @@ impl Config {
         // A head of the backbone turns pairs of dimensions along each of two axes.
         let divisions = [
             (backbone.encoder.hidden_size, vit_heads.saturating_mul(4)),
-            (width, NORM_GROUPS),
-            (width, self.detr_encoder_config.num_attention_heads.get()),
+            (hidden_size, NORM_GROUPS),
             (
-                width,
+                hidden_size,
+                self.detr_encoder_config.num_attention_heads.get(),
+            ),
+            (
+                hidden_size,
                 self.detr_decoder_config.layers.num_attention_heads.get(),
             ),
-            (width, self.mask_decoder_config.num_attention_heads.get()),
+            (
+                hidden_size,
+                self.mask_decoder_config.num_attention_heads.get(),
+            ),
         ];
         divisions
             .into_iter()
@@ -175,9 +181,9 @@ impl BackboneConfig {
 }
 
 impl DetrConfig {
-    pub fn at_width(&self, width: usize) -> EncoderConfig {
+    pub fn with_hidden_size(&self, hidden_size: usize) -> EncoderConfig {
         EncoderConfig {
-            hidden_size: width,
+            hidden_size,
             intermediate_size: self.intermediate_size,
             num_hidden_layers: self.num_layers.get(),
             num_attention_heads: self.num_attention_heads,

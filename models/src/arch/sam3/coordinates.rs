@@ -17,14 +17,14 @@ const MIN_ODDS: f32 = 1e-3;
 /// Distances to a box's edges are taken in eighths of the image, on a log scale to this base.
 const DISTANCE_BASE: f64 = 8.0;
 
-/// `Sam3SinePositionEmbedding`: `[rows, n]` coordinates to `[rows, n * width / 2]` waves.
+/// `Sam3SinePositionEmbedding`: `[rows, n]` coordinates to `[rows, n * hidden_size / 2]` waves.
 pub struct Sines {
     frequencies: Tensor,
 }
 
 impl Sines {
-    pub fn new(width: usize, device: &Device) -> Result<Self> {
-        let count = width / 4;
+    pub fn new(hidden_size: usize, device: &Device) -> Result<Self> {
+        let count = hidden_size / 4;
         let frequency = |index| TAU / TEMPERATURE.powf(index as f32 / count as f32);
         Ok(Self {
             frequencies: Tensor::from_iter((0..count).map(frequency), device)?,
@@ -75,11 +75,11 @@ impl Boxes {
 pub struct Refinement([ExactLinear; 3]);
 
 impl Refinement {
-    pub fn load(weights: &Weights, width: usize) -> Result<Self> {
-        let layer = |name, outputs| ExactLinear::load(&weights.at(name), &[outputs, width]);
+    pub fn load(weights: &Weights, hidden_size: usize) -> Result<Self> {
+        let layer = |name, outputs| ExactLinear::load(&weights.at(name), &[outputs, hidden_size]);
         Ok(Self([
-            layer("layer1", width)?,
-            layer("layer2", width)?,
+            layer("layer1", hidden_size)?,
+            layer("layer2", hidden_size)?,
             layer("layer3", 4)?,
         ]))
     }
@@ -101,10 +101,10 @@ pub struct EdgeBias {
 }
 
 impl EdgeBias {
-    pub fn load(weights: &Weights, axis: usize, width: usize, heads: usize) -> Result<Self> {
+    pub fn load(weights: &Weights, axis: usize, hidden_size: usize, heads: usize) -> Result<Self> {
         let name = ["box_rpb_embed_x", "box_rpb_embed_y"][axis];
         Ok(Self {
-            embed: perceptron(weights, name, &[2, width, heads])?,
+            embed: perceptron(weights, name, &[2, hidden_size, heads])?,
             axis,
             dtype: weights.kernels.dtype(),
         })

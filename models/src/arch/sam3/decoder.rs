@@ -45,7 +45,7 @@ pub struct Memory<'a> {
 }
 
 pub struct Decoded {
-    /// `[phrases * queries, width]`.
+    /// `[phrases * queries, hidden_size]`.
     pub queries: Tensor,
     pub boxes: Boxes,
     /// f32 `[phrases]`.
@@ -54,12 +54,12 @@ pub struct Decoded {
 
 impl DetrDecoder {
     pub fn load(weights: &Weights, config: &EncoderConfig, queries: usize) -> Result<Self> {
-        let (width, heads) = (config.hidden_size, config.heads());
+        let (hidden_size, heads) = (config.hidden_size, config.heads());
         let layer = |index| {
             let weights = weights.at("layers").at(index);
             let attention = |name: &str| -> Result<_> {
                 let norm = config.norm(&weights, &format!("{name}_layer_norm"))?;
-                Ok((Attention::load(&weights, name, width)?, norm))
+                Ok((Attention::load(&weights, name, hidden_size)?, norm))
             };
             Ok(Layer {
                 self_attn: attention("self_attn")?,
@@ -70,30 +70,38 @@ impl DetrDecoder {
             })
         };
         let tokens = [
-            weights.tensor("presence_token.weight", &[1, width])?,
-            weights.tensor("query_embed.weight", &[queries, width])?,
+            weights.tensor("presence_token.weight", &[1, hidden_size])?,
+            weights.tensor("query_embed.weight", &[queries, hidden_size])?,
         ];
         Ok(Self {
             kernels: weights.kernels.clone(),
             heads,
             tokens: Tensor::cat(&tokens, 0)?,
             reference_points: weights.tensor_f32("reference_points.weight", &[queries, 4])?,
-            ref_point_head: perceptron(weights, "ref_point_head", &[2 * width, width, width])?,
-            column_bias: EdgeBias::load(weights, 0, width, heads.query)?,
-            row_bias: EdgeBias::load(weights, 1, width, heads.query)?,
+            ref_point_head: perceptron(
+                weights,
+                "ref_point_head",
+                &[2 * hidden_size, hidden_size, hidden_size],
+            )?,
+            column_bias: EdgeBias::load(weights, 0, hidden_size, heads.query)?,
+            row_bias: EdgeBias::load(weights, 1, hidden_size, heads.query)?,
             layers: (0..config.num_hidden_layers)
                 .map(layer)
                 .collect::<Result<_>>()?,
             output_layer_norm: config.norm(weights, "output_layer_norm")?,
-            box_head: Refinement::load(&weights.at("box_head"), width)?,
+            box_head: Refinement::load(&weights.at("box_head"), hidden_size)?,
             presence_layer_norm: config.norm(weights, "presence_layer_norm")?,
-            presence_head: perceptron(weights, "presence_head", &[width, width, width, 1])?,
+            presence_head: perceptron(
+                weights,
+                "presence_head",
+                &[hidden_size, hidden_size, hidden_size, 1],
+            )?,
         })
     }
 
     pub fn forward(&self, memory: &Memory, phrases: &Phrases, sines: &Sines) -> Result<Decoded> {
         let (kernels, count) = (&self.kernels, phrases.rows.len());
-        let ((len, width), (columns, rows)) = (self.tokens.dims2()?, memory.size);
+        let ((len, hidden_size), (columns, rows)) = (self.tokens.dims2()?, memory.size);
         let plan = |sequences| kernels.plan_attention(self.heads, sequences);
         let own_map =
             |phrase| Sequence::full(len, phrase * rows * columns..(phrase + 1) * rows * columns);
@@ -113,9 +121,9 @@ impl DetrDecoder {
                 .reshape((count * len, ()))
         };
         let part = |x: &Tensor, first, rows| {
-            x.reshape((count, len, width))?
+            x.reshape((count, len, hidden_size))?
                 .narrow(1, first, rows)?
-                .reshape(((), width))
+                .reshape(((), hidden_size))
         };
         let queries_of = |x: &Tensor| self.output_layer_norm.forward(&part(x, 1, len - 1)?);
 

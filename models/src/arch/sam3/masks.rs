@@ -25,12 +25,12 @@ pub struct MaskDecoder {
 
 impl MaskDecoder {
     pub fn load(weights: &Weights, config: &Config) -> Result<Self> {
-        let (width, pixel_decoder) = (config.width(), weights.at("pixel_decoder"));
+        let (hidden_size, pixel_decoder) = (config.hidden_size(), weights.at("pixel_decoder"));
         let stage = |index| {
             let name = format!("conv_layers.{index}");
             Ok((
-                Conv::load(&pixel_decoder, &name, (width, width), 3, true)?,
-                GroupNorm::load(&pixel_decoder.at("norms").at(index), width)?,
+                Conv::load(&pixel_decoder, &name, (hidden_size, hidden_size), 3, true)?,
+                GroupNorm::load(&pixel_decoder.at("norms").at(index), hidden_size)?,
             ))
         };
         // There is a stage for the pyramid's dropped level too, and a head for one mask of all.
@@ -41,25 +41,25 @@ impl MaskDecoder {
 
         Ok(Self {
             kernels: weights.kernels.clone(),
-            heads: heads(width, config.mask_decoder_config.num_attention_heads),
+            heads: heads(hidden_size, config.mask_decoder_config.num_attention_heads),
             prompt_cross_attn_norm: Norm::layer(
                 &weights.at("prompt_cross_attn_norm"),
-                width,
+                hidden_size,
                 NORM_EPS,
             )?,
-            prompt_cross_attn: Attention::load(weights, "prompt_cross_attn", width)?,
+            prompt_cross_attn: Attention::load(weights, "prompt_cross_attn", hidden_size)?,
             stages: (0..stages).map(stage).collect::<Result<_>>()?,
             instance_projection: Conv::load(
                 weights,
                 "instance_projection",
-                (width, width),
+                (hidden_size, hidden_size),
                 1,
                 true,
             )?,
             mask_embedder: Mlp::named(
                 weights,
                 |index| format!("mask_embedder.layers.{index}"),
-                &[width; 4],
+                &[hidden_size; 4],
                 Activation::Relu,
             )?,
         })
@@ -104,21 +104,21 @@ struct GroupNorm {
 }
 
 impl GroupNorm {
-    fn load(weights: &Weights, width: usize) -> Result<Self> {
+    fn load(weights: &Weights, hidden_size: usize) -> Result<Self> {
         Ok(Self {
-            weight: weights.tensor_f32("weight", &[width])?,
-            bias: weights.tensor_f32("bias", &[width])?,
+            weight: weights.tensor_f32("weight", &[hidden_size])?,
+            bias: weights.tensor_f32("bias", &[hidden_size])?,
         })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (pixels, width) = x.dims2()?;
+        let (pixels, hidden_size) = x.dims2()?;
         // A product reads the map in order, which candle's sum down its columns does not.
         let shares = Tensor::full((pixels as f32).recip(), pixels, x.device())?.contiguous()?;
         let group_means = |x: &Tensor| {
             let by_channel = shares.unsqueeze(0)?.matmul(x)?.reshape((NORM_GROUPS, ()))?;
             let means = by_channel.mean_keepdim(1)?;
-            means.broadcast_as(by_channel.shape())?.reshape(width)
+            means.broadcast_as(by_channel.shape())?.reshape(hidden_size)
         };
         let wide = x.to_dtype(DType::F32)?;
         let centred = wide.broadcast_sub(&group_means(&wide)?)?;

@@ -47,7 +47,7 @@ struct Sam3 {
 
 pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let config = Config::read(checkpoint)?;
-    let (backbone, width) = (&config.vision_config.backbone_config, config.width());
+    let (backbone, hidden_size) = (&config.vision_config.backbone_config, config.hidden_size());
     let (hidden, patches) = (
         backbone.encoder.hidden_size,
         backbone.patches_per_side().pow(2),
@@ -57,13 +57,18 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         &config.detr_decoder_config.layers,
     ];
     let detr: usize = detr
-        .map(|layers| layers.at_width(width).parameters())
+        .map(|layers| layers.with_hidden_size(hidden_size).parameters())
         .iter()
         .sum();
     // The neck, the second attention in each DETR layer, the heads, and tables for each patch.
-    let rest = 8 * hidden * hidden + detr + 100 * width * width + patches * (hidden + width);
+    let rest = 8 * hidden * hidden
+        + detr
+        + 100 * hidden_size * hidden_size
+        + patches * (hidden + hidden_size);
     let scales = config.vision_config.levels().iter();
-    let pyramid: usize = scales.map(|scale| (scale * scale) as usize * width).sum();
+    let pyramid: usize = scales
+        .map(|scale| (scale * scale) as usize * hidden_size)
+        .sum();
     Ok(MemoryProfile {
         parameters: backbone.encoder.parameters() + config.text_config.parameters() + detr + rest,
         // Convolutions over the finest map take more than the backbone does.

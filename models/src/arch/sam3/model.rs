@@ -46,10 +46,11 @@ impl Model {
         // It reads example boxes, and transformers runs it only when there are some.
         weights.ignore("geometry_encoder.");
 
-        let (vision, width, kernels) = (&config.vision_config, config.width(), root.kernels);
+        let (vision, hidden_size, kernels) =
+            (&config.vision_config, config.hidden_size(), root.kernels);
         let vision_encoder = weights.at("vision_encoder");
         let decoder = &config.detr_decoder_config;
-        let decoder_layers = decoder.layers.at_width(width);
+        let decoder_layers = decoder.layers.with_hidden_size(hidden_size);
         let backbone = Backbone::load(&vision_encoder.at("backbone"), &vision.backbone_config)?;
         // This checks the width against the weights, before any table is made to fit it.
         let neck = Neck::load(&vision_encoder.at("neck"), vision)?;
@@ -60,7 +61,7 @@ impl Model {
                 .iter()
                 .map(|scale| (side(scale), side(scale))),
         );
-        let sines = Sines::new(width, kernels.device())?;
+        let sines = Sines::new(hidden_size, kernels.device())?;
         Ok(Self {
             backbone,
             neck,
@@ -72,7 +73,7 @@ impl Model {
             text_encoder: TextEncoder::load(&weights, config)?,
             detr_encoder: DetrEncoder::load(
                 &weights.at("detr_encoder"),
-                &config.detr_encoder_config.at_width(width),
+                &config.detr_encoder_config.with_hidden_size(hidden_size),
             )?,
             detr_decoder: DetrDecoder::load(
                 &weights.at("detr_decoder"),

@@ -20,7 +20,7 @@ struct Level {
 
 impl Neck {
     pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
-        let (weights, width) = (weights.at("fpn_layers"), config.fpn_hidden_size);
+        let (weights, hidden_size) = (weights.at("fpn_layers"), config.fpn_hidden_size);
         let channels = |doublings: usize| config.backbone_config.encoder.hidden_size >> doublings;
         let level = |(index, scale): (usize, &f32)| {
             let (weights, doublings) = (weights.at(index), scale.log2() as usize);
@@ -36,8 +36,14 @@ impl Neck {
             };
             Ok(Level {
                 scale_layers: (0..doublings).map(doubling).collect::<Result<_>>()?,
-                proj1: Conv::load(&weights, "proj1", (channels(doublings), width), 1, true)?,
-                proj2: Conv::load(&weights, "proj2", (width, width), 3, true)?,
+                proj1: Conv::load(
+                    &weights,
+                    "proj1",
+                    (channels(doublings), hidden_size),
+                    1,
+                    true,
+                )?,
+                proj2: Conv::load(&weights, "proj2", (hidden_size, hidden_size), 3, true)?,
             })
         };
         // The reference computes the last level and drops it.

@@ -20,22 +20,22 @@ pub struct Scoring {
 impl Scoring {
     /// `config` is the decoder's.
     pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
-        let width = config.hidden_size;
+        let hidden_size = config.hidden_size;
         Ok(Self {
             text_mlp: perceptron(
                 weights,
                 "text_mlp",
-                &[width, config.intermediate_size, width],
+                &[hidden_size, config.intermediate_size, hidden_size],
             )?,
             text_mlp_out_norm: config.norm(weights, "text_mlp_out_norm")?,
-            text_proj: weights.linear("text_proj", width, width, true)?,
-            query_proj: weights.linear("query_proj", width, width, true)?,
+            text_proj: weights.linear("text_proj", hidden_size, hidden_size, true)?,
+            query_proj: weights.linear("query_proj", hidden_size, hidden_size, true)?,
         })
     }
 
-    /// `[phrases * queries, width]` to f32 logits, `[phrases, queries]`.
+    /// `[phrases * queries, hidden_size]` to f32 logits, `[phrases, queries]`.
     pub fn forward(&self, queries: &Tensor, Phrases { tokens, rows }: &Phrases) -> Result<Tensor> {
-        let (dtype, width) = (tokens.dtype(), tokens.dim(1)?);
+        let (dtype, hidden_size) = (tokens.dtype(), tokens.dim(1)?);
         let tokens = (self.text_mlp.forward(tokens)? + tokens)?;
         let tokens = self
             .text_mlp_out_norm
@@ -50,8 +50,8 @@ impl Scoring {
         let texts = self.text_proj.forward(&means)?.to_dtype(DType::F32)?;
         let queries = self.query_proj.forward(queries)?.to_dtype(DType::F32)?;
         let products = queries
-            .reshape((rows.len(), (), width))?
+            .reshape((rows.len(), (), hidden_size))?
             .broadcast_mul(&texts.unsqueeze(1)?)?;
-        Ok((products.sum(2)? / (width as f64).sqrt())?)
+        Ok((products.sum(2)? / (hidden_size as f64).sqrt())?)
     }
 }

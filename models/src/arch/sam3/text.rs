@@ -32,7 +32,7 @@ impl TextEncoder {
             text_projection: root.linear(
                 "text_projection",
                 text.encoder.hidden_size,
-                config.width(),
+                config.hidden_size(),
                 true,
             )?,
         })

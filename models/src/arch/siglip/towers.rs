@@ -26,11 +26,13 @@ pub struct SiglipImageTower {
 
 impl SiglipImageTower {
     pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
-        let (head, width) = (weights.at("head"), config.encoder.hidden_size);
-        let matrix = head.stored("attention.in_proj_weight", &[3 * width, width])?;
-        let bias = head.tensor("attention.in_proj_bias", &[3 * width])?;
+        let (head, hidden_size) = (weights.at("head"), config.encoder.hidden_size);
+        let matrix = head.stored("attention.in_proj_weight", &[3 * hidden_size, hidden_size])?;
+        let bias = head.tensor("attention.in_proj_bias", &[3 * hidden_size])?;
         let projection = |first: usize, outputs: usize| {
-            let rows = matrix.matrix(3 * width, width).rows(first..first + outputs);
+            let rows = matrix
+                .matrix(3 * hidden_size, hidden_size)
+                .rows(first..first + outputs);
             weights
                 .kernels
                 .linear(&[rows], Some(&bias.narrow(0, first, outputs)?))
@@ -39,10 +41,10 @@ impl SiglipImageTower {
             kernels: weights.kernels.clone(),
             heads: config.encoder.heads(),
             transformer: VisionTransformer::load(weights, config)?,
-            query: projection(0, width)?
-                .forward(&head.tensor("probe", &[1, 1, width])?.squeeze(0)?)?,
-            key_value: projection(width, 2 * width)?,
-            out_proj: head.linear("attention.out_proj", width, width, true)?,
+            query: projection(0, hidden_size)?
+                .forward(&head.tensor("probe", &[1, 1, hidden_size])?.squeeze(0)?)?,
+            key_value: projection(hidden_size, 2 * hidden_size)?,
+            out_proj: head.linear("attention.out_proj", hidden_size, hidden_size, true)?,
             layernorm: config.encoder.norm(&head, "layernorm")?,
             mlp: Mlp::load(&head, "mlp.", &config.encoder)?,
         })
@@ -52,21 +54,21 @@ impl SiglipImageTower {
 impl ImageTower for SiglipImageTower {
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
         let x = self.transformer.forward(&patches.values)?;
-        let ((rows, width), len) = (x.dims2()?, self.transformer.patches_per_image());
+        let ((rows, hidden_size), len) = (x.dims2()?, self.transformer.patches_per_image());
         let images: Vec<_> = (0..rows)
             .step_by(len)
             .map(|first| Sequence::full(1, first..first + len))
             .collect();
         let (queries, kv) = (
             self.query
-                .broadcast_as((images.len(), width))?
+                .broadcast_as((images.len(), hidden_size))?
                 .contiguous()?,
             self.key_value.forward(&x)?,
         );
         let mixed = self.kernels.attention(
             &queries,
-            &kv.narrow(1, 0, width)?,
-            &kv.narrow(1, width, width)?,
+            &kv.narrow(1, 0, hidden_size)?,
+            &kv.narrow(1, hidden_size, hidden_size)?,
             &self.kernels.plan_attention(self.heads, images)?,
         )?;
         let pooled = self.out_proj.forward(&mixed)?;
@@ -86,27 +88,32 @@ pub struct SiglipTextTower {
 
 impl SiglipTextTower {
     pub fn load(weights: &Weights, config: &TextEncoderConfig) -> Result<Self> {
-        let (embeddings, width) = (weights.at("embeddings"), config.encoder.hidden_size);
+        let (embeddings, hidden_size) = (weights.at("embeddings"), config.encoder.hidden_size);
         Ok(Self {
             token_embedding: EmbeddingTable::load(
                 &embeddings.at("token_embedding"),
                 config.vocab_size,
-                width,
+                hidden_size,
             )?,
             position_embedding: embeddings.tensor(
                 "position_embedding.weight",
-                &[config.max_position_embeddings.get(), width],
+                &[config.max_position_embeddings.get(), hidden_size],
             )?,
             encoder: Encoder::load(&weights.at("encoder"), &config.encoder)?,
             final_layer_norm: config.encoder.norm(weights, "final_layer_norm")?,
-            head: weights.linear("head", width, config.projection_size.unwrap_or(width), true)?,
+            head: weights.linear(
+                "head",
+                hidden_size,
+                config.projection_size.unwrap_or(hidden_size),
+                true,
+            )?,
         })
     }
 }
 
 impl TextTower for SiglipTextTower {
     fn forward(&self, texts: &[Vec<u32>]) -> Result<Tensor> {
-        let (len, width) = self.position_embedding.dims2()?;
+        let (len, hidden_size) = self.position_embedding.dims2()?;
         let x = add_positions(
             &self.token_embedding.forward(&texts.concat())?,
             &self.position_embedding,
@@ -114,7 +121,7 @@ impl TextTower for SiglipTextTower {
         let last = self
             .encoder
             .forward_stacked(x, len)?
-            .reshape((texts.len(), len, width))?
+            .reshape((texts.len(), len, hidden_size))?
             .get_on_dim(1, len - 1)?;
         Ok(self.head.forward(&self.final_layer_norm.forward(&last)?)?)
     }

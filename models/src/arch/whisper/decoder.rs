@@ -39,18 +39,19 @@ pub struct Decoder {
 
 impl Decoder {
     pub(super) fn load(root: &Weights, config: &Config, aligned: &[[usize; 2]]) -> Result<Self> {
-        let (weights, stack, width) = (root.at("model.decoder"), config.decoder(), config.d_model);
+        let (weights, stack, hidden_size) =
+            (root.at("model.decoder"), config.decoder(), config.d_model);
         let layer = |index| {
             let weights = weights.at("layers").at(index);
             let (own, cross) = (weights.at("self_attn"), weights.at("encoder_attn"));
             Ok(Layer {
                 self_attn_layer_norm: stack.norm(&weights, "self_attn_layer_norm")?,
-                qkv: projections(&own, &["q_proj", "k_proj", "v_proj"], width)?,
-                self_out: own.linear("out_proj", width, width, true)?,
+                qkv: projections(&own, &["q_proj", "k_proj", "v_proj"], hidden_size)?,
+                self_out: own.linear("out_proj", hidden_size, hidden_size, true)?,
                 encoder_attn_layer_norm: stack.norm(&weights, "encoder_attn_layer_norm")?,
-                cross_q: cross.linear("q_proj", width, width, true)?,
-                cross_kv: projections(&cross, &["k_proj", "v_proj"], width)?,
-                cross_out: cross.linear("out_proj", width, width, true)?,
+                cross_q: cross.linear("q_proj", hidden_size, hidden_size, true)?,
+                cross_kv: projections(&cross, &["k_proj", "v_proj"], hidden_size)?,
+                cross_out: cross.linear("out_proj", hidden_size, hidden_size, true)?,
                 final_layer_norm: stack.norm(&weights, "final_layer_norm")?,
                 mlp: Mlp::load(&weights, "", &stack)?,
                 alignment_heads: aligned
@@ -60,12 +61,12 @@ impl Decoder {
             })
         };
         let embed_tokens =
-            EmbeddingTable::load(&weights.at("embed_tokens"), config.vocab_size, width)?;
+            EmbeddingTable::load(&weights.at("embed_tokens"), config.vocab_size, hidden_size)?;
         let proj_out = if config.tie_word_embeddings && !root.has_own_head() {
             root.ignore("proj_out");
             embed_tokens.as_linear()?
         } else {
-            root.linear("proj_out", width, config.vocab_size, false)?
+            root.linear("proj_out", hidden_size, config.vocab_size, false)?
         };
         let context = config.max_target_positions.into();
         Ok(Self {
@@ -74,7 +75,7 @@ impl Decoder {
             ticks: config.window_ticks(),
             context,
             embed_tokens,
-            embed_positions: weights.tensor("embed_positions.weight", &[context, width])?,
+            embed_positions: weights.tensor("embed_positions.weight", &[context, hidden_size])?,
             layers: (0..stack.num_hidden_layers)
                 .map(layer)
                 .collect::<Result<_>>()?,
@@ -83,7 +84,7 @@ impl Decoder {
         })
     }
 
-    fn width(&self) -> usize {
+    fn hidden_size(&self) -> usize {
         self.heads.query * self.heads.dim
     }
 
@@ -94,7 +95,7 @@ impl Decoder {
         };
         let layer = |_| {
             Ok(LayerKv {
-                text: pair((slots * self.context, self.width()))?,
+                text: pair((slots * self.context, self.hidden_size()))?,
                 sound: pair((self.sound_row(slots, 0), self.heads.dim))?,
             })
         };
@@ -109,7 +110,7 @@ impl Decoder {
         (slot * self.heads.query + head) * self.ticks
     }
 
-    /// Fills a slot with the keys and values of `sound: [ticks, width]`.
+    /// Fills a slot with the keys and values of `sound: [ticks, hidden_size]`.
     pub fn listen(&self, sound: &Tensor, pool: &SpeechKvPool, slot: usize) -> Result<()> {
         let Heads { query, dim, .. } = self.heads;
         for (layer, pool) in self.layers.iter().zip(&pool.0) {
@@ -125,7 +126,8 @@ impl Decoder {
 
     /// A row for each input: its last hidden state, then its queries in the layers that align.
     pub fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor> {
-        let (kernels, width, Heads { query, dim, .. }) = (&self.kernels, self.width(), self.heads);
+        let (kernels, hidden_size, Heads { query, dim, .. }) =
+            (&self.kernels, self.hidden_size(), self.heads);
         let (count, device) = (inputs.len(), kernels.device());
         let written = inputs.iter().map(|input| {
             let first = input.slot * self.context;
@@ -174,13 +176,14 @@ impl Decoder {
                 .qkv
                 .forward(&layer.self_attn_layer_norm.forward(&x)?)?;
             let new = NewKv {
-                k: &qkv.narrow(1, width, width)?,
-                v: &qkv.narrow(1, 2 * width, width)?,
+                k: &qkv.narrow(1, hidden_size, hidden_size)?,
+                v: &qkv.narrow(1, 2 * hidden_size, hidden_size)?,
                 keys: &text[0],
                 values: &text[1],
                 slots: &slots,
             };
-            let q = kernels.prepare_heads(&qkv.narrow(1, 0, width)?, Some(&new), &unrotated)?;
+            let q =
+                kernels.prepare_heads(&qkv.narrow(1, 0, hidden_size)?, Some(&new), &unrotated)?;
             let (sum, normed) = layer.self_out.forward_added_normed(
                 &kernels.attention(&q, &text[0], &text[1], &text_plan)?,
                 &x,
@@ -190,7 +193,7 @@ impl Decoder {
             let heard =
                 kernels.attention(&q.reshape(((), dim))?, &sound[0], &sound[1], &sound_plan)?;
             let (sum, normed) = layer.cross_out.forward_added_normed(
-                &heard.reshape((count, width))?,
+                &heard.reshape((count, hidden_size))?,
                 &sum,
                 &layer.final_layer_norm.weights,
             )?;
@@ -203,7 +206,7 @@ impl Decoder {
 
     /// For some of the rows from [`Self::step`].
     pub fn logits(&self, rows: &[Tensor]) -> Result<Vec<Vec<f32>>> {
-        let hidden = Tensor::cat(rows, 0)?.narrow(1, 0, self.width())?;
+        let hidden = Tensor::cat(rows, 0)?.narrow(1, 0, self.hidden_size())?;
         let logits = self.proj_out.forward(&hidden.contiguous()?)?;
         Ok(logits.to_dtype(DType::F32)?.to_vec2()?)
     }
@@ -224,7 +227,7 @@ impl Decoder {
         let aligning = layers.filter(|(layer, _)| !layer.alignment_heads.is_empty());
         for (index, (layer, pool)) in aligning.enumerate() {
             for &head in &layer.alignment_heads {
-                let queries = rows.narrow(1, (index + 1) * self.width() + head * dim, dim)?;
+                let queries = rows.narrow(1, (index + 1) * self.hidden_size() + head * dim, dim)?;
                 let keys = pool.sound[0].narrow(0, self.sound_row(slot, head), self.ticks)?;
                 let scores = queries
                     .contiguous()?

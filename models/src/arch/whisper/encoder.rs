@@ -65,7 +65,7 @@ pub struct AudioEncoder {
 
 impl AudioEncoder {
     pub(super) fn load(weights: &Weights, config: &Config) -> Result<Self> {
-        let (stack, width, ticks) = (config.encoder(), config.d_model, config.window_ticks());
+        let (stack, hidden_size, ticks) = (config.encoder(), config.d_model, config.window_ticks());
         let layer = |index| {
             let weights = weights.at("layers").at(index);
             let attention = weights.at("self_attn");
@@ -73,8 +73,8 @@ impl AudioEncoder {
                 kernels: weights.kernels.clone(),
                 head_dim: stack.heads().dim,
                 norm1: stack.norm(&weights, "self_attn_layer_norm")?,
-                qkv: projections(&attention, &["q_proj", "k_proj", "v_proj"], width)?,
-                out_proj: attention.linear("out_proj", width, width, true)?,
+                qkv: projections(&attention, &["q_proj", "k_proj", "v_proj"], hidden_size)?,
+                out_proj: attention.linear("out_proj", hidden_size, hidden_size, true)?,
                 norm2: stack.norm(&weights, "final_layer_norm")?,
                 mlp: Mlp::load(&weights, "", &stack)?,
             })
@@ -85,15 +85,20 @@ impl AudioEncoder {
         let bins = config.mel_bins();
         Ok(Self {
             kernels: weights.kernels.clone(),
-            conv1: Convolution::load(&weights.at("conv1"), [bins, width], 2 * ticks, 1)?,
-            conv2: Convolution::load(&weights.at("conv2"), [width, width], 2 * ticks, 2)?,
-            embed_positions: weights.tensor("embed_positions.weight", &[ticks, width])?,
+            conv1: Convolution::load(&weights.at("conv1"), [bins, hidden_size], 2 * ticks, 1)?,
+            conv2: Convolution::load(
+                &weights.at("conv2"),
+                [hidden_size, hidden_size],
+                2 * ticks,
+                2,
+            )?,
+            embed_positions: weights.tensor("embed_positions.weight", &[ticks, hidden_size])?,
             encoder: Encoder::new(weights.kernels, stack.heads(), layers),
             layer_norm: stack.norm(weights, "layer_norm")?,
         })
     }
 
-    /// `[2 * ticks, bins]` to `[ticks, width]`.
+    /// `[2 * ticks, bins]` to `[ticks, hidden_size]`.
     pub fn forward(&self, mel: &[f32]) -> Result<Tensor> {
         let (kernels, ticks) = (&self.kernels, self.embed_positions.dim(0)?);
         let mel = Tensor::from_slice(mel, (2 * ticks, ()), kernels.device())?

@@ -107,22 +107,23 @@ fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
 
 pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let config = read_config(checkpoint)?;
-    let (encoder, decoder, width) = (config.encoder(), config.decoder(), config.d_model);
+    let (encoder, decoder, hidden_size) = (config.encoder(), config.decoder(), config.d_model);
     let layers = decoder.num_hidden_layers;
     let positions = config.window_ticks() + usize::from(config.max_target_positions);
     let tied = checkpoint.ties_head(config.tie_word_embeddings);
     let tables = (2 - usize::from(tied)) * config.vocab_size + positions;
-    let (convolutions, cross_attention) = (3 * (config.mel_bins() + width), 4 * width + 8);
+    let (convolutions, cross_attention) =
+        (3 * (config.mel_bins() + hidden_size), 4 * hidden_size + 8);
     // Aligning words takes each token's queries, from at most half of the layers, for the best
     // attempt at a window and for the present one.
     let queries = 2 * config.max_tokens() * (1 + layers.div_ceil(2));
     Ok(MemoryProfile {
         parameters: encoder.parameters()
             + decoder.parameters()
-            + (tables + convolutions + layers * cross_attention) * width,
-        activations: encoder.activations(3 * width),
+            + (tables + convolutions + layers * cross_attention) * hidden_size,
+        activations: encoder.activations(3 * hidden_size),
         input_tokens: config.window_ticks(),
-        cache: CacheProfile::SpeechSlots((2 * layers * positions + queries) * width),
+        cache: CacheProfile::SpeechSlots((2 * layers * positions + queries) * hidden_size),
     })
 }
 
@@ -193,19 +194,23 @@ impl SpeechNetwork for Model {
 }
 
 /// Square projections of one input as one product. Whisper's keys have no bias.
-fn projections(attention: &Weights, names: &[&str], width: usize) -> Result<Linear> {
+fn projections(attention: &Weights, names: &[&str], hidden_size: usize) -> Result<Linear> {
     let kernels = attention.kernels;
     let (mut stored, mut biases) = (Vec::new(), Vec::new());
     for &name in names {
-        stored.push(attention.at(name).stored("weight", &[width, width])?);
+        stored.push(
+            attention
+                .at(name)
+                .stored("weight", &[hidden_size, hidden_size])?,
+        );
         biases.push(match name {
-            "k_proj" => Tensor::zeros(width, kernels.dtype(), kernels.device())?,
-            _ => attention.at(name).tensor("bias", &[width])?,
+            "k_proj" => Tensor::zeros(hidden_size, kernels.dtype(), kernels.device())?,
+            _ => attention.at(name).tensor("bias", &[hidden_size])?,
         });
     }
     let parts: Vec<_> = stored
         .iter()
-        .map(|part| part.matrix(width, width))
+        .map(|part| part.matrix(hidden_size, hidden_size))
         .collect();
     Ok(kernels.linear(&parts, Some(&Tensor::cat(&biases, 0)?))?)
 }

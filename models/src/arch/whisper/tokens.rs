@@ -20,10 +20,8 @@ const NEVER: f32 = f32::NEG_INFINITY;
 
 #[derive(Deserialize)]
 pub struct Tokens {
-    #[serde(rename = "decoder_start_token_id")]
-    start: u32,
-    #[serde(rename = "eos_token_id")]
-    end: u32,
+    decoder_start_token_id: u32,
+    eos_token_id: u32,
     no_timestamps_token_id: u32,
     is_multilingual: bool,
     lang_to_id: BTreeMap<String, u32>,
@@ -49,7 +47,7 @@ impl Tokens {
         let fits = (listed.into_iter().flatten())
             .chain(tokens.lang_to_id.values())
             .all(|&id| (id as usize) < config.vocab_size)
-            && tokens.end < tokens.no_timestamps_token_id
+            && tokens.eos_token_id < tokens.no_timestamps_token_id
             && tokens.no_timestamps_token_id as usize + 1 < config.vocab_size
             && (tokens.lang_to_id.is_empty() || tokens.task_to_id.contains_key("transcribe"));
         if !fits {
@@ -93,7 +91,7 @@ impl Tokens {
             }
             // A segment has closed: the next opens, or the window ends.
             (Some(Some(closed)), Some(None)) => {
-                others[..self.end as usize].fill(NEVER);
+                others[..self.eos_token_id as usize].fill(NEVER);
                 closed..times.len()
             }
             // A segment has opened.
@@ -110,11 +108,11 @@ impl Tokens {
 
 impl SpeechTokens for Tokens {
     fn start(&self) -> u32 {
-        self.start
+        self.decoder_start_token_id
     }
 
     fn end(&self) -> u32 {
-        self.end
+        self.eos_token_id
     }
 
     fn languages(&self) -> Vec<&str> {
@@ -142,8 +140,12 @@ impl SpeechTokens for Tokens {
     /// A model for English alone is told neither the language nor the task.
     fn prompt(&self, language: &str) -> Vec<u32> {
         match self.lang_to_id.get(&format!("<|{language}|>")) {
-            Some(&language) => vec![self.start, language, self.task_to_id["transcribe"]],
-            None => vec![self.start],
+            Some(&language) => vec![
+                self.decoder_start_token_id,
+                language,
+                self.task_to_id["transcribe"],
+            ],
+            None => vec![self.decoder_start_token_id],
         }
     }
 
@@ -153,7 +155,7 @@ impl SpeechTokens for Tokens {
     }
 
     fn is_text(&self, token: u32) -> bool {
-        token < self.end
+        token < self.eos_token_id
     }
 
     fn choose(

@@ -29,11 +29,11 @@ impl Attention {
         spec: &AttentionSpec,
         owns_kv: bool,
     ) -> Result<Self> {
-        let (dim, q_width) = (spec.heads.dim, spec.heads.query * spec.heads.dim);
-        let mut parts = vec![("q_proj", q_width * (1 + usize::from(spec.output_gate)))];
+        let (dim, q_size) = (spec.heads.dim, spec.heads.query * spec.heads.dim);
+        let mut parts = vec![("q_proj", q_size * (1 + usize::from(spec.output_gate)))];
         if owns_kv {
-            parts.push(("k_proj", spec.kv_width()));
-            parts.extend((!spec.values_from_keys).then_some(("v_proj", spec.kv_width())));
+            parts.push(("k_proj", spec.kv_size()));
+            parts.extend((!spec.values_from_keys).then_some(("v_proj", spec.kv_size())));
         } else {
             // Some checkpoints store these for layers that never use them.
             ["k_proj", "v_proj", "k_norm", "v_norm"]
@@ -48,12 +48,12 @@ impl Attention {
         Ok(Self {
             kernels: weights.kernels.clone(),
             spec: spec.clone(),
-            projection: weights.merged_linear(&parts, &[decoder.width], spec.bias)?,
+            projection: weights.merged_linear(&parts, &[decoder.hidden_size], spec.bias)?,
             owns_kv,
             q_norm: norm(spec.qk_norm, "q_norm")?,
             k_norm: norm(spec.qk_norm && owns_kv, "k_norm")?,
-            eps: decoder.norm_eps,
-            o_proj: weights.linear("o_proj", q_width, decoder.width, spec.bias)?,
+            eps: decoder.rms_norm_eps,
+            o_proj: weights.linear("o_proj", q_size, decoder.hidden_size, spec.bias)?,
         })
     }
 
@@ -65,13 +65,13 @@ impl Attention {
         LayerKv { keys, values }: &LayerKv,
         slots: &Slots,
     ) -> Result<Tensor> {
-        let (heads, kv_width, tokens) = (self.spec.heads, self.spec.kv_width(), x.dim(0)?);
+        let (heads, kv_size, tokens) = (self.spec.heads, self.spec.kv_size(), x.dim(0)?);
         let projected = self.projection.forward(x)?;
-        let q_width = heads.query * heads.dim * (1 + usize::from(self.spec.output_gate));
-        let (mut q, mut gate) = (projected.narrow(1, 0, q_width)?, None);
+        let q_size = heads.query * heads.dim * (1 + usize::from(self.spec.output_gate));
+        let (mut q, mut gate) = (projected.narrow(1, 0, q_size)?, None);
         if self.spec.output_gate {
             let by_head = q.reshape((tokens, heads.query, 2, heads.dim))?;
-            let half = |index| by_head.narrow(2, index, 1)?.reshape((tokens, q_width / 2));
+            let half = |index| by_head.narrow(2, index, 1)?.reshape((tokens, q_size / 2));
             (q, gate) = (half(0)?, Some(half(1)?));
         }
         let [q_norm, k_norm] =
@@ -88,8 +88,8 @@ impl Attention {
         };
         let q = if self.owns_kv {
             let (k, v) = (
-                &projected.narrow(1, q_width, kv_width)?,
-                &projected.narrow(1, projected.dim(1)? - kv_width, kv_width)?,
+                &projected.narrow(1, q_size, kv_size)?,
+                &projected.narrow(1, projected.dim(1)? - kv_size, kv_size)?,
             );
             self.kernels.prepare_heads(
                 &q,

@@ -66,22 +66,22 @@ impl DecoderConfig {
     ) -> DecoderSpec {
         let layer = |index| LayerSpec {
             mixer: mixer(index),
-            mlp_width: self.intermediate_size,
+            intermediate_size: self.intermediate_size,
         };
         DecoderSpec {
-            vocabulary: self.vocab_size,
-            width: self.hidden_size,
+            vocab_size: self.vocab_size,
+            hidden_size: self.hidden_size,
             context: self.max_position_embeddings,
             activation: self.hidden_act,
             mlp_bias: self.mlp_bias,
-            norm_eps: self.rms_norm_eps,
+            rms_norm_eps: self.rms_norm_eps,
             norms_add_one: false,
             norms_after_branches: false,
             scaled_embeddings: false,
             layer_scalars: false,
             per_layer_inputs: None,
             logit_cap: None,
-            pad_id: 0,
+            pad_token_id: 0,
             attentions,
             layers: (0..self.num_hidden_layers.into()).map(layer).collect(),
         }

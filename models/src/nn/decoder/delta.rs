@@ -17,20 +17,20 @@ pub struct RecurrentState(HashMap<usize, Carried>);
 
 #[derive(Clone)]
 struct Carried {
-    /// The convolution's last `taps - 1` inputs.
+    /// The convolution's last `conv_kernel_dim - 1` inputs.
     history: Tensor,
     matrix: Tensor,
 }
 
 impl DeltaSpec {
-    pub(super) fn convolved_width(&self) -> usize {
-        2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+    pub(super) fn conv_dim(&self) -> usize {
+        2 * self.num_key_heads * self.key_head_dim + self.num_value_heads * self.value_head_dim
     }
 
     pub(super) fn state_bytes(&self) -> usize {
         size_of::<f32>()
-            * (self.value_heads * self.key_dim * self.value_dim
-                + self.taps * self.convolved_width())
+            * (self.num_value_heads * self.key_head_dim * self.value_head_dim
+                + self.conv_kernel_dim * self.conv_dim())
     }
 }
 
@@ -39,7 +39,7 @@ pub struct DeltaNet {
     spec: DeltaSpec,
     /// Queries, keys and values; the output gate; beta; the decay's input.
     projection: Linear,
-    taps: Tensor,
+    conv_weight: Tensor,
     q_norm: Norm,
     k_norm: Norm,
     dt_bias: Tensor,
@@ -53,16 +53,16 @@ pub struct DeltaNet {
 impl DeltaNet {
     pub fn load(weights: &Weights, decoder: &DecoderSpec, spec: DeltaSpec) -> Result<Self> {
         let DeltaSpec {
-            value_heads: heads,
-            key_dim,
-            value_dim,
-            taps,
+            num_value_heads: heads,
+            key_head_dim,
+            value_head_dim,
+            conv_kernel_dim,
             ..
         } = spec;
-        let (kernels, convolved) = (weights.kernels, spec.convolved_width());
+        let (kernels, convolved) = (weights.kernels, spec.conv_dim());
         let parts = [
             ("in_proj_qkv", convolved),
-            ("in_proj_z", heads * value_dim),
+            ("in_proj_z", heads * value_head_dim),
             ("in_proj_b", heads),
             ("in_proj_a", heads),
         ];
@@ -70,51 +70,64 @@ impl DeltaNet {
         let unit_norm = |scale: f64| {
             Norm::constant(
                 kernels,
-                key_dim,
-                scale / (key_dim as f64).sqrt(),
-                1e-6 / key_dim as f32,
+                key_head_dim,
+                scale / (key_head_dim as f64).sqrt(),
+                1e-6 / key_head_dim as f32,
             )
         };
         Ok(Self {
             kernels: kernels.clone(),
             spec,
-            projection: weights.merged_linear(&parts, &[decoder.width], false)?,
-            taps: weights
-                .tensor("conv1d.weight", &[convolved, 1, taps])?
+            projection: weights.merged_linear(&parts, &[decoder.hidden_size], false)?,
+            conv_weight: weights
+                .tensor("conv1d.weight", &[convolved, 1, conv_kernel_dim])?
                 .squeeze(1)?
                 .t()?
                 .contiguous()?,
-            q_norm: unit_norm((key_dim as f64).sqrt().recip())?,
+            q_norm: unit_norm((key_head_dim as f64).sqrt().recip())?,
             k_norm: unit_norm(1.0)?,
             dt_bias: weights.tensor_f32("dt_bias", &[heads])?,
             decay_rate: weights.tensor_f32("A_log", &[heads])?.exp()?.neg()?,
             // Unlike the family's other norms, this one has a plain weight.
-            norm: Norm::rms(&weights.at("norm"), value_dim, decoder.norm_eps)?,
+            norm: Norm::rms(&weights.at("norm"), value_head_dim, decoder.rms_norm_eps)?,
             start: Carried {
-                history: Tensor::zeros((taps - 1, convolved), kernels.dtype(), kernels.device())?,
-                matrix: Tensor::zeros((heads, key_dim, value_dim), DType::F32, kernels.device())?,
+                history: Tensor::zeros(
+                    (conv_kernel_dim - 1, convolved),
+                    kernels.dtype(),
+                    kernels.device(),
+                )?,
+                matrix: Tensor::zeros(
+                    (heads, key_head_dim, value_head_dim),
+                    DType::F32,
+                    kernels.device(),
+                )?,
             },
-            out_proj: weights.linear("out_proj", heads * value_dim, decoder.width, false)?,
+            out_proj: weights.linear(
+                "out_proj",
+                heads * value_head_dim,
+                decoder.hidden_size,
+                false,
+            )?,
         })
     }
 
     /// The heads' outputs, before `out_proj`. Moves each chunk's state for `layer` on.
     pub fn mix(&self, x: &Tensor, chunks: &mut [Chunk], layer: usize) -> Result<Tensor> {
         let DeltaSpec {
-            key_heads,
-            value_heads: heads,
-            key_dim,
-            value_dim,
-            taps,
+            num_key_heads,
+            num_value_heads: heads,
+            key_head_dim,
+            value_head_dim,
+            conv_kernel_dim,
         } = self.spec;
-        let (convolved, key_width, value_width) = (
-            self.spec.convolved_width(),
-            key_heads * key_dim,
-            heads * value_dim,
+        let (convolved, key_dim, value_dim) = (
+            self.spec.conv_dim(),
+            num_key_heads * key_head_dim,
+            heads * value_head_dim,
         );
         let projected = self.projection.forward(x)?;
         let gates = projected
-            .narrow(1, convolved + value_width, 2 * heads)?
+            .narrow(1, convolved + value_dim, 2 * heads)?
             .to_dtype(DType::F32)?;
         let beta = (gates.narrow(1, 0, heads)?.neg()?.exp()? + 1.0)?.recip()?;
         let interval = gates
@@ -141,24 +154,26 @@ impl DeltaNet {
                 ],
                 0,
             )?;
-            let qkv = self.kernels.convolve_silu(&padded, &self.taps)?;
+            let qkv = self.kernels.convolve_silu(&padded, &self.conv_weight)?;
             let inputs = DeltaInputs {
-                q: self.q_norm.forward(&qkv.narrow(1, 0, key_width)?)?,
-                k: self.k_norm.forward(&qkv.narrow(1, key_width, key_width)?)?,
-                v: qkv.narrow(1, 2 * key_width, value_width)?,
+                q: self.q_norm.forward(&qkv.narrow(1, 0, key_dim)?)?,
+                k: self.k_norm.forward(&qkv.narrow(1, key_dim, key_dim)?)?,
+                v: qkv.narrow(1, 2 * key_dim, value_dim)?,
                 decay: rows(&decay)?,
                 beta: rows(&beta)?,
             };
             let (out, matrix) = self.kernels.delta_rule(&inputs, &carried.matrix)?;
             // A copy, because a view would keep the whole chunk's memory alive.
             *carried = Carried {
-                history: padded.narrow(0, len, taps - 1)?.force_contiguous()?,
+                history: padded
+                    .narrow(0, len, conv_kernel_dim - 1)?
+                    .force_contiguous()?,
                 matrix,
             };
             outputs.push(out);
             first += len;
         }
-        let gate = projected.narrow(1, convolved, value_width)?;
+        let gate = projected.narrow(1, convolved, value_dim)?;
         Ok(self.kernels.gated(
             &gate,
             &self.norm.forward(&Tensor::cat(&outputs, 0)?)?,

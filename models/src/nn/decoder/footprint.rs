@@ -6,24 +6,24 @@ impl DecoderSpec {
     /// `tied` says whether the output matrix is the table of embeddings.
     pub fn parameters(&self, tied: bool) -> usize {
         let layer = |layer: &LayerSpec| {
-            let (projected, mixed) = self.mixer_widths(layer);
+            let (projected, mixed) = self.mixer_sizes(layer);
             // The last rows stand for the norms and biases.
-            (projected + mixed + 3 * layer.mlp_width + 8) * self.width
+            (projected + mixed + 3 * layer.intermediate_size + 8) * self.hidden_size
         };
         let per_layer_inputs = self.per_layer_inputs.map_or(0, |inputs| {
-            self.layers.len() * inputs.width * (inputs.vocabulary + 3 * self.width)
+            self.layers.len() * inputs.hidden_size * (inputs.vocab_size + 3 * self.hidden_size)
         });
-        let tables = (2 - usize::from(tied)) * self.vocabulary * self.width;
+        let tables = (2 - usize::from(tied)) * self.vocab_size * self.hidden_size;
         self.layers.iter().map(layer).sum::<usize>() + per_layer_inputs + tables
     }
 
     /// The widths of a mixer's input projection and of what its output projection reads.
-    fn mixer_widths(&self, layer: &LayerSpec) -> (usize, usize) {
+    fn mixer_sizes(&self, layer: &LayerSpec) -> (usize, usize) {
         match layer.mixer {
             MixerSpec::Delta(delta) => {
-                let values = delta.value_heads * delta.value_dim;
-                let gates = values + 2 * delta.value_heads;
-                (delta.convolved_width() + gates, values)
+                let values = delta.num_value_heads * delta.value_head_dim;
+                let gates = values + 2 * delta.num_value_heads;
+                (delta.conv_dim() + gates, values)
             }
             mixer @ (MixerSpec::Attention(kind) | MixerSpec::SharedAttention(kind)) => {
                 let attention = &self.attentions[kind];
@@ -33,18 +33,18 @@ impl DecoderSpec {
                     _ => 0,
                 };
                 let gated = queries * (1 + usize::from(attention.output_gate));
-                (gated + stored * attention.kv_width(), queries)
+                (gated + stored * attention.kv_size(), queries)
             }
         }
     }
 
-    pub(super) fn kv_widths(&self) -> impl Iterator<Item = usize> {
-        (self.kv_layers()).map(|(_, kind)| self.attentions[kind].kv_width())
+    pub(super) fn kv_sizes(&self) -> impl Iterator<Item = usize> {
+        (self.kv_layers()).map(|(_, kind)| self.attentions[kind].kv_size())
     }
 
     /// The keys and values of one token.
     pub fn kv_size(&self) -> usize {
-        2 * self.kv_widths().sum::<usize>()
+        2 * self.kv_sizes().sum::<usize>()
     }
 
     /// The bytes of one sequence's [`RecurrentState`](super::RecurrentState), which is always in
@@ -60,16 +60,18 @@ impl DecoderSpec {
     /// The most values alive at once in a layer, for each token of a step.
     pub fn activations(&self) -> usize {
         let layer = |layer: &LayerSpec| {
-            let (projected, mixed) = self.mixer_widths(layer);
-            8 * self.width + mixed + (3 * layer.mlp_width).max(3 * projected + 2 * mixed)
+            let (projected, mixed) = self.mixer_sizes(layer);
+            8 * self.hidden_size
+                + mixed
+                + (3 * layer.intermediate_size).max(3 * projected + 2 * mixed)
         };
-        let per_layer_inputs = self.per_layer_inputs.map_or(0, |inputs| inputs.width);
+        let per_layer_inputs = self.per_layer_inputs.map_or(0, |inputs| inputs.hidden_size);
         self.layers.iter().map(layer).max().unwrap_or(0) + 4 * self.layers.len() * per_layer_inputs
     }
 
     /// The bytes of one sequence's logits: as the head gives them, and as copies in f32.
     pub fn logit_bytes(&self) -> usize {
-        self.vocabulary * if self.logit_cap.is_some() { 16 } else { 8 }
+        self.vocab_size * if self.logit_cap.is_some() { 16 } else { 8 }
     }
 
     /// What the largest CUDA graph keeps, which is all that each of its layers allocates.

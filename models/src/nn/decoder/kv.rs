@@ -26,24 +26,24 @@ pub struct LayerKv {
 impl KvPool {
     pub(super) fn new(
         kernels: &Kernels,
-        widths: impl Iterator<Item = usize>,
+        kv_sizes: impl Iterator<Item = usize>,
         blocks: usize,
     ) -> Result<Self> {
-        let zeros = |width| {
+        let zeros = |kv_size| {
             Tensor::zeros(
-                (blocks * BLOCK_TOKENS, width),
+                (blocks * BLOCK_TOKENS, kv_size),
                 kernels.dtype(),
                 kernels.device(),
             )
         };
-        let layer = |width| {
+        let layer = |kv_size| {
             Ok(LayerKv {
-                keys: zeros(width)?,
-                values: zeros(width)?,
+                keys: zeros(kv_size)?,
+                values: zeros(kv_size)?,
             })
         };
         Ok(Self {
-            layers: widths.map(layer).collect::<Result<_>>()?,
+            layers: kv_sizes.map(layer).collect::<Result<_>>()?,
         })
     }
 }

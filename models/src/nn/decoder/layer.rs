@@ -64,9 +64,9 @@ impl Layer {
                 }
             }
         };
-        let norm = |name| spec.norm(&weights.at(name), spec.width);
+        let norm = |name| spec.norm(&weights.at(name), spec.hidden_size);
         let after = |name| spec.norms_after_branches.then(|| norm(name)).transpose();
-        let (mlp, inner) = (weights.at("mlp"), spec.layers[index].mlp_width);
+        let (mlp, inner) = (weights.at("mlp"), spec.layers[index].intermediate_size);
         Ok(Self {
             kernels: weights.kernels.clone(),
             index,
@@ -80,11 +80,11 @@ impl Layer {
             })?,
             gate_up: mlp.merged_linear(
                 &[("gate_proj", inner), ("up_proj", inner)],
-                &[spec.width],
+                &[spec.hidden_size],
                 spec.mlp_bias,
             )?,
             activation: spec.activation,
-            down_proj: mlp.linear("down_proj", inner, spec.width, spec.mlp_bias)?,
+            down_proj: mlp.linear("down_proj", inner, spec.hidden_size, spec.mlp_bias)?,
             after_mlp: after("post_feedforward_layernorm")?,
             scalar: spec
                 .layer_scalars

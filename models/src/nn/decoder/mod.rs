@@ -43,11 +43,11 @@ pub struct Decoder {
 }
 
 impl DecoderSpec {
-    fn norm(&self, weights: &Weights, width: usize) -> Result<Norm> {
+    fn norm(&self, weights: &Weights, hidden_size: usize) -> Result<Norm> {
         if self.norms_add_one {
-            Norm::rms_plus_one(weights, width, self.norm_eps)
+            Norm::rms_plus_one(weights, hidden_size, self.rms_norm_eps)
         } else {
-            Norm::rms(weights, width, self.norm_eps)
+            Norm::rms(weights, hidden_size, self.rms_norm_eps)
         }
     }
 
@@ -67,13 +67,16 @@ impl Decoder {
     /// `head` holds the output matrix, unless that is `tied` to the embeddings and has not been
     /// trained apart from them.
     pub fn load(weights: &Weights, head: &Weights, tied: bool, spec: &DecoderSpec) -> Result<Self> {
-        let embed_tokens =
-            EmbeddingTable::load(&weights.at("embed_tokens"), spec.vocabulary, spec.width)?;
+        let embed_tokens = EmbeddingTable::load(
+            &weights.at("embed_tokens"),
+            spec.vocab_size,
+            spec.hidden_size,
+        )?;
         let lm_head = if tied && !head.has_own_head() {
             head.ignore("lm_head");
             embed_tokens.as_linear()?
         } else {
-            head.linear("lm_head", spec.width, spec.vocabulary, false)?
+            head.linear("lm_head", spec.hidden_size, spec.vocab_size, false)?
         };
         Ok(Self {
             kernels: weights.kernels.clone(),
@@ -86,7 +89,7 @@ impl Decoder {
             layers: (0..spec.layers.len())
                 .map(|index| Layer::load(&weights.at("layers").at(index), spec, index))
                 .collect::<Result<_>>()?,
-            norm: spec.norm(&weights.at("norm"), spec.width)?,
+            norm: spec.norm(&weights.at("norm"), spec.hidden_size)?,
             lm_head,
         })
     }
@@ -102,7 +105,7 @@ impl Decoder {
     }
 
     pub fn kv_pool(&self, blocks: usize) -> Result<KvPool> {
-        KvPool::new(&self.kernels, self.spec.kv_widths(), blocks)
+        KvPool::new(&self.kernels, self.spec.kv_sizes(), blocks)
     }
 
     /// Runs one step and adds its keys and values to `pool`. Gives a row of f32 logits for each
@@ -119,7 +122,7 @@ impl Decoder {
             ids.extend_from_slice(chunk.tokens);
             for visual in chunk.visuals() {
                 let (row, rows) = visual?;
-                ids[first + row..][..rows.dim(0)?].fill(self.spec.pad_id);
+                ids[first + row..][..rows.dim(0)?].fill(self.spec.pad_token_id);
                 visuals.push((first + row, rows));
             }
             last_rows.extend(chunk.wants_logits.then(|| ids.len() as u32 - 1));
@@ -267,11 +270,11 @@ impl Decoder {
         let mut x = self.embed_tokens.forward(ids)?;
         if self.spec.scaled_embeddings {
             // candle rounds the factor to the tensor's type, as the reference does.
-            x = (x * (self.spec.width as f64).sqrt())?;
+            x = (x * (self.spec.hidden_size as f64).sqrt())?;
         }
         for (first, rows) in visuals {
             x.slice_set(
-                &rows.narrow(1, 0, self.spec.width)?.contiguous()?,
+                &rows.narrow(1, 0, self.spec.hidden_size)?.contiguous()?,
                 0,
                 *first,
             )?;
@@ -285,10 +288,10 @@ impl Decoder {
         visuals: &[(usize, Tensor)],
         layer: usize,
     ) -> Result<()> {
-        let (width, column) = (self.spec.width, (layer + 1) * self.spec.width);
+        let (hidden_size, column) = (self.spec.hidden_size, (layer + 1) * self.spec.hidden_size);
         for (first, rows) in visuals.iter().filter(|(_, rows)| rows.dims()[1] > column) {
             x.slice_set(
-                &(x.narrow(0, *first, rows.dim(0)?)? + rows.narrow(1, column, width)?)?,
+                &(x.narrow(0, *first, rows.dim(0)?)? + rows.narrow(1, column, hidden_size)?)?,
                 0,
                 *first,
             )?;

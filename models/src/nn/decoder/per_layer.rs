@@ -13,7 +13,7 @@ use crate::types::Result;
 pub struct PerLayerInputs {
     kernels: Kernels,
     activation: Activation,
-    width: usize,
+    hidden_size: usize,
     table: EmbeddingTable,
     projection: Linear,
     norm: Norm,
@@ -30,42 +30,58 @@ impl PerLayerInputs {
     pub fn load(
         weights: &Weights,
         decoder: &DecoderSpec,
-        PerLayerSpec { vocabulary, width }: PerLayerSpec,
+        PerLayerSpec {
+            vocab_size,
+            hidden_size,
+        }: PerLayerSpec,
     ) -> Result<Self> {
         let branch = |index| {
             let weights = weights.at("layers").at(index);
             Ok(Branch {
-                gate: weights.linear("per_layer_input_gate", decoder.width, width, false)?,
-                projection: weights.linear("per_layer_projection", width, decoder.width, false)?,
-                norm: decoder.norm(&weights.at("post_per_layer_input_norm"), decoder.width)?,
+                gate: weights.linear(
+                    "per_layer_input_gate",
+                    decoder.hidden_size,
+                    hidden_size,
+                    false,
+                )?,
+                projection: weights.linear(
+                    "per_layer_projection",
+                    hidden_size,
+                    decoder.hidden_size,
+                    false,
+                )?,
+                norm: decoder.norm(
+                    &weights.at("post_per_layer_input_norm"),
+                    decoder.hidden_size,
+                )?,
             })
         };
-        let all_layers = decoder.layers.len() * width;
+        let all_layers = decoder.layers.len() * hidden_size;
         Ok(Self {
             kernels: weights.kernels.clone(),
             activation: decoder.activation,
-            width,
+            hidden_size,
             table: EmbeddingTable::load(
                 &weights.at("embed_tokens_per_layer"),
-                vocabulary,
+                vocab_size,
                 all_layers,
             )?,
             projection: weights.linear(
                 "per_layer_model_projection",
-                decoder.width,
+                decoder.hidden_size,
                 all_layers,
                 false,
             )?,
-            norm: decoder.norm(&weights.at("per_layer_projection_norm"), width)?,
+            norm: decoder.norm(&weights.at("per_layer_projection_norm"), hidden_size)?,
             branches: (0..decoder.layers.len())
                 .map(branch)
                 .collect::<Result<_>>()?,
         })
     }
 
-    /// `[tokens, layers * width]`, from the ids and the embeddings with visual tokens merged in.
+    /// `[tokens, layers * hidden_size]`, from the ids and the merged text and visual embeddings.
     pub fn inputs(&self, ids: &[u32], embeddings: &Tensor) -> Result<Tensor> {
-        let looked_up = (self.table.forward(ids)? * (self.width as f64).sqrt())?;
+        let looked_up = (self.table.forward(ids)? * (self.hidden_size as f64).sqrt())?;
         let projected =
             (self.projection.forward(embeddings)? / (embeddings.dim(1)? as f64).sqrt())?;
         Ok(((self.norm.forward(&projected)? + looked_up)? * FRAC_1_SQRT_2)?)
@@ -79,7 +95,7 @@ impl PerLayerInputs {
         } = &self.branches[layer];
         let gated = self.kernels.gated(
             &gate.forward(x)?,
-            &inputs.narrow(1, layer * self.width, self.width)?,
+            &inputs.narrow(1, layer * self.hidden_size, self.hidden_size)?,
             self.activation,
         )?;
         Ok(self

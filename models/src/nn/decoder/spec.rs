@@ -6,12 +6,12 @@ use crate::nn::rope::Rope;
 
 #[derive(Clone)]
 pub struct DecoderSpec {
-    pub vocabulary: usize,
-    pub width: usize,
+    pub vocab_size: usize,
+    pub hidden_size: usize,
     pub context: usize,
     pub activation: Activation,
     pub mlp_bias: bool,
-    pub norm_eps: f32,
+    pub rms_norm_eps: f32,
     /// Norms multiply by one plus their stored weight.
     pub norms_add_one: bool,
     /// Each branch is normalised again before it joins the residual.
@@ -24,7 +24,7 @@ pub struct DecoderSpec {
     /// Logits become `cap * tanh(logits / cap)`.
     pub logit_cap: Option<f64>,
     /// Looked up in place of a visual token, whose own id may lie outside the vocabulary.
-    pub pad_id: u32,
+    pub pad_token_id: u32,
     /// Layers name these by index, and share the masks and angles of a step.
     pub attentions: Vec<AttentionSpec>,
     pub layers: Vec<LayerSpec>,
@@ -33,7 +33,7 @@ pub struct DecoderSpec {
 #[derive(Clone, Copy)]
 pub struct LayerSpec {
     pub mixer: MixerSpec,
-    pub mlp_width: usize,
+    pub intermediate_size: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -65,17 +65,17 @@ pub struct AttentionSpec {
 
 #[derive(Clone, Copy)]
 pub struct DeltaSpec {
-    pub key_heads: usize,
-    pub value_heads: usize,
-    pub key_dim: usize,
-    pub value_dim: usize,
-    pub taps: usize,
+    pub num_key_heads: usize,
+    pub num_value_heads: usize,
+    pub key_head_dim: usize,
+    pub value_head_dim: usize,
+    pub conv_kernel_dim: usize,
 }
 
 #[derive(Clone, Copy)]
 pub struct PerLayerSpec {
-    pub vocabulary: usize,
-    pub width: usize,
+    pub vocab_size: usize,
+    pub hidden_size: usize,
 }
 
 impl DecoderSpec {
@@ -95,7 +95,7 @@ impl DecoderSpec {
 }
 
 impl AttentionSpec {
-    pub(super) fn kv_width(&self) -> usize {
+    pub(super) fn kv_size(&self) -> usize {
         self.heads.key_value * self.heads.dim
     }
 }

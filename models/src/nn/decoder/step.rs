@@ -54,8 +54,8 @@ pub struct VisualRun {
     pub span: Range<usize>,
     /// Tokens in a row of the image.
     pub columns: usize,
-    /// `[tokens, width * n]`. The first `width` columns replace the embeddings, and each further
-    /// group is added after the next layer (DeepStack).
+    /// `[tokens, hidden_size * n]`. The first `hidden_size` columns replace the embeddings, and
+    /// each further group is added after the next layer (DeepStack).
     pub rows: Tensor,
 }
 

@@ -88,7 +88,7 @@ impl<'a> Generator<'a> {
         let parser = OutputParser::new(&vlm.format, request, prompt.thinking);
         let ticket = self.submit(prompt, request.goes_on(), settings, || {
             let compiler = || {
-                let build = || GrammarCompiler::new(&vlm.format, vlm.family.decoder().vocabulary);
+                let build = || GrammarCompiler::new(&vlm.format, vlm.family.decoder().vocab_size);
                 self.state.model.grammars.get_or_try_init(build)
             };
             let constraint = match (grammar, &sampling.schema) {

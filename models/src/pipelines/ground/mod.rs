@@ -16,8 +16,8 @@ use crate::arch::grounding::{Detections, DetectorFamily, Phrase, ScoreFilter, Se
 use crate::cache::CacheKind;
 use crate::registry;
 use crate::types::{
-    Cue, Digest, Error, GroundOptions, Image, Mapping, Mask, Object, Objects, PixelBox, Result,
-    Role, Tiles,
+    Digest, Error, GroundOptions, Image, Mapping, Mask, Object, Objects, PixelBox, Result, Role,
+    SegmentPrompt, Tiles,
 };
 
 /// The most objects that one query gives.
@@ -73,7 +73,12 @@ impl Segmenter {
     }
 
     /// For each cue, a mask of the image's size and its predicted IoU.
-    fn masks(&self, context: &Context, image: &Image, cues: &[Cue]) -> Result<Vec<(Mask, f32)>> {
+    fn masks(
+        &self,
+        context: &Context,
+        image: &Image,
+        cues: &[SegmentPrompt],
+    ) -> Result<Vec<(Mask, f32)>> {
         let size = image.size();
         let prompts = Vec::from_iter(cues.iter().map(|cue| (cue.clone(), size)));
         self.0
@@ -112,7 +117,7 @@ pub fn ground(
     Ok(known.into_iter().filter_map(result).collect())
 }
 
-pub fn segment(context: &Context, image: &Image, cues: &[Cue]) -> Result<Objects> {
+pub fn segment(context: &Context, image: &Image, cues: &[SegmentPrompt]) -> Result<Objects> {
     if !(1..=MAX_OBJECTS).contains(&cues.len()) {
         return Err(Error::Request(format!(
             "there are {} objects to outline; give 1 to {MAX_OBJECTS}",

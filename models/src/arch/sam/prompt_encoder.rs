@@ -1,16 +1,16 @@
-//! The prompt encoder. A cue is a handful of tokens, so they are made on the host, in f32: bf16
+//! The prompt encoder. A prompt is a handful of tokens, so they are made on the host, in f32: bf16
 //! would move a point by several pixels.
 
 use std::f32::consts::TAU;
 
 use super::config::Config;
 use crate::checkpoint::Weights;
-use crate::types::{Cue, Result};
+use crate::types::{Result, SegmentPrompt};
 
 /// The same random matrix is stored under one of these names, or both.
 const FREQUENCIES: [&str; 2] = ["shared_image_embedding", "prompt_encoder.shared_embedding"];
 
-pub struct CueEncoder {
+pub struct PromptEncoder {
     image_size: f32,
     /// For x and for y.
     frequencies: Vec<Vec<f32>>,
@@ -22,7 +22,7 @@ pub struct CueEncoder {
     not_a_point: Vec<f32>,
 }
 
-impl CueEncoder {
+impl PromptEncoder {
     pub fn load(weights: &Weights, config: &Config) -> Result<Self> {
         let decoder = &config.mask_decoder_config;
         let rows = |name: &str, count| -> Result<Vec<f32>> {
@@ -37,7 +37,7 @@ impl CueEncoder {
             .first_of(&FREQUENCIES)
             .tensor_f32("positional_embedding", &[2, decoder.hidden_size / 2])?;
         FREQUENCIES.iter().for_each(|name| weights.ignore(name));
-        // It reads a mask given as a cue, which nothing here gives.
+        // It reads a mask given as a prompt, which nothing here gives.
         weights.ignore("prompt_encoder.mask_embed.");
         Ok(Self {
             image_size: config.vision_config.image_size() as f32,
@@ -70,17 +70,17 @@ impl CueEncoder {
             .collect()
     }
 
-    /// The output tokens and then the cue's own, one after another. `scale` takes the cue's
+    /// The output tokens and then the prompt's own, one after another. `scale` takes the prompt's
     /// coordinates to the resized picture's.
-    pub fn tokens(&self, cue: &Cue, scale: [f32; 2]) -> Vec<f32> {
+    pub fn tokens(&self, prompt: &SegmentPrompt, scale: [f32; 2]) -> Vec<f32> {
         let mut tokens = self.output_tokens.clone();
         let mut add = |point: &[f32; 2], kind: &[f32]| {
             let share = [0, 1].map(|axis| (point[axis] * scale[axis] + 0.5) / self.image_size);
             tokens.extend(self.position(share).zip(kind).map(|(a, b)| a + b));
         };
-        cue.on.iter().for_each(|point| add(point, &self.on));
-        cue.off.iter().for_each(|point| add(point, &self.off));
-        match cue.bounds {
+        prompt.on.iter().for_each(|point| add(point, &self.on));
+        prompt.off.iter().for_each(|point| add(point, &self.off));
+        match prompt.bounds {
             Some(bounds) => {
                 add(&[bounds.x1, bounds.y1], &self.corners[0]);
                 add(&[bounds.x2, bounds.y2], &self.corners[1]);
