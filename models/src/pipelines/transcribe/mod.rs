@@ -24,6 +24,9 @@ use crate::registry;
 use crate::text::Tokenizer;
 use crate::types::{Error, Result, Role, Source, SpeechOptions, Transcript};
 
+/// Goes into each transcript's key. Raise it when a rule in this module changes transcripts.
+const RULES_VERSION: u32 = 2;
+
 struct SpeechModel {
     checkpoint: Arc<Checkpoint>,
     family: Arc<dyn SpeechFamily>,
@@ -88,7 +91,7 @@ pub fn transcribe(
     let language = language.map(|name| model.language(name)).transpose()?;
     let key = identity
         .and(source.audio_digest().0)
-        .and(format!("transcript, language {language:?}"));
+        .and(format!("transcript {RULES_VERSION}, language {language:?}"));
     if let Some(known) = context.disk.cache_get(CacheKind::Speech, key) {
         return Ok(Transcript {
             cached: true,

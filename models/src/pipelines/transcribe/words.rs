@@ -16,6 +16,9 @@ use crate::types::{Result, Segment, Transcript, Word};
 const UNSPACED: [&str; 8] = ["zh", "yue", "ja", "th", "lo", "my", "km", "bo"];
 /// A segment with no sound this near to it was invented.
 const SOUND_WITHIN: usize = TICKS_PER_SECOND / 5;
+/// OpenAI's bounds for a word that was really spoken.
+const MIN_WORD_PROBABILITY: f32 = 0.15;
+const MAX_WORD_SECONDS: f64 = 2.0;
 
 /// Text that cannot stand as a word: punctuation, symbols and combining marks.
 static WORDLESS: LazyLock<Regex> =
@@ -103,6 +106,9 @@ impl Draft {
                 }
             };
             let words: Vec<_> = pieces.iter().map(word).collect();
+            if is_hallucinated(&words) {
+                continue;
+            }
             segments.push(Segment {
                 start: words[0].start,
                 end: words[words.len() - 1].end,
@@ -147,6 +153,18 @@ impl Draft {
     }
 }
 
+/// Over music Whisper writes a few unlikely words, and alignment stretches them across it. This is
+/// OpenAI's anomaly score, less its term for short words, which real speech often has. A segment
+/// that the model is sure of is kept, since its first word may have absorbed the music before it.
+fn is_hallucinated(words: &[Word]) -> bool {
+    let mean = |of: fn(&Word) -> f64| words.iter().map(of).sum::<f64>() / words.len() as f64;
+    let anomaly = |word: &Word| {
+        let excess_seconds = (word.end - word.start - MAX_WORD_SECONDS).max(0.0);
+        f64::from(word.probability < MIN_WORD_PROBABILITY) + excess_seconds
+    };
+    mean(|word| word.probability.into()) < 0.5 && mean(anomaly) >= 0.5
+}
+
 fn merge(
     pieces: Vec<(String, Range<usize>)>,
     belong_together: impl Fn(&str, &str) -> bool,
@@ -178,5 +196,36 @@ pub fn join(segments: Vec<Segment>) -> Transcript {
         language: main_language(segments.iter()),
         segments,
         cached: false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_dropped(seconds_and_probabilities: &[(f64, f32)]) -> bool {
+        let word = |&(end, probability): &(f64, f32)| Word {
+            start: 0.0,
+            end,
+            text: "word".into(),
+            probability,
+        };
+        is_hallucinated(&Vec::from_iter(seconds_and_probabilities.iter().map(word)))
+    }
+
+    /// The figures are whisper-base's, for pieces of instrumental music.
+    #[test]
+    fn words_invented_for_music_are_dropped() {
+        assert!(is_dropped(&[(6.1, 0.25)]));
+        assert!(is_dropped(&[(1.3, 0.05)]));
+        assert!(is_dropped(&[(0.0, 0.4), (0.0, 0.02)]));
+        assert!(is_dropped(&[(6.6, 0.03), (7.6, 0.77), (0.0, 0.61)]));
+    }
+
+    #[test]
+    fn speech_that_is_unsure_or_follows_music_is_kept() {
+        assert!(!is_dropped(&[(0.4, 0.25)]));
+        assert!(!is_dropped(&[(0.0, 0.1), (0.3, 0.4), (0.2, 0.5)]));
+        assert!(!is_dropped(&[(9.0, 0.6), (0.3, 0.9)]));
     }
 }
