@@ -4,6 +4,7 @@ mod adapter;
 mod hub;
 mod names;
 mod pull;
+mod snapshot;
 mod tensor_files;
 mod weights;
 
@@ -12,9 +13,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use snapshot::Snapshot;
 
 use crate::cache::DiskCache;
 use crate::types::{Digest, Error, Observer, Result};
@@ -68,6 +71,8 @@ pub struct Checkpoint {
     published_config: Option<String>,
     /// An adapter that lies elsewhere. Its tokenizer, template and preprocessing cover these.
     adapter: Option<Box<Checkpoint>>,
+    /// Set by [`Self::pin`].
+    snapshot: Option<Mutex<Snapshot>>,
 }
 
 impl Checkpoint {
@@ -97,6 +102,7 @@ impl Checkpoint {
             origin: None,
             published_config: None,
             adapter: None,
+            snapshot: None,
         };
         if !checkpoint.folder.is_dir() {
             let (origin, folder) = hub::Repository::open(name, access, observer)?;
@@ -117,6 +123,7 @@ impl Checkpoint {
             origin: None,
             published_config: Some(config.to_string()),
             adapter: None,
+            snapshot: None,
         }
     }
 
@@ -172,11 +179,17 @@ impl Checkpoint {
             Some(origin) => (origin.pinned_id(), &self.files()? - &self.weight_files()?),
             None => ("folder".into(), self.files()?),
         };
-        files.iter().try_fold(Digest::of(start), |digest, file| {
-            Ok(digest
-                .and(file)
-                .and(cache.file_digest(&self.path(file)?)?.0))
-        })
+        let hash = |file: &String| {
+            let path = self.path(file)?;
+            cache.file_digest(&path).map(|digest| (path, digest))
+        };
+        let digests: Vec<_> = self.read_unchanged(|| files.iter().map(hash).collect())?;
+        let identity = (files.iter().zip(&digests))
+            .fold(Digest::of(start), |all, (file, (_, own))| {
+                all.and(file).and(own.0)
+            });
+        self.note_digests(digests.into_iter());
+        Ok(identity)
     }
 
     /// [`Self::identity`] in a form that people can look up.
@@ -271,11 +284,13 @@ impl Checkpoint {
 
     /// The path of a file that must exist.
     pub fn path(&self, file: &str) -> Result<PathBuf> {
-        self.find(file).ok_or_else(|| {
+        let path = self.find(file).ok_or_else(|| {
             self.error(format!(
                 "{file} is missing; copy it into the folder, or give the model's Hub id instead"
             ))
-        })
+        })?;
+        self.check_unchanged(&path)?;
+        Ok(path)
     }
 
     pub fn text(&self, file: &str) -> Result<String> {

@@ -80,6 +80,8 @@ pub struct Shared {
     pub media: Arc<MediaStore>,
     /// By all the promptable models together.
     pub pictures_encoded: Arc<AtomicUsize>,
+    /// By name. A model's cache keys, its revision and its weights must come from the same files.
+    pinned: Mutex<HashMap<String, Arc<Checkpoint>>>,
     opened: Mutex<OpenedModels>,
     roles_used: Mutex<BTreeSet<Role>>,
     unavailable: Mutex<BTreeMap<Role, Option<String>>>,
@@ -101,6 +103,7 @@ impl Shared {
             worker,
             disk,
             pictures_encoded: Arc::default(),
+            pinned: Mutex::default(),
             opened: Mutex::default(),
             roles_used: Mutex::default(),
             unavailable: Mutex::default(),
@@ -126,8 +129,7 @@ impl Shared {
         role: Option<Role>,
         start: impl FnOnce(&Arc<Checkpoint>, &Grant) -> Result<M>,
     ) -> Result<Arc<Opened<M>>> {
-        let open = || {
-            let checkpoint = Arc::new(self.find(name)?);
+        let open = |checkpoint: Arc<Checkpoint>| {
             let grant = self.planner.grant(&checkpoint, role)?;
             Ok(Opened {
                 model: start(&checkpoint, &grant)?,
@@ -136,12 +138,29 @@ impl Shared {
                 grant,
             })
         };
+        let open = || self.with_pinned(name, open);
         // The map is unlocked before the model opens, since a download can take minutes.
         let slot = (self.opened.lock().entry((name.into(), TypeId::of::<M>())))
             .or_insert_with(|| Arc::new(Lazy::<Opened<M>>::new()))
             .clone();
         let slot: &Lazy<_> = slot.downcast_ref().expect("the key has the type");
         slot.get_or_try_init(|| self.time(|stage| &mut stage.load_models, open))
+    }
+
+    /// Runs `work` on the checkpoint `name`. Once that succeeds, its files may no longer change.
+    fn with_pinned<T>(
+        &self,
+        name: &str,
+        work: impl FnOnce(Arc<Checkpoint>) -> Result<T>,
+    ) -> Result<T> {
+        let known = self.pinned.lock().get(name).cloned();
+        let checkpoint = match known {
+            Some(checkpoint) => checkpoint,
+            None => Arc::new(self.find(name)?.pin()?),
+        };
+        let value = work(checkpoint.clone())?;
+        self.pinned.lock().entry(name.into()).or_insert(checkpoint);
+        Ok(value)
     }
 
     /// The checkpoint that has `role`. Only its config is downloaded.
@@ -153,7 +172,7 @@ impl Shared {
         Checkpoint::locate(name, self.settings.access(), &self.settings.observer)
     }
 
-    fn name_of(&self, role: Role) -> Result<&str> {
+    pub fn name_of(&self, role: Role) -> Result<&str> {
         if role == Role::Model {
             self.announce_model();
         }
@@ -205,9 +224,11 @@ impl Shared {
             .clone()
     }
 
-    pub fn revision(&self, checkpoint: &Checkpoint) -> Result<String> {
-        registry::complete(checkpoint)?;
-        checkpoint.revision(&self.disk)
+    pub fn revision(&self, name: &str) -> Result<String> {
+        self.with_pinned(name, |checkpoint| {
+            registry::complete(&checkpoint)?;
+            checkpoint.revision(&self.disk)
+        })
     }
 
     pub fn precision(&self) -> &'static str {

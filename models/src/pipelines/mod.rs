@@ -282,12 +282,12 @@ impl Engine {
     /// `OWNER/NAME@COMMIT` for a model from the Hub, and `blake3:DIGEST` of its files for a folder.
     /// This downloads the model if it is missing, but does not load it.
     pub fn revision(&self, role: Role) -> Result<String> {
-        self.context.revision(&self.context.locate(role)?)
+        self.context.revision(self.context.name_of(role)?)
     }
 
     /// As [`Engine::revision`], for a model that has no role.
     pub fn revision_of(&self, name: &str) -> Result<String> {
-        self.context.revision(&self.context.find(name)?)
+        self.context.revision(name)
     }
 
     /// Whether all the files of the model that has `role` are on this machine. Nothing is downloaded.

@@ -39,6 +39,6 @@ pub use self::region::{Mapping, PixelBox, SegmentPrompt};
 pub use self::request::{Delta, Finish, Generation, Part, Request, Sampling, Scores, Usage};
 pub use self::role::{ModelKind, Role};
 pub use self::source::Source;
-pub(crate) use self::source::SourceStore;
+pub(crate) use self::source::{SourceStore, Stamp, stamp};
 pub use self::timings::{Stage, Stopwatch, Timings};
 pub use self::transcript::{Segment, SpeechOptions, Transcript, Word};

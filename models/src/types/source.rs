@@ -23,9 +23,9 @@ pub trait SourceStore: Send + Sync {
 }
 
 /// Changes with any write to a file, even one that keeps its length and modification time.
-type Stamp = Option<([u64; 3], [i64; 4])>;
+pub type Stamp = Option<([u64; 3], [i64; 4])>;
 
-fn stamp(path: &Path) -> Stamp {
+pub fn stamp(path: &Path) -> Stamp {
     let it = fs::metadata(path).ok()?;
     let times = [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()];
     Some(([it.dev(), it.ino(), it.len()], times))

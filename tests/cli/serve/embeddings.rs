@@ -1,10 +1,12 @@
 //! `/v1/embeddings`.
 
+use std::fs;
+
 use serde_json::{Value, json};
-use vlrig_models::{Engine, Settings};
+use vlrig_models::{Engine, Role, Settings};
 
 use super::rig::{Served, picture, video, with};
-use crate::support::fixture;
+use crate::support::{Scratch, fixture};
 
 #[test]
 fn texts_and_pictures_get_the_engines_vectors_in_their_order() {
@@ -66,4 +68,61 @@ fn texts_and_pictures_get_the_engines_vectors_in_their_order() {
     ] {
         assert_eq!(embed(fields).fails_with(400, code, param), param);
     }
+}
+
+fn embedding(text: &str) -> String {
+    json!({ "model": "embedder", "input": text }).to_string()
+}
+
+#[test]
+fn a_model_that_changes_after_it_was_hashed_is_refused_and_caches_nothing() {
+    let (cache, weights) = (Scratch::new(), "model.safetensors");
+    let cache_dir = cache.path("cache").display().to_string();
+    let folder = cache.path("embedder").display().to_string();
+    let start = || Served::start(&["--embedder", &folder, "--cache-dir", &cache_dir]);
+    let embed = |served: &Served, text| served.post("/v1/embeddings", embedding(text));
+    let replace = |file: &str, bytes: &[u8]| {
+        cache.write("new", bytes);
+        fs::rename(cache.path("new"), cache.path("embedder").join(file)).unwrap();
+    };
+    let original = |file: &str| fs::read(fixture(&format!("tiny/siglip/{file}"))).unwrap();
+    cache.copy_model("siglip", "embedder");
+    embed(&start(), "cat").ok();
+
+    let mut trained = original(weights);
+    let middle = trained.len() / 2;
+    trained[middle] ^= 1;
+    let edited = [original("config.json"), b" ".to_vec()].concat();
+    for (file, bytes) in [
+        (weights, trained),
+        ("config.json", edited),
+        ("adapter_config.json", b"{}".to_vec()),
+    ] {
+        let served = start();
+        // A hit hashes the files, and loads none.
+        embed(&served, "cat").ok();
+        replace(file, &bytes);
+        embed(&served, "dog").fails_with(503, "model_unusable", &format!("{file} changed"));
+        fs::remove_dir_all(&folder).unwrap();
+        cache.copy_model("siglip", "embedder");
+    }
+
+    // A copy has a new stamp and the old digest.
+    let served = start();
+    embed(&served, "cat").ok();
+    replace(weights, &original(weights));
+    let uncached = Served::start(&["--no-cache"]);
+    assert_eq!(embed(&served, "dog").ok(), embed(&uncached, "dog").ok());
+}
+
+#[test]
+fn a_model_that_changes_after_it_was_loaded_has_no_revision() {
+    let scratch = Scratch::new();
+    scratch.copy_model("siglip", "embedder");
+    let folder = scratch.path("embedder").display().to_string();
+    let engine = Engine::new(Settings::new("", folder)).unwrap();
+    engine.embed_texts(&["a cat".into()]).unwrap();
+    scratch.edit_json("embedder/config.json", |config| config["step"] = json!(2));
+    let error = engine.revision(Role::Embedder).unwrap_err().to_string();
+    assert!(error.contains("config.json changed"), "{error}");
 }

@@ -75,7 +75,7 @@ impl Step<'_> {
         let _span = info_span!("load", model = checkpoint.name).entered();
         let loaded = self.stopwatch.time(
             |stage| &mut stage.load_models,
-            || load(&checkpoint.weights()?.root(self.kernels)),
+            || checkpoint.read_unchanged(|| load(&checkpoint.weights()?.root(self.kernels))),
         );
         self.kernels.finish_loading();
         loaded
