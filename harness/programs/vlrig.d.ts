@@ -177,7 +177,11 @@ declare module "vlrig" {
     readonly length: number;
   }
 
-  /** One vector for each image, or for each text. Both kinds share one space. */
+  /**
+   * One vector for each image, or for each text. Both kinds share one space. A text that is too long
+   * for the embedder gets the mean of the vectors of its start, its last question and its last
+   * sentence; if the param `layout` is "paper", that of its start alone.
+   */
   export function embed(inputs: string | Image | readonly string[] | readonly Image[]): Promise<Embeddings>;
 
   /** Cosine similarities: a row for each query, a column for each key. */

@@ -6,8 +6,10 @@
 mod params;
 
 use serde_json::{Value, json};
+use vlrig_models::{Engine, Settings};
 
 use crate::script::{Rig, answering};
+use crate::support::fixture;
 
 const OPTIONS: [&str; 4] = ["--option", "red", "--option", "blue"];
 
@@ -332,4 +334,40 @@ fn the_example_in_the_manual_runs() {
     let outcome = Rig::with_harness(example).ok(&["--frames", "3"]);
     let moment = outcome["details"]["moment"].as_f64().unwrap();
     assert!(frame_times(&outcome).contains(&moment));
+}
+
+#[test]
+fn a_question_steers_retrieval_wherever_it_stands_except_as_published() {
+    let rig = Rig::with_harness(
+        r#"import { embed, similarities } from "vlrig";
+export { promptParams as params } from "vlrig/prompt";
+const LONG = "Look closely at all that you are shown. ".repeat(9);
+const FORMS = [
+  (it) => `${LONG}A ${it}?`,
+  (it) => `${LONG}\n\nWho is it?\n\nA man.\n\nName the ${it}.`,
+  (it) => `Hint: ${LONG}\nA ${it}? ${LONG}`,
+  (it) => `${LONG.replaceAll(".", "")}${it}`,
+  (it) => `${"仔细看。".repeat(30)}${it}？请回答。`,
+  (it) => `A ${it}? ${LONG}`,
+];
+export async function answer() {
+  const pairs = await Promise.all(FORMS.map((form) => embed([form("cat"), form("rocket")])));
+  const cosines = await Promise.all(pairs.map((pair) => similarities(pair, pair)));
+  return { reply: "", details: cosines.map(([[own, other]]) => Math.abs(own - 1) < 1e-5 && other < 1 - 1e-5) };
+}"#,
+    );
+    let steers = |layout| rig.ok(&["--param", layout])["details"].take();
+    assert_eq!(steers("layout=plain"), Value::from(vec![true; 6]));
+    let published = vec![false, false, false, false, false, true];
+    assert_eq!(steers("layout=paper"), Value::from(published));
+}
+
+#[test]
+fn a_text_that_fits_the_embedder_keeps_its_vector_beside_one_that_does_not() {
+    let engine = Engine::new(Settings::new("", fixture("tiny/siglip"))).unwrap();
+    let texts = ["a cat ".repeat(20) + "dog", "A cat? No.".into()];
+    let [cut, pooled] = [engine.embed_texts(&texts), engine.embed_excerpts(&texts)]
+        .map(|embeddings| engine.vectors(&embeddings.unwrap()).unwrap());
+    assert!(pooled.len() == 2 && pooled[0] != cut[0]);
+    assert_eq!(pooled[1], cut[1]);
 }

@@ -67,7 +67,9 @@ export async function runCode(source, bindings = {}) {
 /** @type {typeof Api.embed} */
 export async function embed(inputs) {
   const list = listed(inputs);
-  if (list.every((input) => typeof input === "string")) return adopt(await call("embed_texts", list));
+  if (list.every((input) => typeof input === "string")) {
+    return adopt(await call("embed_texts", { texts: list, truncate: run.settings.layout === "paper" }));
+  }
   return adopt(await call("embed_images", list.map((input) => imageId("embed: the inputs", input, "all texts or all images"))));
 }
 

@@ -10,7 +10,14 @@ use crate::types::Result;
 
 pub trait EmbedderFamily: Send + Sync {
     fn pixels(&self, image: RgbImage) -> Pixels;
-    fn token_ids(&self, text: &str) -> Result<Vec<u32>>;
+    /// How many tokens the text tower reads.
+    fn max_tokens(&self) -> usize;
+    /// At most `limit` ids, without padding.
+    fn tokenize(&self, text: &str, limit: usize) -> Result<Vec<u32>>;
+    /// What the text tower is given for `text`, which is cut if it is too long.
+    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokenize(text, self.max_tokens())
+    }
     fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>>;
     fn load_text_tower(&self, weights: &Weights) -> Result<Box<dyn TextTower>>;
 }

@@ -14,6 +14,7 @@ use crate::checkpoint::Weights;
 use crate::engine::{ModelHandle, Network, unbatch};
 use crate::nn::patches::Staged;
 use crate::registry;
+use crate::text::excerpts;
 use crate::types::{Digest, Error, Image, PixelReader, Result, Role, Stage};
 
 /// Unit vectors, one for each image or text. They are small, so they stay on the host, where
@@ -172,6 +173,37 @@ impl<'a> Embedder<'a> {
                 ids.collect::<Result<_>>().map(Inputs::Texts)
             },
         )
+    }
+
+    /// A text that is too long gets the mean of its [`excerpts`]' vectors.
+    pub fn embed_excerpts(&self, texts: &[String]) -> Result<Embeddings> {
+        let (mut parts, mut counts) = (Vec::new(), Vec::new());
+        for text in texts {
+            let own = excerpts(text, |part| self.fits(part))?;
+            counts.push(own.len());
+            parts.extend(own.into_iter().map(String::from));
+        }
+        let mut embeddings = self.embed_texts(&parts)?;
+        let mut values = Vec::new();
+        for rows in unbatch(embeddings.vectors()?, counts.into_iter()) {
+            values.extend(match rows.len() {
+                1 => rows.concat(),
+                _ => unit_rows(&Tensor::new(rows, &Device::Cpu)?.sum_keepdim(0)?)?.concat(),
+            });
+        }
+        embeddings.vectors = Some(Tensor::from_vec(values, (texts.len(), ()), &Device::Cpu)?);
+        embeddings.computed = embeddings.computed.min(texts.len());
+        Ok(embeddings)
+    }
+
+    /// The most tokens that the embedder reads, if `text` has more.
+    pub fn exceeded_limit(&self, text: &str) -> Result<Option<usize>> {
+        Ok((!self.fits(text)?).then(|| self.towers.model.0.max_tokens()))
+    }
+
+    fn fits(&self, text: &str) -> Result<bool> {
+        let family = &self.towers.model.0;
+        Ok(family.tokenize(text, family.max_tokens() + 1)?.len() <= family.max_tokens())
     }
 
     pub fn count_tokens(&self, texts: &[String]) -> Result<usize> {

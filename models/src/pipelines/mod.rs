@@ -193,6 +193,20 @@ impl Engine {
         }
     }
 
+    /// As [`Engine::embed_texts`], but a text that is too long is represented by its start, its last
+    /// question and its last sentence, so that a question counts wherever it stands.
+    pub fn embed_excerpts(&self, texts: &[String]) -> Result<Embeddings> {
+        match texts {
+            [] => Ok(Embeddings::default()),
+            _ => Embedder::open(&self.context)?.embed_excerpts(texts),
+        }
+    }
+
+    /// The most tokens that the embedder reads, if `text` has more.
+    pub fn exceeded_embedder_limit(&self, text: &str) -> Result<Option<usize>> {
+        Embedder::open(&self.context)?.exceeded_limit(text)
+    }
+
     /// How many tokens the embedder reads for these texts, with any that it pads them with.
     pub fn embedder_tokens(&self, texts: &[String]) -> Result<usize> {
         Embedder::open(&self.context)?.count_tokens(texts)

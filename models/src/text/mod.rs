@@ -3,6 +3,7 @@
 mod calls;
 mod constraint;
 mod dialect;
+mod excerpts;
 mod layout;
 mod messages;
 mod output_parser;
@@ -12,6 +13,7 @@ mod tokenizer;
 
 pub use calls::{Call, CallFormat, Syntax, TOKEN_MARK, clear_of, on_one_line};
 pub use constraint::{Constraint, GrammarCompiler};
+pub use excerpts::excerpts;
 pub use layout::{Layout, Markers, Treatment, View};
 pub use messages::Message;
 pub use output_parser::{IncrementalDetokenizer, OutputParser, ParsedOutput};

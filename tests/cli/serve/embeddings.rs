@@ -126,3 +126,12 @@ fn a_model_that_changes_after_it_was_loaded_has_no_revision() {
     let error = engine.revision(Role::Embedder).unwrap_err().to_string();
     assert!(error.contains("config.json changed"), "{error}");
 }
+
+#[test]
+fn a_text_that_is_too_long_for_the_embedder_is_refused() {
+    let served = Served::start(&[]);
+    let request = json!({ "model": "embedder", "input": ["a cat", "a cat ".repeat(20)] });
+    let refused = served.post("/v1/embeddings", request.to_string());
+    let param = refused.fails_with(400, "context_length_exceeded", "at most 16 tokens");
+    assert_eq!(param, "input[1]");
+}

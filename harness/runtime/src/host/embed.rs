@@ -44,12 +44,19 @@ fn embed_images(
     ))
 }
 
-fn embed_texts(
-    _: &mut Host,
+#[derive(Deserialize)]
+struct TextArgs {
     texts: Vec<String>,
-) -> Result<Pending<Handle<EmbeddingsInfo>>, HostError> {
+    /// Whether only the start of a long text is read, as in the published protocols.
+    truncate: bool,
+}
+
+fn embed_texts(_: &mut Host, args: TextArgs) -> Result<Pending<Handle<EmbeddingsInfo>>, HostError> {
     Ok(Pending::blocking(
-        move |engine| engine.embed_texts(&texts),
+        move |engine| match args.truncate {
+            true => engine.embed_texts(&args.texts),
+            false => engine.embed_excerpts(&args.texts),
+        },
         |host, embeddings, _| Ok(add_embeddings(&mut host.handles, embeddings)?),
     ))
 }

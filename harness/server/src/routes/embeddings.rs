@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -101,9 +102,14 @@ fn embed(
 ) -> Result<Value> {
     let mut files = RequestMedia::new(&state.media);
     let (mut texts, mut pictures) = (Vec::new(), Vec::new());
-    for input in &request.inputs {
+    for (index, input) in request.inputs.iter().enumerate() {
         match input {
-            ContentPart::Text(text) => texts.push(text.clone()),
+            ContentPart::Text(text) => {
+                if let Some(limit) = engine.exceeded_embedder_limit(text)? {
+                    return Err(too_long(&format!("input[{index}]"), limit));
+                }
+                texts.push(text.clone());
+            }
             ContentPart::Media(reference) => {
                 let source = files.open(reference)?;
                 if !matches!(source.media(), Media::Picture(_)) {
@@ -144,4 +150,11 @@ fn embed(
     let tokens = engine.embedder_tokens(&texts)?;
     let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
     Ok(json!({ "object": "list", "data": data, "model": request.model, "usage": usage }))
+}
+
+fn too_long(param: &str, limit: usize) -> ApiError {
+    let message = format!(
+        "{param}: the embedder reads at most {limit} tokens; shorten the text, or split it"
+    );
+    ApiError::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message).about(param)
 }

@@ -151,9 +151,12 @@ impl EmbedderFamily for Clip {
         )
     }
 
-    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
-        self.tokenizer
-            .encode_sentence(text, self.config.text_config.max_position_embeddings.get())
+    fn max_tokens(&self) -> usize {
+        self.config.text_config.max_position_embeddings.get()
+    }
+
+    fn tokenize(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
+        self.tokenizer.encode_sentence(text, limit)
     }
 
     fn load_image_tower(&self, weights: &Weights) -> Result<Box<dyn ImageTower>> {

@@ -75,15 +75,22 @@ impl EmbedderFamily for Siglip {
         self.pixels.pixels(&[image], (side, side), patch)
     }
 
-    /// The tower pools its last position and was trained without a mask, so every text is padded
-    /// to the full length.
-    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
+    fn max_tokens(&self) -> usize {
+        self.config.text_config.max_position_embeddings.get()
+    }
+
+    fn tokenize(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
         // transformers drops all ASCII punctuation, while tokenizer.json keeps `<`, `>` and `/`.
         let drops_punctuation = self.tokenizer.is_class("SiglipTokenizer");
         let text = text.replace(|c: char| drops_punctuation && c.is_ascii_punctuation(), "");
-        let len = self.config.text_config.max_position_embeddings.get();
-        let mut ids = self.tokenizer.encode_sentence(&text, len)?;
-        ids.resize(len, self.pad_id);
+        self.tokenizer.encode_sentence(&text, limit)
+    }
+
+    /// The tower pools its last position and was trained without a mask, so every text is padded
+    /// to the full length.
+    fn token_ids(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = self.tokenize(text, self.max_tokens())?;
+        ids.resize(self.max_tokens(), self.pad_id);
         Ok(ids)
     }
 
