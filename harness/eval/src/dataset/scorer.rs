@@ -19,7 +19,7 @@ pub enum Scorer {
     Exact,
     /// The reply chooses the right letter, though the options may be written in the question.
     Choice,
-    /// The reply's last number is the count.
+    /// The reply states the right count.
     Count,
     YesNo,
     /// COCO's average precision, as a mean over domains.

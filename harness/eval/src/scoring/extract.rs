@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::normalize;
 use crate::dataset::question::whole;
 use crate::text::pattern;
 
@@ -50,16 +49,6 @@ pub fn measurement(text: &str) -> Option<f64> {
 /// The last number, if it is whole.
 pub fn count(text: &str) -> Option<u64> {
     measurement(text).and_then(whole)
-}
-
-/// The only number that a text without digits spells out. "There are no cats" is zero.
-pub fn spelled_count(text: &str) -> Option<u64> {
-    static NONE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)^\W*(?:none\W*$|there are (?:none|no)\b)"));
-    let text = NONE.replace(final_answer(text), "zero");
-    let number =
-        normalize::sole_number(&text).filter(|_| !text.contains(|c: char| c.is_ascii_digit()));
-    number?.parse().ok()
 }
 
 /// What `read` makes of the word or two after the last "Answer:", or else of the whole reply. So

@@ -7,7 +7,7 @@ use vlrig_runtime::{lists_labels, normal_label, parse_choice, parse_labels};
 
 use super::extract::{self, announced_first, relative_accuracy};
 use super::normalize::normal_text;
-use super::open;
+use super::{count, open};
 use crate::dataset::question::yes_or_no;
 use crate::dataset::{Answer, Question, Scorer, motion, options_within};
 use crate::stats::mean;
@@ -78,8 +78,7 @@ impl Question {
         match &self.answer {
             Answer::Choice(_) => one(parse_choice(reply, &self.choices()).map(String::from)),
             Answer::Count(_) => {
-                let count =
-                    |text: &str| extract::count(text).or_else(|| extract::spelled_count(text));
+                let count = |text: &str| count::read(text, &self.question);
                 one(announced_first(reply, count).map(|it| it.to_string()))
             }
             Answer::YesNo(_) => {
@@ -315,6 +314,8 @@ mod tests {
                 1.0,
                 0.0,
             ),
+            (Answer::Count(12), "12 apples, in 3 rows.", 1.0, 0.0),
+            (Answer::Count(3), "12 apples, in 3 rows.", 0.0, 1.0),
             (Answer::Count(5), "Answer: 2 left, 3 right, so 5.", 1.0, 1.0),
             (Answer::Count(2), "Answer:\n1. A cat\n2. A dog", 1.0, 1.0),
             (Answer::Count(1), "The one on the left is hidden.", 0.0, 0.0),

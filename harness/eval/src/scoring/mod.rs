@@ -2,6 +2,7 @@
 
 pub(crate) mod average_precision;
 mod boxes;
+mod count;
 pub(crate) mod evidence;
 mod extract;
 mod grade;
@@ -41,7 +42,8 @@ pub struct Grading {
     pub judge_all: bool,
     pub box_scores: BoxScores,
     /// Whether to keep the papers' rules where they misjudge a reply: labels beyond the allowed
-    /// number cost nothing, a count in words is none, and "Answer:" marks no number, yes or no.
+    /// number cost nothing, a count is the last number in digits, and "Answer:" marks no number,
+    /// yes or no.
     pub published: bool,
 }
 
