@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::dataset::question::whole;
 use crate::text::pattern;
@@ -66,12 +66,36 @@ pub fn announced_first<T>(reply: &str, read: impl Fn(&str) -> Option<T>) -> Opti
     (short.and_then(|short| read(short.as_str()))).or_else(|| read(reply))
 }
 
-/// As [`yes_or_no`], where the "no" of "no idea" or "no doubt" is no answer.
+/// As [`yes_or_no`], where an echo of "Yes or no?" and the "no" of "no idea" are no answer, and the
+/// "no" of "no one" or "no leash" gives way to an outright yes.
 pub fn meant_yes_or_no(text: &str) -> Option<bool> {
     static IDIOM: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)\bno (?:idea|clue|doubt|(?:way|means) (?:to|of)|one (?:can|knows))\b")
+        pattern(
+            r"(?i)^\W*yes or no\s*[?:]|\bno (?:idea|clue|doubt|(?:way|means) (?:to|of)|one (?:can|knows))\b",
+        )
     });
-    yes_or_no(&IDIOM.replace_all(text, ""))
+    static DETERMINER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)\bno[ -](?:(?<clause>or|and|but|yes|i|it|he|she|they|there|the|this|that|because|if|for)\b|\pL)",
+        )
+    });
+    let text = IDIOM.replace_all(final_answer(text), "");
+    if !exclaims_yes(&text) {
+        return yes_or_no(&text);
+    }
+    let keep_answers = |found: &Captures| match found.name("clause") {
+        Some(_) => found[0].to_owned(),
+        None => "other".into(),
+    };
+    yes_or_no(&DETERMINER.replace_all(&text, keep_answers))
+}
+
+/// Whether "yes" stands as a clause of its own.
+pub fn exclaims_yes(text: &str) -> bool {
+    static YES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)(?:^|[.,:;!?\n—]|\b(?:but|so))[\s*]*yes\**(?:[.,:;!]|\s*$)")
+    });
+    YES.is_match(text)
 }
 
 /// The opening word if it is one of the two, or else the only one of them that occurs.
@@ -139,6 +163,25 @@ mod tests {
         ];
         let wanted = [Some(true), Some(false), Some(true), None, None, None];
         assert_eq!(replies.map(yes_or_no), wanted);
+    }
+
+    #[test]
+    fn a_no_before_a_noun_gives_way_to_an_outright_yes() {
+        let cases = [
+            ("No one is outside, but yes, there is a dog.", Some(true)),
+            ("No-one holds it. **Yes**, it is loose.", Some(true)),
+            ("There is no leash, so yes.", Some(true)),
+            ("No doubt about it: yes.", Some(true)),
+            ("Yes or no? No.", Some(false)),
+            ("No one is outside.", Some(false)),
+            ("No it is not. A cat, yes.", Some(false)),
+            ("There is no light, so I cannot say yes.", None),
+            ("The first, yes, but the second, no.", None),
+            ("Yes, or no.", None),
+        ];
+        for (reply, wanted) in cases {
+            assert_eq!(meant_yes_or_no(reply), wanted, "{reply}");
+        }
     }
 
     #[test]

@@ -2,24 +2,48 @@
 //!
 //! One statement is taken from a reply, so that naming several answers is no way to hit one.
 
+use std::iter::successors;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::extract::{self};
+use super::extract;
 use super::normalize::{is_equivalent, normal_text, plain, sole_number, tokens};
 use crate::text::pattern;
+
+static CORRECTION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)\b(?:wait|actually|or (?:maybe|perhaps)|on reflection|correction)\b|^or\b")
+});
+static HEDGE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)\?|\b(?:maybe|perhaps|possibly|might|could|unsure|unclear|not sure|cannot|can't)\b",
+    )
+});
+/// A denial or an alternative.
+static DOUBT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?i)n't|\?|\b(?:no|not|none|nothing|nobody|cannot|unable|never|neither|n?or|but|except|if|whether|",
+        r"doubt|unclear|unlikely|than|one of)\b"
+    ))
+});
 
 /// The normal form of the accepted answer that `reply` gives, or else of what it says instead.
 pub fn read(reply: &str, accepted: &[String]) -> Option<String> {
     let said = plain(extract::final_answer(&with_usual_tags(reply)));
     let (statement, is_all) = statement(said.trim());
+    let verdict = match is_all {
+        true => conclusion(statement),
+        false => conclusion(&said).or_else(|| key_sentence(&said)),
+    };
+    let verdict = verdict.filter(|it| !HEDGE.is_match(it));
     let is_given = |answer: &&String| {
         [extract::strip_thinking(reply), &said, statement]
             .iter()
             .any(|text| is_equivalent(text, answer))
             || opens_with(statement, answer)
             || is_all && asserts(statement, answer)
+            || verdict.is_some_and(|it| is_equivalent(it, answer) || asserts(it, answer))
+            || is_equivalent(answer, "yes") && says_yes(if is_all { statement } else { &said })
     };
     let given = accepted.iter().find(is_given);
     let normal = normal_text(given.map_or(if is_all { statement } else { &said }, String::as_str));
@@ -59,9 +83,6 @@ fn statement(text: &str) -> (&str, bool) {
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r#"^(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([-.0-9]+))\s*(?:\}|,\s*["'])"#)
     });
-    static CORRECTION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)\b(?:wait|actually|or (?:maybe|perhaps)|on reflection|correction)\b|^or\b")
-    });
     if let Some(cue) = CUE.find_iter(text).last() {
         let rest = text[cue.end()..].trim_start();
         let field = FIELD
@@ -72,7 +93,6 @@ fn statement(text: &str) -> (&str, bool) {
             true,
         );
     }
-    let is_prose = |text: &str| text.split_whitespace().nth(3).is_some();
     let (first, rest) = first_sentence(text);
     match text.rsplit_once('\n') {
         _ if rest.is_empty() => (first, true),
@@ -82,6 +102,51 @@ fn statement(text: &str) -> (&str, bool) {
         _ if is_prose(first_sentence(rest).0) && !CORRECTION.is_match(rest) => (first, false),
         _ => (text, false),
     }
+}
+
+/// What follows "so" or "therefore" in the last sentence.
+fn conclusion(text: &str) -> Option<&str> {
+    static CUE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)(?:^|[.!,;]\s|\n)\s*(?:so|therefore|thus|hence|overall|altogether|in (?:total|all|conclusion|summary))\b[,:]?\s*",
+        )
+    });
+    let (sentence, rest) = first_sentence(&text[CUE.find_iter(text).last()?.end()..]);
+    (rest.is_empty() && !sentence.starts_with("far ")).then_some(sentence)
+}
+
+/// The only sentence that reads a text out, or else a first one on which the rest only enlarges.
+fn key_sentence(text: &str) -> Option<&str> {
+    static READS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)\b(?:says|reads)\b|""#));
+    static ENLARGES: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:It|Its|They|Their|This|That|He|She|I can|You can)\b"));
+    static REVISES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)\b(?:but|however|although|instead|also|another|other|more|or|wrong|so|therefore)\b",
+        )
+    });
+    let (first, rest) = first_sentence(text.trim());
+    if CORRECTION.is_match(text) || HEDGE.is_match(text) || REVISES.is_match(rest) {
+        return None;
+    }
+    let all = successors(Some((first, rest)), |(_, rest)| {
+        (!rest.is_empty()).then(|| first_sentence(rest))
+    });
+    let mut reading = all.map(|it| it.0).filter(|it| READS.is_match(it));
+    match (reading.next(), reading.next()) {
+        (None, _) => {
+            let has_number = tokens(&rest.to_lowercase())
+                .iter()
+                .any(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+            (ENLARGES.is_match(rest) && is_prose(rest) && !has_number).then_some(first)
+        }
+        (only, None) => only,
+        _ => None,
+    }
+}
+
+fn is_prose(text: &str) -> bool {
+    text.split_whitespace().nth(3).is_some()
 }
 
 fn first_sentence(text: &str) -> (&str, &str) {
@@ -112,21 +177,54 @@ fn opens_with(statement: &str, answer: &str) -> bool {
     word.is_some_and(|word| is_equivalent(word.as_str(), answer))
 }
 
+/// "No one is outside, but yes, there is a dog."
+fn says_yes(text: &str) -> bool {
+    let is_firm = !HEDGE.is_match(text) && !CORRECTION.is_match(text);
+    is_firm && extract::exclaims_yes(text) && extract::meant_yes_or_no(text) == Some(true)
+}
+
 /// "There are 3 cats" or "The sign says exit", with no denial, bound or alternative.
 fn asserts(sentence: &str, answer: &str) -> bool {
-    static DOUBT: LazyLock<Regex> = LazyLock::new(|| {
+    static BOUND: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)\b(?:least|most|over|under|up to|hundreds?|thousands?)\b"));
+    static VERB: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"(?i)n't|\?|\b(?:no|not|none|nothing|nobody|cannot|unable|never|neither|n?or|but|except|if|whether|",
-            r"doubt|unclear|unlikely|than|least|most|over|under|up to|hundreds?|thousands?|one of)\b"
+            r"(?i)^(?:(?:in|from|based on|looking at) (?:the|this) \w+, )?",
+            r"(?:it's|[^,;]*?\b(?:is|are|was|were|says|reads)):? "
         ))
     });
-    static VERB: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)^(?:it's|[^,;]*?\b(?:is|are|was|were|says|reads)):? "));
+    static FILLER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)(?: in (?:colou?r|shape|(?:the|this) (?:image|picture|photo|video|clip|scene)))+\W*$",
+        )
+    });
     let is_count = sole_number(sentence).is_some_and(|it| tokens(&normal_text(answer)) == [it]);
     let ends_so = VERB.find(sentence).is_some_and(|lead| {
-        !DOUBT.is_match(lead.as_str()) && is_equivalent(&sentence[lead.end()..], answer)
+        let rest = &sentence[lead.end()..];
+        let is_same =
+            is_equivalent(rest, answer) || is_equivalent(&FILLER.replace(rest, ""), answer);
+        is_same && !DOUBT.is_match(lead.as_str())
     });
-    ends_so || is_count && !DOUBT.is_match(sentence)
+    ends_so
+        || is_count && !DOUBT.is_match(sentence) && !BOUND.is_match(sentence)
+        || quotation(sentence).is_some_and(|it| is_equivalent(it, answer))
+}
+
+/// The only text that a sentence reads out, as in: The sign says "EXIT" in green.
+fn quotation(sentence: &str) -> Option<&str> {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r#"(?i)^(?<lead>[^"]*?\b(?:says?|reads?|spells|shows|displays|words?|text|is|are|"#,
+            r#"labell?ed|marked|titled|called|named)[:,]? )(?:"(?<double>[^"]+)"|'(?<single>[^']+)')(?<tail>[^"]*)$"#
+        ))
+    });
+    static ANOTHER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i:\b(?:says|reads|while|whereas)\b)|\b\p{Lu}{2,}\b|\B'\w"));
+    let found = QUOTED.captures(sentence)?;
+    let is_firm = |part: &str| !DOUBT.is_match(part) && !HEDGE.is_match(part);
+    let text = found.name("double").or(found.name("single"))?;
+    (is_firm(&found["lead"]) && is_firm(&found["tail"]) && !ANOTHER.is_match(&found["tail"]))
+        .then_some(text.as_str())
 }
 
 #[cfg(test)]
@@ -208,6 +306,27 @@ mod tests {
                 ("A minor", "a minor"),
                 ("A cat", "the cat"),
                 ("a minor", "minor"),
+                ("exit", "The sign reads \"EXIT\" in green letters."),
+                ("exit", "The word 'Exit' is written above the door."),
+                ("exit", "The sign over the door says “EXIT” in capitals."),
+                ("exit", "There is a green sign above a door. It says EXIT."),
+                ("no entry", "It is labelled \"No entry\" in red."),
+                ("red", "The car in the picture is red in color."),
+                ("red", "In this image, the car is red."),
+                ("red", "The car is red. It is parked by a tree."),
+                (
+                    "red",
+                    "The light is dim. The roof is clear.\nTherefore, the car is red.",
+                ),
+                ("red", "It matches the fire engine, so it is red."),
+                (
+                    "3",
+                    "One is on the sofa and two on the floor. So there are 3 cats in total.",
+                ),
+                ("3", "I see 1 here and 2 there. In total: three."),
+                ("yes", "No one is outside, but yes, there is a dog."),
+                ("yes", "No doubt about it: yes."),
+                ("no", "The leash hangs on its hook. So, no."),
             ],
         );
     }
@@ -271,6 +390,27 @@ mod tests {
                 ("yes", "Yes, or no."),
                 ("no", "No idea."),
                 ("no", "Yes, there is no doubt."),
+                ("no", "No one is outside, but yes, there is a dog."),
+                ("yes", "It is dark, so I cannot say yes."),
+                ("yes", "Perhaps, yes."),
+                ("yes", "The first is, yes, but the second, no."),
+                ("exit", "The sign reads \"EXIT\" or \"EDIT\"."),
+                ("exit", "The sign does not say \"EXIT\" anywhere."),
+                ("exit", "It might be the word \"EXIT\" in green."),
+                ("exit", "The sign beside \"EXIT\" is blank."),
+                ("exit", "One says \"EXIT\" and the next says stop."),
+                ("exit", "The left says EXIT. The right says STOP."),
+                ("exit", "The sign says EXIT. No, that is wrong."),
+                ("red", "The car is red in part."),
+                ("red", "The car is red. The bus is blue."),
+                ("red", "The car is red. It could be orange too."),
+                ("red", "It is dark outside. So maybe it is red."),
+                ("red", "It is dark outside. So it is not red."),
+                ("red", "The car is red. It is lit oddly, so it is blue."),
+                ("3", "I will count them. So far I see 3 cats."),
+                ("3", "I see 3 cats. So there are 3 or 4."),
+                ("3", "There are 3 cats. They sit with 2 kittens."),
+                ("3", "There are over 3 cats."),
             ],
         );
     }
