@@ -203,3 +203,33 @@ fn a_question_about_part_of_a_video_is_not_taken_for_mlvus() {
     let wanted = "q.json, line 1: `start` and `end` are not applied";
     assert_starts(&refusal("q.json", row.to_string()), wanted);
 }
+
+#[test]
+fn the_bars_of_a_formula_do_not_separate_answers() {
+    let accepted = |cell: &str| {
+        let read = dataset("q.csv", format!("id,question,answer\n1,Which?,{cell}\n"));
+        stored(&read)[0]["answer"]["texts"].clone()
+    };
+    for whole in [
+        "|x|",
+        "2|x|",
+        "|a| + |b|",
+        "y = |x| + 1",
+        "ln|x|+C",
+        "P(A|B)",
+        "{x | x > 0}",
+        "a || b",
+        "|0⟩",
+    ] {
+        assert_eq!(accepted(whole), json!([whole]));
+    }
+    for (cell, wanted) in [
+        ("exit | way out", json!(["exit", "way out"])),
+        ("exit|way out|", json!(["exit", "way out"])),
+        ("A+|A plus|-1", json!(["A+", "A plus", "-1"])),
+        ("f(x)|g(x)", json!(["f(x)", "g(x)"])),
+        ("['|x|' 'abs(x)']", json!(["|x|", "abs(x)"])),
+    ] {
+        assert_eq!(accepted(cell), wanted);
+    }
+}

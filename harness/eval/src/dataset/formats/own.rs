@@ -1,7 +1,9 @@
 //! Our own format: `id`, `question`, `answer`, and optional columns.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
@@ -10,7 +12,7 @@ use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
 use crate::dataset::{Answer, Question, evidence, labels};
 use crate::error::Result;
-use crate::text::quoted;
+use crate::text::{pattern, quoted};
 
 pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let id = row.id("id")?;
@@ -130,12 +132,25 @@ fn accepted_texts(row: &Row) -> Result<Vec<String>> {
         Some(text) if !row.is_text || text.starts_with('[') && !text.contains(['"', '\'']) => {
             vec![row.text("answer")?]
         }
+        Some(text) if is_formula(text) => row.list("answer", &[])?,
         _ => row.list("answer", &['|'])?,
     };
     match texts.is_empty() {
         true => Err(row.missing("answer")),
         false => Ok(texts),
     }
+}
+
+/// Whether the bars in a cell are those of `|x|`, `P(A|B)` or `a || b`, which separate nothing.
+fn is_formula(text: &str) -> bool {
+    static ANY: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^\||[(\[{⟨][^)\]}⟩]*\|[^(\[{⟨]*[)\]}⟩]"));
+    static PAIRED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"\|(?:\pL|[^|]*[-+][^|\pL]*\pL?)\|$|\|\||(?:[=<>≤≥]|\s[-+*/])\s*\||\|\s*(?:[=<>≤≥^]|[-+*/](?:\s|\pL\b))",
+        )
+    });
+    ANY.is_match(text) || text.matches('|').count().is_multiple_of(2) && PAIRED.is_match(text)
 }
 
 fn labelling(row: &Row, options: &[String]) -> Result<Option<Labelling>> {
