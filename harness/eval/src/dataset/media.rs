@@ -18,14 +18,23 @@ use crate::text::{listed, quoted};
 const VIDEO_EXTENSIONS: [&str; 9] = [
     "mp4", "mkv", "webm", "avi", "mov", "m4v", "flv", "mpg", "wmv",
 ];
-const OTHER_EXTENSIONS: [&str; 25] = [
-    "mpeg", "ts", "mts", "m2ts", "3gp", "ogv", "jpg", "jpeg", "png", "gif", "webp", "bmp", "tif",
-    "tiff", "heic", "heif", "avif", "wav", "mp3", "flac", "ogg", "opus", "m4a", "aac", "aiff",
+const PICTURE_EXTENSIONS: [&str; 10] = [
+    "jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "heic", "heif", "avif",
+];
+const OTHER_EXTENSIONS: [&str; 15] = [
+    "mpeg", "ts", "mts", "m2ts", "3gp", "ogv", "gif", "wav", "mp3", "flac", "ogg", "opus", "m4a",
+    "aac", "aiff",
 ];
 const DEEPEST: usize = 6;
 
 pub(super) fn is_media_file(name: &Path) -> bool {
-    has_extension(name, &VIDEO_EXTENSIONS) || has_extension(name, &OTHER_EXTENSIONS)
+    has_extension(name, &VIDEO_EXTENSIONS)
+        || is_picture_file(name)
+        || has_extension(name, &OTHER_EXTENSIONS)
+}
+
+pub(super) fn is_picture_file(name: &Path) -> bool {
+    has_extension(name, &PICTURE_EXTENSIONS)
 }
 
 /// Where a dataset's media are.
@@ -135,7 +144,10 @@ impl MediaFolder {
         let (found, searched) = match self.format {
             Format::Vlrig if is_media_file(&path) => (Vec::new(), String::new()),
             Format::Vlrig => {
-                let extensions = VIDEO_EXTENSIONS.iter().chain(&OTHER_EXTENSIONS);
+                let extensions = VIDEO_EXTENSIONS
+                    .iter()
+                    .chain(&PICTURE_EXTENSIONS)
+                    .chain(&OTHER_EXTENSIONS);
                 completed = extensions.map(|it| path.with_added_extension(it)).collect();
                 let files = completed
                     .iter()

@@ -233,3 +233,71 @@ fn the_bars_of_a_formula_do_not_separate_answers() {
         assert_eq!(accepted(cell), wanted);
     }
 }
+
+#[test]
+fn texts_that_go_with_a_question_are_put_before_it() {
+    let cases = [
+        (json!({"hint": "Look up"}), "Hint: Look up\n"),
+        (
+            json!({"Context": "At sea", "hint": "Up"}),
+            "Context: At sea\nHint: Up\n",
+        ),
+        (json!({"passage_text": "Once"}), "Passage: Once\n"),
+        (json!({"subtitles": ["Hi", "Bye"]}), "Subtitles: Hi\nBye\n"),
+        (json!({"hint1": "Up", "hint2": 5}), "Hint: Up\nHint: 5\n"),
+        (json!({"hint": " ", "context": null, "subtitles": true}), ""),
+        (json!({"context": "a.png"}), ""),
+        (
+            json!({"caption": "Blue", "explanation": "Blue", "context_length": 9}),
+            "",
+        ),
+    ];
+    for (fields, before) in cases {
+        let read = dataset("q.jsonl", row(fields));
+        assert_eq!(read.questions[0].question, format!("{before}Which?"));
+    }
+    let table = "id,question,A,B,answer,passage\n1,Which?,x,y,A,Once\n2,Which?,x,y,B,\n";
+    let texts = dataset("q.csv", table)
+        .questions
+        .into_iter()
+        .map(|it| it.question);
+    assert_eq!(Vec::from_iter(texts), ["Passage: Once\nWhich?", "Which?"]);
+    let message = refusal("q.jsonl", row(json!({"subtitle": "subs/a.srt"})));
+    assert_starts(&message, "q.jsonl, line 1: `subtitle` names a file");
+}
+
+#[test]
+fn the_bounds_of_a_clip_are_refused_unless_they_are_its_evidence() {
+    let cases = [
+        (json!({"start": 40, "end": 48}), "`start`"),
+        (json!({"Start Time": "0:40"}), "`start_time` is"),
+        (json!({"clip_end_sec": 48}), "`clip_end_sec` is"),
+        (json!({"startFrame": 7}), "`startframe` is"),
+        (json!({"begin": "00:00:12,500"}), "`begin` is"),
+        (json!({"time_range": "40-48"}), "`time_range` is"),
+        (json!({"segment": [40, 48]}), "`segment` is"),
+        (json!({"start": 30, "evidence": [40, 48]}), "`start` is"),
+    ];
+    for (mut fields, named) in cases {
+        fields["media"] = "a.mp4".into();
+        let message = refusal("q.jsonl", row(fields.clone()));
+        assert!(
+            message.contains(named) && message.contains("cut the clips"),
+            "{message}"
+        );
+        fields["media"] = "a.png".into();
+        assert_eq!(dataset("q.jsonl", row(fields)).questions.len(), 1);
+    }
+    for mut fields in [
+        json!({"start": 40, "end": "0:48", "span": [40, 48], "evidence": "40-48"}),
+        json!({"evidence": {"start": 40, "end": 48}}),
+        json!({"start": null, "end": ""}),
+        json!({"timestamp": "2024-01-05", "segment": 3, "answer_start": 7}),
+    ] {
+        fields["media"] = "a.mp4".into();
+        assert_eq!(
+            dataset("q.jsonl", row(fields)).questions[0].question,
+            "Which?"
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! MLVU's multiple-choice tasks: a JSON file each, or one table.
 
-use super::{Collector, media_name};
+use super::{Collector, context_columns, media_name};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::Row;
 use crate::dataset::{Answer, Question};
@@ -28,12 +28,6 @@ pub fn task_folder(name: &str) -> Option<&'static str> {
 }
 
 pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
-    // MVBench's rows look like MLVU's, but are about a part of their video.
-    if row.value("start")?.is_some() && row.value("end")?.is_some() {
-        return Err(row.error(
-            "`start` and `end` are not applied, so the whole video would be shown; cut the clips and remove those columns",
-        ));
-    }
     let options = choices::unlettered(row.items("candidates", &['\n', '|'])?);
     let written = row.text("answer")?;
     // The official answers are texts, and some of those are single letters.
@@ -77,5 +71,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     question
         .tags
         .extend(task.map(|task| format!("task:{task}")));
+    // MVBench's rows look like MLVU's, but are about a part of their video.
+    context_columns::check_bounds(row, &question)?;
     found.add(row, question)
 }

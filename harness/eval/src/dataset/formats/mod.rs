@@ -1,5 +1,6 @@
 //! Recognising a dataset's format, and gathering its questions.
 
+mod context_columns;
 mod intent_qa;
 mod lvbench;
 mod media_columns;

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
-use super::{Collector, media_columns, option_columns, scored};
+use super::{Collector, context_columns, media_columns, option_columns, scored};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
 use crate::dataset::{Answer, Question, evidence, labels};
@@ -76,6 +76,8 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let mut seen = HashSet::new();
     question.tags.retain(|tag| seen.insert(tag.clone()));
     question.evidence = evidence::read(row, "evidence")?;
+    context_columns::check_bounds(row, &question)?;
+    context_columns::prepend_texts(row, &mut question)?;
     found.add(row, question)
 }
 
