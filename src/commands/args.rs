@@ -33,7 +33,7 @@ pub struct DatasetArgs {
 
 impl DatasetArgs {
     pub fn read(self, media: Option<&Path>, terminal: &Terminal) -> Result<(Dataset, Selection)> {
-        let dataset = self.read_at(&self.dataset, None, media, terminal)?;
+        let dataset = self.read_at(&self.dataset, None, false, media, terminal)?;
         Ok((dataset, self.selection()))
     }
 
@@ -41,10 +41,11 @@ impl DatasetArgs {
         &self,
         path: &Path,
         scorer: Option<Scorer>,
+        published: bool,
         media: Option<&Path>,
         terminal: &Terminal,
     ) -> Result<Dataset> {
-        let mut dataset = Dataset::read_for(path, scorer)?;
+        let mut dataset = Dataset::read_for(path, scorer, published)?;
         (dataset.warnings.iter()).for_each(|warning| terminal.warn(warning));
         let missing = dataset.join_copies(media)?;
         if missing > 0 && self.split.is_some_and(Split::compares_media) {
@@ -90,7 +91,8 @@ impl PlanArgs {
         let scoring = self
             .scoring
             .for_dataset(&dataset_name(path), &config.scoring);
-        let dataset = (self.questions).read_at(path, scoring.scorer, media, terminal)?;
+        let published = scoring.grading.published;
+        let dataset = (self.questions).read_at(path, scoring.scorer, published, media, terminal)?;
         let plan = Plan::of_subset(dataset, scoring.subset, self.questions.selection(), rotate)?;
         Ok(plan.graded_by(scoring.grading)?)
     }

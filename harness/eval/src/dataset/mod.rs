@@ -69,17 +69,18 @@ pub struct Dataset {
 impl Dataset {
     /// Reads a file, or a benchmark's folder as downloaded. The columns tell the format.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::read_for(path, None)
+        Self::read_for(path, None, false)
     }
 
-    /// As [`Dataset::read`], with `scorer` in place of any that the file's name would choose.
-    pub fn read_for(path: &Path, scorer: Option<Scorer>) -> Result<Self> {
+    /// As [`Dataset::read`], with `scorer` in place of any that the file's name would choose. If
+    /// `published`, a VLMEvalKit table gives the questions that the papers ask.
+    pub fn read_for(path: &Path, scorer: Option<Scorer>, published: bool) -> Result<Self> {
         let mut warnings = Vec::new();
         let files = match path.is_dir() {
             true => folder::question_files(path, &mut warnings)?,
             false => vec![path.to_owned()],
         };
-        let (format, questions, inline) = formats::read(&files, scorer, &mut warnings)?;
+        let (format, questions, inline) = formats::read(&files, scorer, published, &mut warnings)?;
         let folder = files[0].parent().filter(|it| !it.as_os_str().is_empty());
         Ok(Self {
             path: path.to_owned(),

@@ -65,6 +65,45 @@ fn pictures_are_inline_listed_or_another_rows() {
 }
 
 #[test]
+fn interleaved_pictures_are_numbered_unless_as_published() {
+    let table = "index\timage_path\tquestion\tA\tB\thint\tvisual_indices\tanswer\n\
+                 1\ta.png\tModel: <image> Copy: <image> Alike?\tx\ty\t\t\tA\n\
+                 2\ta.png\t<image> Which is like it?\t<image>\t<image>\t\t\tB\n\
+                 3\ta.png\tAnd <image>?\tx\ty\tSee <image>\t\tA\n\
+                 4\ta.png\tCafé:  Inn:  Alike?\tx\ty\t\t[12, 6]\tA\n\
+                 5\ta.png\t<image><image> Alike?\tx\ty\t\t\tA\n\
+                 6\ta.png\tAlike? <image>\tx\ty\t\t\tA\n\
+                 7\ta.png\tIs <image 2> red?\tx\ty\t\t[0 0]\tA\n";
+    let folder = Folder::new();
+    let path = folder.write("ERQA.tsv", table);
+    let [read, published] = [false, true].map(|it| Dataset::read_for(&path, None, it).unwrap());
+    let wanted = [
+        "Model: [picture 1] Copy: [picture 2] Alike?",
+        "[picture 1] Which is like it?",
+        "Hint: See [picture 1]\nAnd [picture 2]?",
+        "Café: [picture 2] Inn: [picture 1] Alike?",
+        "Alike?",
+        "Alike?",
+        "Is <image 2> red?",
+    ];
+    assert_eq!(all(&read, "question"), json!(wanted));
+    assert_eq!(read.questions[1].options, ["[picture 2]", "[picture 3]"]);
+    assert_eq!(published.questions[0].question, "Model:  Copy:  Alike?");
+    assert_eq!(published.questions[3].question, "Café:  Inn:  Alike?");
+    assert_eq!(published.questions[4..], read.questions[4..]);
+
+    let own = "id,media,question,answer\n1,a.png|b.png,Is <image> in <image>?,no\n\
+               2,a.png,What does <image> do in SVG?,embeds\n";
+    assert_eq!(
+        all(&dataset("q.csv", own), "question"),
+        json!([
+            "Is [picture 1] in [picture 2]?",
+            "What does <image> do in SVG?"
+        ])
+    );
+}
+
+#[test]
 fn a_picture_that_is_damaged_or_changed_names_its_line() {
     let (folder, whole) = (Folder::new(), picture(1));
     let table = |first: &str| {
@@ -120,7 +159,7 @@ fn a_name_chooses_the_scorer_unless_one_is_given() {
         assert_eq!(read.format == Format::Vlrig, scorer.is_none());
     }
     let folder = Folder::new();
-    let given = Dataset::read_for(&folder.write("hle.tsv", table), Some(Scorer::Count));
+    let given = Dataset::read_for(&folder.write("hle.tsv", table), Some(Scorer::Count), false);
     assert_eq!(given.unwrap().questions[0].answer, Answer::Count(7));
 }
 

@@ -8,6 +8,7 @@ pub mod mlvu;
 pub mod mme_emotion;
 mod option_columns;
 mod own;
+mod picture_marks;
 mod scored;
 mod video_mme;
 mod vlm_eval_kit;
@@ -115,11 +116,13 @@ pub fn holds_questions(file: &Path) -> Result<bool> {
 pub fn read(
     files: &[PathBuf],
     scorer: Option<Scorer>,
+    published: bool,
     warnings: &mut Vec<String>,
 ) -> Result<(Format, Vec<Question>, HashMap<String, Inline>)> {
     let mut format = None;
     let mut found = Collector {
         scorer,
+        published,
         ..Collector::default()
     };
     for file in files {
@@ -177,6 +180,8 @@ struct Collector<'a> {
     /// How many questions each task has had, in a format that numbers them.
     task_counts: HashMap<String, usize>,
     scorer: Option<Scorer>,
+    /// Whether to read a VLMEvalKit table as the papers do.
+    published: bool,
     inline: HashMap<String, Inline>,
     /// The place of each question that shares another row's pictures, with that row's id.
     references: Vec<(usize, String)>,

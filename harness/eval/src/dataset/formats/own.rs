@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
-use super::{Collector, context_columns, media_columns, option_columns, scored};
+use super::{Collector, context_columns, media_columns, option_columns, picture_marks, scored};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
 use crate::dataset::{Answer, Question, evidence, labels};
@@ -78,7 +78,21 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     question.evidence = evidence::read(row, "evidence")?;
     context_columns::check_bounds(row, &question)?;
     context_columns::prepend_texts(row, &mut question)?;
+    number_pictures(&mut question);
     found.add(row, question)
+}
+
+/// Here `<image>` may be just text, so it is a mark only if each of several pictures has one.
+fn number_pictures(question: &mut Question) {
+    let (text, options) = (&mut question.question, &mut question.options);
+    let all = options.iter().chain([&*text]);
+    let marks: usize = all.map(|it| it.matches(picture_marks::MARK).count()).sum();
+    if marks > 1
+        && marks == question.media.len()
+        && picture_marks::are_interleaved(text, options.iter())
+    {
+        picture_marks::number([text].into_iter().chain(options));
+    }
 }
 
 /// The options from a list or from a column each. Unused places may be left blank at the end.

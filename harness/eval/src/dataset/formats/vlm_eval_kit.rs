@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Collector, media_name, named_tags, option_columns, scored};
+use super::{Collector, media_name, named_tags, option_columns, picture_marks, scored};
 use crate::dataset::benchmarks::Benchmark;
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::inline::{self, Inline};
@@ -51,14 +51,21 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     };
 
     let prompt = benchmark.map_or("question", |it| it.prompt);
-    let text = plain(row.text(row.either(&[prompt, "question"]))?)?;
-    // The pictures come before the text, so their places in it mean nothing.
-    let text = text.replace("<image>", "").trim().to_owned();
-    let mut options = options(row)?;
+    let mut text = plain(row.text(row.either(&[prompt, "question"]))?)?;
+    let (mut hint, mut options) = (row.optional("hint")?, options(row)?);
+    if let Some(indices) = row.value("visual_indices")?.filter(|_| !found.published) {
+        picture_marks::insert(&mut text, &indices.to_string());
+    }
+    if found.published || !picture_marks::are_interleaved(&text, hint.iter().chain(&options)) {
+        text = text.replace(picture_marks::MARK, "").trim().to_owned();
+    }
     if choices::options_within(&text).len() >= options.len()
         && options.iter().all(|option| text.contains(option))
     {
         options.clear();
+    }
+    if !found.published {
+        picture_marks::number(hint.iter_mut().chain([&mut text]).chain(&mut options));
     }
 
     let column = match found.scorer {
@@ -88,7 +95,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     if matches!(question.answer, Answer::Choice(_)) {
         question.options = options;
     }
-    if let Some(hint) = row.optional("hint")? {
+    if let Some(hint) = hint {
         question.question = format!("Hint: {hint}\n{}", question.question);
     }
     let is_spar = found.scorer == Some(Scorer::Spar);
