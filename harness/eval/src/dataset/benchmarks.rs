@@ -13,6 +13,8 @@ pub struct Benchmark {
     pub prompt: &'static str,
     /// Whether its texts are published scrambled, to keep them out of training data.
     pub is_scrambled: bool,
+    /// Whether VLMEvalKit leaves its rows without a picture out of its score.
+    pub needs_pictures: bool,
 }
 
 /// The start of a file's name, its scorer and its folder.
@@ -63,6 +65,7 @@ impl Benchmark {
             folder,
             prompt,
             is_scrambled: name == "mmsearchplus",
+            needs_pictures: name != "hle",
         })
     }
 }

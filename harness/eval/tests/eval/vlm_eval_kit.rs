@@ -47,21 +47,46 @@ fn pictures_are_inline_listed_or_another_rows() {
     let folder = Folder::new();
     let read = Dataset::read(&folder.write("mine.tsv", table)).unwrap();
     assert_eq!(read.format, Format::VlmEvalKit);
-    assert_eq!(all(&read, "id"), json!(["1", "3", "4"]));
+    assert_eq!(all(&read, "id"), json!(["1", "2", "3", "4"]));
     assert_eq!(read.questions[0].options, ["None", "NA"]);
-    let listed = &read.questions[1];
+    assert!(read.questions[1].media.is_empty());
+    let listed = &read.questions[2];
     assert_eq!(listed.question, "Hint: Look closely\nTwo\nlines?");
     assert_eq!(listed.tags, ["category:ocr", "l2-category:signs"]);
     assert_eq!(listed.answer, Answer::Choice('C'));
     assert_ne!(listed.media[0], listed.media[1]);
     assert_eq!(read.questions[0].media, listed.media);
     assert_eq!(read.questions[0].group, listed.group);
-    assert_eq!(read.questions[2].media, listed.media[1..]);
+    assert_eq!(read.questions[3].media, listed.media[1..]);
     assert_eq!(
         Vec::from_iter(read.warnings.iter().map(|it| folder.relative(it))),
-        ["mine.tsv, line 3: `image` is empty, so the row is skipped"]
+        ["mine.tsv, line 3: `image` is empty, so the question is asked without a picture"]
     );
     assert_eq!(unreadable(read), [""; 0]);
+}
+
+#[test]
+fn a_row_without_a_picture_is_skipped_only_where_published_scores_skip_it() {
+    let table = format!(
+        "index\tquestion\tanswer\timage_path\timage\n1\tQ\t1\t\t{}\n2\tQ\t1\t\t\n3\tQ\t1\t\t[]\n4\tQ\t1\ta.png\t\n",
+        picture(1)
+    );
+    let folder = Folder::new();
+    for (name, published, wanted) in [
+        ("mine.tsv", false, &[1, 0, 0, 1][..]),
+        ("hle.tsv", false, &[1, 0, 0, 1]),
+        ("hle.tsv", true, &[1]),
+        ("CountQA.tsv", false, &[1]),
+    ] {
+        let read = Dataset::read_for(&folder.write(name, &table), None, published).unwrap();
+        let pictures = Vec::from_iter(read.questions.iter().map(|it| it.media.len()));
+        assert_eq!(pictures, wanted, "{name}");
+    }
+    let message = refusal("mine.tsv", format!("{table}5\tQ\t1\t\t2\n"));
+    assert_starts(
+        &message,
+        "mine.tsv, line 6: `image` is \"2\", which is neither",
+    );
 }
 
 #[test]

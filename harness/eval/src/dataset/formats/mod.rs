@@ -140,7 +140,8 @@ pub fn read(
             }?;
             Ok(ControlFlow::Continue(()))
         })?;
-        if found.questions.len() == before && format == Some(Format::VlmEvalKit) {
+        let without_picture = std::mem::take(&mut found.without_picture);
+        if found.questions.len() == before + without_picture && format == Some(Format::VlmEvalKit) {
             return Err(Error::Input(format!(
                 "{}: `image` is empty in every row; fill it in, or remove the column and name files under `image_path`",
                 file.display()
@@ -185,6 +186,8 @@ struct Collector<'a> {
     inline: HashMap<String, Inline>,
     /// The place of each question that shares another row's pictures, with that row's id.
     references: Vec<(usize, String)>,
+    /// How many of this file's questions have an empty `image`.
+    without_picture: usize,
 }
 
 /// One kind of warning, which is shown once however many rows earn it.

@@ -40,9 +40,22 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     let benchmark = Benchmark::of(row.place.file);
     found.scorer = found.scorer.or(benchmark.map(|it| it.scorer));
     let (id, cell) = (row.id("index")?, image_cell(row)?);
-    if row.has(inline::COLUMN) && inline::texts(cell).is_empty() {
-        found.warn(row, "`image` is empty, so the row is skipped");
-        return Ok(());
+    let is_empty = inline::texts(cell).is_empty();
+    if is_empty && row.has(inline::COLUMN) {
+        if found.published || benchmark.is_some_and(|it| it.needs_pictures) {
+            found.warn(
+                row,
+                "`image` is empty, so the row is skipped, as it is in published scores",
+            );
+            return Ok(());
+        }
+        if row.list("image_path", &[])?.is_empty() {
+            found.warn(
+                row,
+                "`image` is empty, so the question is asked without a picture",
+            );
+            found.without_picture += 1;
+        }
     }
     let is_scrambled = benchmark.is_some_and(|it| it.is_scrambled) && row.has("canary");
     let plain = |text: String| match is_scrambled {
@@ -107,7 +120,7 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     question
         .tags
         .retain(|tag| !(is_spar && tag.starts_with("task:")));
-    if !row.has(inline::COLUMN) {
+    if is_empty {
         let paths = row.list("image_path", &[])?;
         question.media = paths.iter().map(|path| media_name(path)).collect();
     } else if cell.len() <= MAX_REFERENCE_LENGTH {
@@ -125,8 +138,7 @@ pub(super) fn resolve_references(found: &mut Collector) -> Result<()> {
     if found.references.is_empty() {
         return Ok(());
     }
-    let referring: HashSet<_> = found.references.iter().map(|(place, _)| *place).collect();
-    let owners = (found.questions.iter().enumerate()).filter(|(at, _)| !referring.contains(at));
+    let owners = (found.questions.iter().enumerate()).filter(|(_, it)| !it.media.is_empty());
     let owners: HashMap<_, _> = owners.map(|(at, it)| (it.id.clone(), at)).collect();
     for (place, index) in &found.references {
         let Some(&owner) = owners.get(index) else {
