@@ -1,7 +1,8 @@
 //! The user's own program, such as a coding agent, run in a scratch folder. It is not sandboxed.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Child, ExitStatus, Stdio};
@@ -128,7 +129,11 @@ struct Scratch {
 
 impl Scratch {
     fn new() -> io::Result<Self> {
-        let folder = TempDir::with_prefix("vlrig-proposer-")?;
+        let folder = tempfile::Builder::new()
+            .prefix("vlrig-proposer-")
+            // It holds the user's frames, questions and answers, and other users share TMPDIR.
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         let sweeper = process::Command::new("sh")
             .args(["-c", SWEEPER, "sh"])
             .arg(folder.path())
@@ -232,4 +237,16 @@ fn read_files(folder: &Path, proposal: &mut Proposal) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_owner_can_enter_the_scratch_folder() {
+        let scratch = Scratch::new().unwrap();
+        let mode = fs::metadata(scratch.path()).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o700);
+    }
 }
