@@ -55,6 +55,8 @@ pub struct Dataset {
     pub path: PathBuf,
     pub format: Format,
     pub questions: Vec<Question>,
+    /// The text by which its publisher asks that copies be kept out of training data.
+    pub(crate) canary: Option<String>,
     /// What was doubtful, though readable. Each is one line.
     pub warnings: Vec<String>,
     /// The folder of the file that holds the questions.
@@ -80,16 +82,17 @@ impl Dataset {
             true => folder::question_files(path, &mut warnings)?,
             false => vec![path.to_owned()],
         };
-        let (format, questions, inline) = formats::read(&files, scorer, published, &mut warnings)?;
+        let contents = formats::read(&files, scorer, published, &mut warnings)?;
         let folder = files[0].parent().filter(|it| !it.as_os_str().is_empty());
         Ok(Self {
             path: path.to_owned(),
-            format,
-            questions,
+            format: contents.format,
+            questions: contents.questions,
+            canary: contents.canary,
             warnings,
             folder: folder.unwrap_or(Path::new(".")).to_owned(),
             file: files[0].clone(),
-            inline: Arc::new(inline),
+            inline: Arc::new(contents.inline),
             duplicates: Duplicates::default(),
         })
     }

@@ -47,6 +47,7 @@ pub fn write(
             "harness": manifest.harness(),
             "diagnostic": manifest.settings.get("diagnostic") == Some(&json!(true)),
             "dataset": manifest.dataset,
+            "canary": run.items().find_map(|(entry, _)| entry.canary.as_ref()),
             "shard": manifest.shard.map(|shard| shard.to_string()),
             "settings": flattened("", &manifest.settings),
             "models": manifest.models,

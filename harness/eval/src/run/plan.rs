@@ -26,6 +26,9 @@ pub struct Entry {
     /// The group that its own is joined to, because their media have the same bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joined_group: Option<String>,
+    /// The dataset's mark against training on it, which goes wherever its text is copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<String>,
 }
 
 impl Entry {
@@ -35,6 +38,7 @@ impl Entry {
             question,
             position,
             rotation_of: None,
+            canary: dataset.canary.clone(),
         }
     }
 

@@ -1,13 +1,13 @@
 //! VLMEvalKit's tables.
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use vlrig_eval::dataset::{Dataset, Format, Selection};
-use vlrig_eval::{Answer, EvalOptions, Plan, Scorer};
+use vlrig_eval::{Answer, EvalOptions, Plan, ReportOptions, Run, Scorer, report, rescore};
 
 use crate::common::{Folder, assert_starts, dataset, refusal, stored};
 
@@ -223,6 +223,30 @@ fn benchmarks_keep_their_texts_in_columns_of_their_own() {
     );
     // HLE has a canary and plain texts.
     assert!(scrambled.contains(&dataset("hle.tsv", scrambled).questions[0].question));
+}
+
+#[test]
+fn a_run_and_its_report_carry_the_canary_of_their_questions() {
+    let files = [
+        (
+            "MMSearchPlus.tsv",
+            "index\timage_path\tquestion\tanswer\tcanary\n1\ta.png\t4n70zJQ=\t4n70zJQ=\tfinch\n",
+        ),
+        ("q.csv", "id,question,answer,canary\n1,Ponte,a,finch\n"),
+    ];
+    for (name, content) in files {
+        let folder = Folder::new();
+        let read = Dataset::read_for(&folder.write(name, content), Some(Scorer::Exact), false);
+        let plan = Plan::new(read.unwrap(), Selection::default(), false).unwrap();
+        let (out, page) = (folder.path().join("run"), folder.path().join("r.html"));
+        rescore(&plan, &folder.write("p.csv", "id,reply\n1,a\n"), &out).unwrap();
+        let runs = [Run::open(&out).unwrap()];
+        report(&runs, &ReportOptions::default(), &page, &mut |_, _| {}).unwrap();
+        for file in [out.join("questions.jsonl"), page] {
+            let text = fs::read_to_string(file).unwrap();
+            assert!(text.contains("Ponte") && text.contains(r#""canary":"finch""#));
+        }
+    }
 }
 
 #[test]

@@ -112,14 +112,22 @@ pub fn holds_questions(file: &Path) -> Result<bool> {
     Ok(format.is_some())
 }
 
+/// What a dataset's files hold.
+pub struct Contents {
+    pub format: Format,
+    pub questions: Vec<Question>,
+    pub inline: HashMap<String, Inline>,
+    pub canary: Option<String>,
+}
+
 /// Reads `files`, of which there is at least one, in the format of the first row.
 pub fn read(
     files: &[PathBuf],
     scorer: Option<Scorer>,
     published: bool,
     warnings: &mut Vec<String>,
-) -> Result<(Format, Vec<Question>, HashMap<String, Inline>)> {
-    let mut format = None;
+) -> Result<Contents> {
+    let (mut format, mut canary) = (None, None);
     let mut found = Collector {
         scorer,
         published,
@@ -128,6 +136,9 @@ pub fn read(
     for file in files {
         let before = found.questions.len();
         read_rows(file, &mut |row| {
+            if canary.is_none() {
+                canary = row.optional("canary").ok().flatten();
+            }
             // A row in no format is most likely ours, and that reader says what it lacks.
             match format.get_or_insert_with(|| Format::of(&row).unwrap_or(Format::Vlrig)) {
                 Format::Vlrig => own::read(&row, &mut found),
@@ -165,11 +176,12 @@ pub fn read(
                 more => format!("{} (and {more} more like it)", warning.first),
             }),
     );
-    Ok((
-        format.unwrap_or(Format::Vlrig),
-        found.questions,
-        found.inline,
-    ))
+    Ok(Contents {
+        format: format.unwrap_or(Format::Vlrig),
+        questions: found.questions,
+        inline: found.inline,
+        canary,
+    })
 }
 
 /// The questions so far.

@@ -24,11 +24,12 @@ const modelRows = (run) =>
   ]);
 
 /** @param {Run} run */
-const originRows = ({ folder, dataset, shard, vlrig }) => [
+const originRows = ({ folder, dataset, canary, shard, vlrig }) => [
   ["run", folder],
   ["dataset", dataset.path],
   ["format", dataset.format],
   ["questions' digest", dataset.digest],
+  ["canary", canary],
   ["shard", shard],
   ["vlrig", vlrig],
 ];

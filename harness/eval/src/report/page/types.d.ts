@@ -22,6 +22,7 @@ export interface Run {
   harness: string | null;
   diagnostic: boolean;
   dataset: { path: string; format: string; digest: string };
+  canary: string | null;
   shard: string | null;
   settings: [string, string][];
   models: Record<string, Model>;

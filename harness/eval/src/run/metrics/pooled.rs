@@ -192,6 +192,7 @@ mod tests {
             ..question
         };
         let entry = Entry {
+            canary: None,
             question,
             position: 0,
             rotation_of: None,
