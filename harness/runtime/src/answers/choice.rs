@@ -27,6 +27,8 @@ patterns! {
     );
     /// Words before which the answer stands.
     VERDICT = r"\b([A-Z])\)? is (?:the )?(?:correct|right|best|answer)\b";
+    /// What confines a verdict to some other case.
+    PROVISO = r"^(?: answer| option| choice)? (?:only|if|unless)\b";
     LONE_LETTER = r#"^[\s(\["'>-]*(?i:(?:option|choice) \(?)?([A-Za-z])[\s)\]"'.:!。]*$"#;
     LABELLED = r"^\s*[(\[]?([A-Za-z])(?:[)\]:、]|\.(?:\s|$)| -)";
     OPENING = r#"^[\s(\["':]*(?i:(?:option|choice|letter) \(?)?"#;
@@ -219,7 +221,9 @@ impl Options {
             let letter = found.get(1)?;
             let option = self.letter(letter.as_str())?;
             let before = &text[..letter.start()];
-            let hedged = before.ends_with(" or ") || prose::is_denied(text, &letter.range());
+            let is_confined = PROVISO.is_match(&text[found.get(0)?.end()..]);
+            let hedged =
+                is_confined || before.ends_with(" or ") || prose::is_denied(text, &letter.range());
             (!hedged).then_some((letter.start(), Some(option)))
         });
         let mut line_start = 0;

@@ -12,6 +12,10 @@ use super::spelling::{normal_label, spellings};
 static LETTERED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\(?([A-Z])(?:\)?$|[.):] )").expect("the pattern is valid"));
 
+/// What opens an item of a Markdown list.
+static BULLET: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)^(?:[-+•]|\d+[.)]) ").expect("the pattern is valid"));
+
 /// The indices of the labels that `reply` names, in its order and without repeats. Empty if it
 /// names none.
 ///
@@ -59,7 +63,15 @@ pub fn lists_labels(reply: &str, labels: &[String]) -> bool {
     let tidied: Vec<_> = labels.iter().map(|label| tidy(label)).collect();
     let reply = without_thoughts(reply);
     let text = tidy(answer_block(reply).unwrap_or(reply));
-    let parts = list(&text.replace(" and ", ",").replace(" or ", ","), &tidied);
+    let is_in_label = |joiner: &&str| tidied.iter().any(|label| label.contains(joiner));
+    let joiners = [" and ", " or ", "/", "|", "&"]
+        .into_iter()
+        .filter(|it| !is_in_label(it));
+    let text = BULLET.replace_all(&text, "").into_owned();
+    let parts = list(
+        &joiners.fold(text, |text, it| text.replace(it, ",")),
+        &tidied,
+    );
     // The first part may lead in, as "I see fear" does.
     parts.len() > 1 && parts[1..].iter().all(Option::is_some)
 }
@@ -116,7 +128,24 @@ fn scan(text: &str, labels: &[String]) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::parse_labels;
+    use super::{lists_labels, parse_labels};
+
+    #[test]
+    fn a_list_is_a_list_however_it_is_written() {
+        let labels = ["sad", "happy", "angry"].map(String::from);
+        for reply in [
+            "sad/happy",
+            "sad | happy",
+            "- sad\n- happy",
+            "* sad\n* happy",
+            "1. Sad\n2. Happy",
+        ] {
+            assert!(lists_labels(reply, &labels), "{reply}");
+        }
+        assert!(!lists_labels("- sad\n- She does not look happy", &labels));
+        let labels = ["doubt/confusion", "doubt", "confusion"].map(String::from);
+        assert!(!lists_labels("doubt/confusion", &labels));
+    }
 
     #[test]
     fn replies_name_their_labels() {

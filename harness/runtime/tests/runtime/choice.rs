@@ -288,3 +288,18 @@ pub fn odd_input_is_harmless() {
     check(&["same"; 30], &[("Z", 'Z'), ("answer: [", '-')]);
     check(THINGS, &[(&"answer: é A is ".repeat(2000), 'A')]);
 }
+
+#[test]
+fn a_verdict_with_a_proviso_does_not_overrule_the_answer() {
+    let options = ["the moon", "the sun", "a lamp"].map(String::from);
+    for (reply, letter) in [
+        ("B is correct. A is correct only at night.", 'B'),
+        (
+            "The answer is B. C is the right answer if it is indoors.",
+            'B',
+        ),
+        ("B is correct. Wait, C is correct.", 'C'),
+    ] {
+        assert_eq!(parse_choice(reply, &options), Some(letter), "{reply}");
+    }
+}
