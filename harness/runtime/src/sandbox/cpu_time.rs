@@ -1,6 +1,7 @@
 //! Time on a processor, which neither other work nor a pause adds to.
 #![allow(unsafe_code)]
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub fn of_process() -> Duration {
@@ -21,16 +22,30 @@ fn read(clock: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Has the system end this process with `SIGPROF` once it has used `time` more.
+/// Has the system end this process with `SIGPROF` once [`of_process`] has grown by `time`.
 pub fn end_process_after(time: Duration) {
-    let timeval = |time: Duration| libc::timeval {
+    // `setitimer` counts by sampling, and on a busy machine would end a script too early.
+    static TIMER: LazyLock<Option<usize>> = LazyLock::new(|| {
+        let mut timer = std::ptr::null_mut();
+        // SAFETY: a `sigevent` is plain data, and both pointers outlive the call.
+        let status = unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGPROF);
+            libc::timer_create(libc::CLOCK_PROCESS_CPUTIME_ID, &mut event, &mut timer)
+        };
+        (status == 0).then_some(timer as usize)
+    });
+    let timespec = |time: Duration| libc::timespec {
         tv_sec: time.as_secs() as _,
-        tv_usec: time.subsec_micros() as _,
+        tv_nsec: time.subsec_nanos() as _,
     };
-    let timer = libc::itimerval {
-        it_interval: timeval(Duration::ZERO),
-        it_value: timeval(time),
+    let setting = libc::itimerspec {
+        it_interval: timespec(Duration::ZERO),
+        it_value: timespec(time),
     };
-    // SAFETY: `timer` is a valid `itimerval` that outlives the call, and the old value may be null.
-    unsafe { libc::setitimer(libc::ITIMER_PROF, &timer, std::ptr::null_mut()) };
+    // Without a timer, the host still gives up a sandbox that stays silent.
+    if let Some(timer) = *TIMER {
+        // SAFETY: the timer is never deleted, `setting` outlives the call, and the old one may be null.
+        unsafe { libc::timer_settime(timer as _, 0, &setting, std::ptr::null_mut()) };
+    }
 }
