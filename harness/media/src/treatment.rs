@@ -8,6 +8,8 @@ pub enum Treatment {
     EarlyStart,
     Deinterlacing,
     ColourProfile,
+    /// Frames of another shape are padded, or WebM's transparency is shown.
+    Compositing,
     /// A picture file's pages or frames are a video.
     Paging,
 }

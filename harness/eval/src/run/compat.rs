@@ -197,6 +197,7 @@ fn fault_without(treatment: Treatment) -> &'static str {
         Treatment::EarlyStart => "sound before the first frame was dropped",
         Treatment::Deinterlacing => "interlaced frames were shown combed",
         Treatment::ColourProfile => "a colour profile was ignored",
+        Treatment::Compositing => "frames were stretched, or their transparency was ignored",
         Treatment::Paging => "only the first page or frame of a picture was shown",
     }
 }

@@ -84,6 +84,10 @@ impl Presentation {
         }
     }
 
+    pub fn composites(&self, frame: &frame::Video) -> bool {
+        frame.format() == Pixel::YUVA420P || self.fitted(frame) != self.size
+    }
+
     pub fn displayed(&self) -> (u32, u32) {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         match self.orientation {

@@ -212,7 +212,13 @@ impl Video {
         let Frames::Coded(index, presentation) = &self.frames else {
             return vec![Treatment::Paging];
         };
+        // Only decoding tells, so a few frames stand for all.
+        let is_composited = Cursor::new(&self.source, index).is_ok_and(|mut cursor| {
+            let mut frames = (0..16).map(|step| step * (index.frame_count() - 1) / 15);
+            frames.any(|at| cursor.frame(at).is_ok_and(|it| presentation.composites(it)))
+        });
         let all = [
+            (is_composited, Treatment::Compositing),
             (
                 self.frame_count() != index.frame_count(),
                 Treatment::SteadyRate,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use vlrig_media::{Media, RgbImage};
+use vlrig_media::{Media, RgbImage, Treatment};
 
 use crate::fixtures::{ffmpeg, video};
 
@@ -37,6 +37,7 @@ fn a_square_stays_square_when_the_frames_change_shape() {
     }
     fs::write(&whole, bytes).unwrap();
     let media = Media::open(&whole).unwrap();
+    assert!(media.treatments().contains(&Treatment::Compositing));
     let mut reader = video(&media).reader().unwrap();
     for (index, side) in [(2, 96), (7, 54), (12, 48), (17, 96)] {
         let frame = reader.read(index).unwrap();
@@ -62,6 +63,7 @@ fn a_transparent_webm_is_shown_over_white_in_any_order() {
             "",
         );
         let media = Media::open(&path).unwrap();
+        assert_eq!(media.treatments(), [Treatment::Compositing]);
         let mut reader = video(&media).reader().unwrap();
         for index in [5, 6, 39, 20, 0, 33] {
             let [clear, _] = bright_extent(&reader.read(index).unwrap());
