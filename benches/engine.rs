@@ -18,7 +18,7 @@ use std::{env, thread};
 use criterion::{Criterion, SamplingMode, Throughput};
 use vlrig_media::Media;
 use vlrig_models::{DeviceChoice, Engine, Image, Part, Request, Settings, Source, Timings};
-use vlrig_runtime::{Harness, Item, Limits, Runner, Status};
+use vlrig_runtime::{Harness, Item, Runner, Status};
 
 const VIDEO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/sample.mp4");
 const QUESTION: &str = "What color is the astronaut's suit?";
@@ -224,13 +224,16 @@ fn decode(criterion: &mut Criterion, setup: &Setup) {
 /// Retrieval questions about a video that is already indexed, with no frame seen before.
 fn questions(criterion: &mut Criterion, setup: &Setup) {
     let prepare = || {
-        let engine = setup.engine_without_visual_cache();
-        let mut limits = Limits::default();
-        (limits.frames, limits.pool, limits.max_tokens) = (setup.prompt_frames, setup.pool, 16);
+        let mut settings = setup.settings.clone();
+        settings.visual_cache_bytes = Some(0);
+        let protocol = &mut settings.protocol;
+        (protocol.frames, protocol.pool) = (setup.prompt_frames, setup.pool);
+        (protocol.frame_side, protocol.max_tokens) = (640, 16);
+        let engine = Engine::new(settings).unwrap();
         // This layout puts the question, and so its serial number, before the frames.
         let params = BTreeMap::from([("layout".into(), "paper".into())]);
         let (video, harness) = (open_video(&engine), Harness::load("clip-knn").unwrap());
-        let runner = Runner::new(engine, harness, &params, limits).unwrap();
+        let runner = Runner::new(engine, harness, &params, Default::default()).unwrap();
         (runner, video)
     };
     let ask_together = |(runner, video): &(Runner, Source), serial| {

@@ -31,8 +31,8 @@ mod types;
 pub use cache::{CacheKind, CacheUsage, DiskCache, cache_usage, trim_cache};
 pub use checkpoint::{Pulled, with_adapter};
 pub use engine::{
-    DeviceChoice, DeviceInfo, Grant, MemoryPlan, Pulse, Refusal, Settings, SmallerModels, Workload,
-    plan_memory,
+    ConfigTable, DeviceChoice, DeviceInfo, Grant, MemoryPlan, Protocol, Pulse, Refusal, Settings,
+    SmallerModels, plan_memory,
 };
 pub use pipelines::*;
 pub use registry::pull;

@@ -41,7 +41,7 @@ pub fn search(
     }
     let begun = stored_start(out)?;
     let plan = &*plan.as_begun(begun.as_ref());
-    let splits = match Splits::new(plan, settings.shares, start.limits().seed) {
+    let splits = match Splits::new(plan, settings.shares, start.protocol().seed) {
         Err(error) if begun.is_none() => return Err(error),
         // A finished search needs none.
         splits => splits,

@@ -4,9 +4,10 @@ use std::num::{NonZeroU16, NonZeroU32};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use vlrig_models::ConfigTable;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
     pub generations: u16,
@@ -44,20 +45,7 @@ pub enum PolicyName {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            generations: 5,
-            candidates: const { NonZeroU16::new(3).unwrap() },
-            policy: PolicyName::Race,
-            shares: [0.2, 0.4, 0.4],
-            hide_selection: false,
-            reviewer: false,
-            proposer: None,
-            proposer_command: None,
-            proposer_timeout: const { NonZeroU32::new(2400).unwrap() },
-            proposer_budget: None,
-            proposer_context: const { NonZeroU32::new(60_000).unwrap() },
-            reply_tokens: const { NonZeroU32::new(16_000).unwrap() },
-        }
+        ConfigTable::default_section("search")
     }
 }
 

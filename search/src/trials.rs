@@ -30,7 +30,7 @@ pub struct Trials<'a> {
 
 impl Trials<'_> {
     pub fn seed(&self) -> u64 {
-        self.start.limits().seed
+        self.start.protocol().seed
     }
 
     pub fn load(&self, candidate: &str) -> Result<Runner, vlrig_runtime::Error> {
@@ -51,7 +51,7 @@ impl Trials<'_> {
             self.start.engine().clone(),
             harness,
             &BTreeMap::new(),
-            self.start.limits().clone(),
+            self.start.web_settings().clone(),
         )
     }
 

@@ -168,7 +168,7 @@ pub fn run(mut arguments: Arguments, config: &Config, terminal: &Terminal) -> Re
         "warnings": warnings,
         "timings": timings,
         "harness": config.harness,
-        "model": engine.settings().model,
+        "model": engine.settings().model(),
         "device": config.engine.device.to_string(),
     });
     for part in [json!(outcome.trace), rest] {

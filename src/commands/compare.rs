@@ -32,7 +32,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     let mut resampling = Resampling::default();
     resampling.resamples = arguments.resamples as usize;
     resampling.clustered = !arguments.no_clusters;
-    resampling.seed = config.limits.seed;
+    resampling.seed = config.engine.protocol.seed;
     let baseline = Run::open(&arguments.baseline)?;
     let comparisons = vlrig_eval::compare(&baseline, &open_runs(&arguments.others)?, resampling)?;
 

@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
                     video.duration()
                 )
             }));
-            let saved = save_frames(video, at, config.limits.frames, out)?;
+            let saved = save_frames(video, at, config.engine.protocol.frames, out)?;
             (
                 Some((video.width(), video.height())),
                 Some(video.duration()),
@@ -90,7 +90,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         ),
     };
     let samples = match audio {
-        true => media.audio_track(config.engine.audio_track)?,
+        true => media.audio_track(config.engine.protocol.audio_track)?,
         false => None,
     };
     let audio_file = samples

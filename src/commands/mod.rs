@@ -22,8 +22,9 @@ mod transcribe;
 
 use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
+use vlrig_models::DeviceChoice;
 
-use crate::config::Flags;
+use crate::config::{Config, Flags};
 use crate::output::Terminal;
 
 /// Runs frozen vision-language models, and the harnesses that decide what they see.
@@ -91,11 +92,10 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(mut self, terminal: &Terminal) -> Result<()> {
-        if matches!(&self.command, Command::Doctor(arguments) if arguments.gpu_gib.is_some()) {
-            self.flags.assume_gpu();
-        }
-        let config = self.flags.resolve()?;
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        // A plan for a card of some size takes a GPU's defaults, whatever this machine has.
+        let assumes_gpu = matches!(&self.command, Command::Doctor(it) if it.gpu_gib.is_some());
+        let config = Config::resolve(&self.flags, assumes_gpu.then_some(DeviceChoice::Cuda(0)))?;
         match self.command {
             Command::Ask(arguments) => ask::run(arguments, &config, terminal),
             Command::Eval(arguments) => eval::run(arguments, &config, terminal),

@@ -35,7 +35,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     recipe.seconds = arguments.seconds;
     recipe.questions = arguments.questions;
     recipe.footage = arguments.footage;
-    recipe.seed = config.limits.seed;
+    recipe.seed = config.engine.protocol.seed;
     let made = match recipe.generate(&arguments.out, &terminal.observer()) {
         Err(vlrig_eval::Error::Usage(message)) => return Err(UsageError(message).into()),
         result => result?,

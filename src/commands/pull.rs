@@ -39,7 +39,7 @@ fn main_model(config: &Config, terminal: &Terminal) -> String {
     if let Some(notice) = device.and_then(|device| settings.choose_model(device)) {
         terminal.note(&notice);
     }
-    settings.model
+    settings.model().into()
 }
 
 pub fn run(
@@ -56,12 +56,18 @@ pub fn run(
     let mut wanted = match configured {
         true => vec![
             (Some("model"), main_model(config, terminal)),
-            (Some("embedder"), config.engine.embedder.clone()),
+            (
+                Some("embedder"),
+                config.engine.model_name(Role::Embedder).to_owned(),
+            ),
         ],
         false => names.into_iter().map(|name| (None, name)).collect(),
     };
     if speech || configured && config.names_speech_model {
-        wanted.push((Some("speech_model"), config.engine.speech_model.clone()));
+        wanted.push((
+            Some("speech_model"),
+            config.engine.model_name(Role::SpeechModel).to_owned(),
+        ));
     }
     let engine = &config.engine;
     for role in Role::PERCEPTION {
@@ -69,7 +75,7 @@ pub fn run(
         let name = engine.model_for(role).filter(|_| is_wanted);
         wanted.extend(name.map(|name| (Some(role.key()), name.to_owned())));
     }
-    let summariser = &config.limits.web.summariser;
+    let summariser = &config.web.summariser;
     if configured && !summariser.is_empty() {
         wanted.push((Some("summariser"), summariser.clone()));
     }

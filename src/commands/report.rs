@@ -59,7 +59,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     let mut options = ReportOptions::default();
     (options.media, options.thumbnails) = (arguments.media, arguments.thumbnails);
     options.items = arguments.items;
-    options.resampling.seed = config.limits.seed;
+    options.resampling.seed = config.engine.protocol.seed;
 
     let reading = terminal.counter("Reading media");
     let report = vlrig_eval::report(&runs, &options, &out, &mut |done, total| {

@@ -98,10 +98,10 @@ impl Flags {
 
 pub fn run(arguments: Arguments, mut config: Config, terminal: &Terminal) -> Result<()> {
     // Proposed code would spend the user's credit, so a key in the environment is not consent.
-    if config.limits.web.uses_serper() && config.limits.web.serper.is_none() {
+    if config.web.uses_serper() && config.web.serper.is_none() {
         terminal.note("Serper is off in a search, unless serper = true is under [web]");
     }
-    config.limits.web.serper.get_or_insert(false);
+    config.web.serper.get_or_insert(false);
     let settings = arguments.flags.over(&config)?;
     if arguments.scored.questions.selection().shard.is_some() {
         return Err(UsageError("a search cannot be sharded; leave out --shard".into()).into());

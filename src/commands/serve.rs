@@ -66,8 +66,8 @@ pub fn run(arguments: Arguments, config: Config, terminal: &Terminal) -> Result<
         max_running: arguments.parallel,
         max_waiting: arguments.queue,
         stuck_after: Duration::from_secs(arguments.stuck_after.get().into()),
-        max_tokens: config.limits.max_tokens,
-        max_frames: config.limits.frames,
+        max_tokens: config.engine.protocol.max_tokens,
+        max_frames: config.engine.protocol.frames,
     };
     let mut engine = config.engine.clone();
     engine.observer = terminal.download_observer();

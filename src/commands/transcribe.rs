@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use vlrig_models::SpeechOptions;
+use vlrig_models::{Role, SpeechOptions};
 
 use crate::config::{Config, UsageError};
 use crate::output::{Terminal, transcript};
@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
 
     let measured = engine.prosody(&source)?;
     let mut prosody = json!(measured);
-    prosody["phrases"] = json!(config.limits.prosody.phrases(&measured));
+    prosody["phrases"] = json!(config.engine.protocol.prosody.phrases(&measured));
 
     let mut warnings = source.media().warnings();
     if transcript.segments.is_empty() {
@@ -70,7 +70,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         "cached": transcript.cached,
         "warnings": warnings,
         "timings": timings,
-        "speech_model": config.engine.speech_model,
+        "speech_model": config.engine.model_name(Role::SpeechModel),
         "device": config.engine.device.to_string(),
     });
     let text = match arguments.format {

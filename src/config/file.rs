@@ -1,66 +1,92 @@
-//! Reads the file that `--config` names.
+//! The file that `--config` names.
 
 use std::io::Read;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::layer::Layer;
+use toml::de::{DeTable, DeValue};
+use vlrig_models::{ConfigTable, Role};
+
+use super::UsageError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Relative paths in a file are taken from its own folder.
-pub fn read(path: &Path) -> Result<Layer, String> {
-    let name = path.display();
-    let text = read_small(path)
-        .map_err(|error| format!("{name}: {error}; give --config a TOML file in UTF-8"))?;
-    let mut layer: Layer = toml::from_str(&text).map_err(|error: toml::de::Error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let line = text.as_bytes()[..start.min(text.len())]
-            .iter()
-            .filter(|&&byte| byte == b'\n')
-            .count();
-        format!(
-            "{name}:{}: `{:.160}`: {}",
-            line + 1,
-            text.lines().nth(line).unwrap_or_default().trim(),
-            error.message()
-        )
-    })?;
-    layer
-        .check()
-        .map_err(|message| format!("{name}: {message}"))?;
+/// Without `--config` it is empty.
+#[derive(Default)]
+pub struct File {
+    path: PathBuf,
+    text: String,
+}
 
-    let folder = path.parent().unwrap_or(Path::new(""));
-    layer.cache_dir = layer.cache_dir.map(|dir| folder.join(dir));
-    (layer.eval.iter_mut()).for_each(|table| table.find_judges_in(folder));
-    let web = layer.web_settings()?;
-    layer.corpus = web.corpus.map(|dir| folder.join(dir));
-    if !web.summariser.is_empty() && folder.join(&web.summariser).exists() {
-        let path = folder.join(&web.summariser);
-        layer
-            .web
-            .insert("summariser".into(), path.to_string_lossy().into());
+impl File {
+    pub fn read(path: &Path) -> Result<Self, UsageError> {
+        let mut file = Self {
+            path: path.into(),
+            text: String::new(),
+        };
+        file.text = read_small(path)
+            .map_err(|error| file.refuse(format!("{error}; give --config a TOML file in UTF-8")))?;
+        Ok(file)
     }
-    for name in [
-        &mut layer.harness,
-        &mut layer.model,
-        &mut layer.adapter,
-        &mut layer.embedder,
-        &mut layer.speech_model,
-        &mut layer.grounder,
-        &mut layer.segmenter,
-        &mut layer.ocr_model,
-        &mut layer.depth_model,
-        &mut layer.camera_model,
-    ]
-    .into_iter()
-    .flatten()
-    {
-        if !name.is_empty() && folder.join(&name).exists() {
-            *name = folder.join(&name).to_string_lossy().into_owned();
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Refuses a key that is not among `keys`, and takes relative paths from the file's own folder.
+    pub fn table(&self, keys: &[&str]) -> Result<ConfigTable<'_>, UsageError> {
+        let mut table = ConfigTable::parse(&self.text).map_err(|error| self.locate(error))?;
+        let unknown = (table.0.keys()).filter(|key| !keys.contains(&key.get_ref().as_ref()));
+        if let Some(key) = unknown.min_by_key(|key| key.span().start) {
+            let keys = keys.join("`, `");
+            let problem = format!("unknown field `{key}`, expected one of `{keys}`");
+            return Err(self.refuse_line(key.span(), &problem));
+        }
+
+        let names = Role::ALL.iter().map(|role| role.key());
+        let names = Vec::from_iter(names.chain(["adapter", "harness"]));
+        self.resolve_paths(&mut table.0, &["cache_dir", "corpus"], &names);
+        if let Some(DeValue::Table(web)) = table.0.get_mut("web").map(|web| web.get_mut()) {
+            self.resolve_paths(web, &["corpus"], &["summariser"]);
+        }
+        Ok(table)
+    }
+
+    /// The keys in `names` may hold a Hub id or a built-in instead, so they are paths only if they exist.
+    fn resolve_paths(&self, table: &mut DeTable, paths: &[&str], names: &[&str]) {
+        for &key in paths.iter().chain(names) {
+            if let Some(DeValue::String(text)) = table.get_mut(key).map(|value| value.get_mut()) {
+                let path = self.folder().join(&**text);
+                if paths.contains(&key) || !text.is_empty() && path.exists() {
+                    *text = path.to_string_lossy().into_owned().into();
+                }
+            }
         }
     }
-    Ok(layer)
+
+    pub fn refuse(&self, problem: String) -> UsageError {
+        UsageError(format!("{}: {problem}", self.path.display()))
+    }
+
+    /// Also serves for a table with this file's on top, since the built-in ones have no errors.
+    pub fn locate(&self, error: toml::de::Error) -> UsageError {
+        match error.span() {
+            Some(span) => self.refuse_line(span, error.message()),
+            None => self.refuse(error.message().into()),
+        }
+    }
+
+    fn refuse_line(&self, span: Range<usize>, problem: &str) -> UsageError {
+        let before = self.text.bytes().take(span.start);
+        let line = before.filter(|&byte| byte == b'\n').count();
+        UsageError(format!(
+            "{}:{}: `{:.160}`: {problem}",
+            self.path.display(),
+            line + 1,
+            self.text.lines().nth(line).unwrap_or_default().trim(),
+        ))
+    }
 }
 
 fn read_small(path: &Path) -> io::Result<String> {

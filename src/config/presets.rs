@@ -1,13 +1,10 @@
-//! The layers in `configs/`: each device's defaults, and the published protocols.
+//! The published protocols in `configs/`.
 
 use anyhow::Result;
-use vlrig_models::DeviceChoice;
+use vlrig_models::ConfigTable;
 
 use super::UsageError;
-use super::layer::Layer;
 
-const CPU_PRESET: &str = include_str!("../../configs/cpu.toml");
-const CUDA_PRESET: &str = include_str!("../../configs/cuda.toml");
 /// What stands in for the default model on a GPU that is too small for it, largest first.
 pub const SMALLER_CUDA_MODELS: [&str; 2] =
     ["Qwen/Qwen3-VL-4B-Instruct", "Qwen/Qwen3-VL-2B-Instruct"];
@@ -31,23 +28,16 @@ const NAMED_PRESETS: [(&str, &str); 4] = [
     ),
 ];
 
-pub fn of_device(device: DeviceChoice) -> Result<Layer> {
-    Ok(toml::from_str(match device {
-        DeviceChoice::Cpu => CPU_PRESET,
-        _ => CUDA_PRESET,
-    })?)
-}
-
-pub fn named(name: Option<&str>) -> Result<Layer> {
+pub fn named(name: Option<String>) -> Result<ConfigTable<'static>> {
     let Some(name) = name else {
-        return Ok(Layer::default());
+        return Ok(ConfigTable::default());
     };
     let known = NAMED_PRESETS
         .iter()
-        .find(|(known, _)| known.eq_ignore_ascii_case(name));
+        .find(|(known, _)| known.eq_ignore_ascii_case(&name));
     let (_, text) = known.ok_or_else(|| {
         let names = NAMED_PRESETS.map(|(name, _)| name).join(", ");
         UsageError(format!("there is no preset {name:?}; name one of {names}"))
     })?;
-    Ok(toml::from_str(text)?)
+    Ok(ConfigTable::parse(text)?)
 }

@@ -68,3 +68,42 @@ fn a_bad_file_is_refused_with_its_line() {
         .ask(&["What?", "--config", "absent.toml"])
         .fails_with(2, &["absent.toml"]);
 }
+
+#[test]
+fn a_bad_value_is_refused_although_a_flag_covers_it() {
+    let scratch = Scratch::new();
+    for (text, words) in [
+        ("\nframes = 70000\n", &["run.toml:2", "70000"][..]),
+        ("\nscript_timeout = 0\n", &["run.toml:2", "out of range"]),
+        ("\ngrounder = 3\n", &["run.toml:2", "a string"]),
+        ("\nkv_cache_mib = 0\n", &["run.toml:2", "nonzero"]),
+        ("[prosody]\npich = [1, 2]\n", &["run.toml:2", "`pitch`"]),
+        ("\nobserver = 1\n", &["run.toml:2", "unknown field"]),
+    ] {
+        scratch.write("run.toml", text);
+        let flags = "cache show --config run.toml --frames 2 --script-timeout 1 --grounder none";
+        (scratch.run(&Vec::from_iter(flags.split(' ')))).fails_with(2, words);
+    }
+}
+
+#[test]
+fn a_switch_in_the_file_holds_without_its_flag() {
+    let scratch = Scratch::new();
+    scratch.write("project/run.toml", "cache_dir = 'kept'");
+    let show = || scratch.run(&["cache", "show", "--config", "project/run.toml", "--json"]);
+    assert_eq!(show().json()["path"], "project/kept");
+    scratch.write("project/run.toml", "cache_dir = 'kept'\nno_cache = true");
+    assert_eq!(show().code, Some(2));
+}
+
+#[test]
+fn every_built_in_table_is_a_valid_config_file() {
+    let scratch = Scratch::new();
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
+    let paths = folder.map(|entry| entry.unwrap().path().display().to_string());
+    let tables = Vec::from_iter(paths.filter(|path| path.ends_with(".toml")));
+    assert!(tables.len() > 3);
+    for path in tables {
+        (scratch.run(&["harness", "list", "--json", "--config", &path])).json();
+    }
+}

@@ -2,8 +2,8 @@
 //!
 //! A [`Runner`] answers [`Item`]s with one [`Harness`]. Scripts run on QuickJS in child processes,
 //! which hold only handles and can be killed. Every request they make comes back to this process,
-//! which checks it against the [`Limits`], passes it to the engine and records it in the
-//! [`Trace`] of the [`Outcome`].
+//! which checks it against the engine's [`Protocol`](vlrig_models::Protocol), passes it on and
+//! records it in the [`Trace`] of the [`Outcome`].
 //!
 //! The children are the running executable, so its `main` must begin like this:
 //!
@@ -23,7 +23,6 @@ mod details;
 mod error;
 mod host;
 mod item;
-mod limits;
 mod model;
 mod outcome;
 mod program;
@@ -38,7 +37,6 @@ pub use answers::{chosen_options, lists_labels, normal_label, parse_choice, pars
 pub use details::{Details, Evidence, Hypothesis, ToolDetection, ToolOffer};
 pub use error::Error;
 pub use item::{Item, Labelling};
-pub use limits::Limits;
 pub use model::{Completion, Model};
 pub use outcome::{Outcome, Status};
 pub use program::Harness;

@@ -59,7 +59,7 @@ impl Model {
     /// `openai:NAME` is at `OPENAI_BASE_URL`. This loads nothing and opens no connection.
     pub fn named(engine: &Engine, name: &str) -> Result<Self> {
         let (engine, name) = match name {
-            "" => (engine.clone(), engine.settings().model.as_str()),
+            "" => (engine.clone(), engine.settings().model()),
             other => (engine.with_model(other), other),
         };
         if name.starts_with("anthropic:") {

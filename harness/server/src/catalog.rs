@@ -8,7 +8,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use vlrig_models::Engine;
+use vlrig_models::{Engine, Role};
 use vlrig_runtime::{Harness, Model, Runner};
 
 use crate::error::Error;
@@ -73,12 +73,12 @@ impl Catalog {
         let mut entries = vec![
             entry(DEFAULT, &default, own.map_or(Some(Target::Direct), harness)),
             entry(DIRECT, bare, Some(Target::Direct)),
-            entry(&settings.model, bare, Some(Target::Direct)),
+            entry(settings.model(), bare, Some(Target::Direct)),
             entry(EMBEDDER, embeds, None),
-            entry(&settings.embedder, embeds, None),
+            entry(settings.model_name(Role::Embedder), embeds, None),
         ];
         // The engine does not hold a hosted model, so its `direct` is the script of that name.
-        if Model::is_hosted(&settings.model) {
+        if Model::is_hosted(settings.model()) {
             entries.retain(|entry| !matches!(entry.target, Some(Target::Direct)));
         }
         let is_built_in = |name: &&str| name.eq_ignore_ascii_case(&harnesses.default);
@@ -194,7 +194,7 @@ fn default_runner(harnesses: &Harnesses, engine: &Engine) -> Result<Option<Runne
         params,
         load,
     } = harnesses;
-    if default.eq_ignore_ascii_case(DIRECT) && !Model::is_hosted(&engine.settings().model) {
+    if default.eq_ignore_ascii_case(DIRECT) && !Model::is_hosted(engine.settings().model()) {
         return params.keys().next().map_or(Ok(None), |name| {
             let message =
                 format!("a served {DIRECT} takes no params; send {name} with each request");

@@ -83,7 +83,7 @@ fn probe_loop(
     let log = &engine.settings().observer;
     let mut backoff = MIN_BACKOFF;
     loop {
-        let found = match Model::is_hosted(&engine.settings().model) {
+        let found = match Model::is_hosted(engine.settings().model()) {
             true => Model::named(engine, "").map(drop),
             false => engine.generate(&probe).map(drop),
         };

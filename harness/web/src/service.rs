@@ -8,7 +8,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use vlrig_media::encode_jpeg;
-use vlrig_models::{Engine, Image};
+use vlrig_models::{Engine, Image, Role};
 use vlrig_providers::Semaphore;
 
 use crate::bucket::Bucket;
@@ -47,7 +47,11 @@ impl Web {
     pub fn shared(settings: &WebSettings, engine: &Engine) -> Result<Arc<Self>, String> {
         static ALL: Mutex<Vec<Arc<Web>>> = Mutex::new(Vec::new());
         let own = engine.settings();
-        let engine_key = (own.offline, own.cache_dir.clone(), own.embedder.clone());
+        let engine_key = (
+            own.offline,
+            own.cache_dir.clone(),
+            own.model_name(Role::Embedder).to_owned(),
+        );
         let mut all = ALL.lock();
         let is_same = |web: &&Arc<Web>| web.settings == *settings && web.engine_key == engine_key;
         if let Some(web) = all.iter().find(is_same) {

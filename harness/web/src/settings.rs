@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use url::Url;
+use vlrig_models::ConfigTable;
 
 use crate::address::AllowPrivate;
 use crate::corpus::check_folder;
@@ -14,7 +15,7 @@ const MAX_SECONDS: f64 = 3600.0;
 
 /// Where `textSearch`, `imageSearch` and `visit` look. Times are in seconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebSettings {
     /// A folder of pages and pictures to search.
@@ -55,25 +56,7 @@ pub struct WebSettings {
 
 impl Default for WebSettings {
     fn default() -> Self {
-        Self {
-            corpus: None,
-            serper: None,
-            serper_url: "https://google.serper.dev".into(),
-            scrape_url: "https://scrape.serper.dev".into(),
-            fetch: false,
-            allow_private: AllowPrivate::Everything(false),
-            bucket: None,
-            bucket_endpoint: None,
-            bucket_region: None,
-            summariser: String::new(),
-            search_timeout: 30.0,
-            page_timeout: 60.0,
-            picture_timeout: 4.0,
-            tries: 3,
-            retry_wait: 1.0,
-            page_characters: 120_000,
-            concurrency: 16,
-        }
+        ConfigTable::default_section("web")
     }
 }
 

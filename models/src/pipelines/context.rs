@@ -250,7 +250,7 @@ impl Shared {
         };
         Ok(files.and(format!(
             "version {RESULTS_VERSION}, {precision}, reference kernels {}",
-            self.settings.reference_kernels
+            self.settings.protocol.reference_kernels
         )))
     }
 

@@ -95,7 +95,10 @@ impl Engine {
 
     /// Opens a video, picture or sound file.
     pub fn open(&self, path: &Path) -> Result<Source> {
-        let (store, track) = (self.context.media.clone(), self.settings().audio_track);
+        let (store, track) = (
+            self.context.media.clone(),
+            self.settings().protocol.audio_track,
+        );
         self.context.time(
             |stage| &mut stage.open_media,
             || Source::open(path, store, track),
@@ -267,7 +270,7 @@ impl Engine {
         self.start_ocr(image, max_tokens)?.wait()
     }
 
-    /// Uses [`Settings::ocr_model`] or, without one, the VLM.
+    /// Uses the OCR model or, without one, the VLM.
     pub fn start_ocr(&self, image: &Image, max_tokens: usize) -> Result<Ticket<Writing>> {
         ocr::start(&self.context, self.vlm.as_deref(), image, max_tokens)
     }
@@ -332,7 +335,7 @@ impl Engine {
     /// Refuses a request of `frames` of this size, if it could never fit in the main model's KV cache.
     pub fn check_frames(&self, size: (u32, u32), frames: usize) -> Result<()> {
         let checked = self.context.planner.check_frames(size, frames);
-        checked.map_err(|reason| Error::Device(format!("{}: {reason}", self.settings().model)))
+        checked.map_err(|reason| Error::Device(format!("{}: {reason}", self.settings().model())))
     }
 
     /// The models whose weights are on the device now.

@@ -37,26 +37,26 @@ macro_rules! roles {
             /// The models behind the perception tools.
             pub const PERCEPTION: [Self; [$(Role::$tool),*].len()] = [$(Self::$tool),*];
 
-            fn facts(self) -> (&'static str, ModelKind) {
+            fn facts(self) -> (&'static str, ModelKind, &'static str) {
                 match self { $(Self::$general => $facts,)* $(Self::$tool => $tool_facts,)* }
             }
         }
     };
 }
 
-// Each role's config key, and the kind of model that it takes.
+// Each role's config key, the kind of model that it takes, and its flag's help.
 roles! {
     general {
-        Model: ("model", ModelKind::Vlm),
-        Embedder: ("embedder", ModelKind::Embedder),
-        SpeechModel: ("speech_model", ModelKind::Speech),
+        Model: ("model", ModelKind::Vlm, "The vision-language model: a Hub id or a folder"),
+        Embedder: ("embedder", ModelKind::Embedder, "The image and text embedder: a Hub id or a folder"),
+        SpeechModel: ("speech_model", ModelKind::Speech, "The speech recogniser: a Hub id or a folder"),
     }
     perception {
-        Grounder: ("grounder", ModelKind::Detector),
-        Segmenter: ("segmenter", ModelKind::Segmenter),
-        OcrModel: ("ocr_model", ModelKind::Vlm),
-        DepthModel: ("depth_model", ModelKind::Depth),
-        CameraModel: ("camera_model", ModelKind::Depth),
+        Grounder: ("grounder", ModelKind::Detector, "The model that finds what a phrase names, or none"),
+        Segmenter: ("segmenter", ModelKind::Segmenter, "The model that outlines objects, or none"),
+        OcrModel: ("ocr_model", ModelKind::Vlm, "The model that reads text, or none for the vision-language model"),
+        DepthModel: ("depth_model", ModelKind::Depth, "The model that estimates depth, or none"),
+        CameraModel: ("camera_model", ModelKind::Depth, "The model that estimates camera poses, or none"),
     }
 }
 
@@ -69,6 +69,11 @@ impl Role {
     /// The flag that names its model.
     pub fn flag(self) -> String {
         format!("--{}", self.key().replace('_', "-"))
+    }
+
+    /// What `--help` says of that flag.
+    pub fn help(self) -> &'static str {
+        self.facts().2
     }
 
     pub(crate) fn kind(self) -> ModelKind {

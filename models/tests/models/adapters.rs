@@ -200,7 +200,7 @@ fn a_stored_head_is_used_if_it_differs_from_the_embeddings() {
 fn whisper_uses_a_trained_head_too() {
     let hear = |speech_model: String| {
         let mut settings = tiny();
-        settings.speech_model = speech_model;
+        settings.set_model(Role::SpeechModel, speech_model);
         let engine = Engine::new(settings).unwrap();
         let source = engine.open(&fixture("speech/short.opus")).unwrap();
         (engine.transcribe(&source, &SpeechOptions::default())).unwrap()

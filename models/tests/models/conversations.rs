@@ -9,7 +9,7 @@ use std::{env, fs};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use vlrig_models::{
-    Engine, Finish, Generation, Part, Request, Settings, Tool, ToolCall, ToolChoice, Turn,
+    Engine, Finish, Generation, Part, Request, Role, Settings, Tool, ToolCall, ToolChoice, Turn,
 };
 
 use crate::batching::assert_same;
@@ -28,11 +28,14 @@ fn tool_fixtures() -> PathBuf {
 pub fn settings(name: &str) -> Settings {
     let mut settings = tiny_model(name);
     if NATIVE.contains(&name) {
-        settings.model = tool_fixtures()
-            .join("tiny")
-            .join(name)
-            .display()
-            .to_string();
+        settings.set_model(
+            Role::Model,
+            tool_fixtures()
+                .join("tiny")
+                .join(name)
+                .display()
+                .to_string(),
+        );
     }
     settings
 }
@@ -246,7 +249,7 @@ fn random_weights_make_only_valid_calls() {
 #[test]
 fn a_forced_call_first_closes_the_thought_that_the_prompt_opened() {
     let mut settings = settings("qwen3.5-tools");
-    settings.thinking = Some(true);
+    settings.protocol.thinking = Some(true);
     let engine = Engine::new(settings).unwrap();
     let reply = engine
         .generate(&offering(ToolChoice::Named("wait".into())))

@@ -43,9 +43,19 @@ fn references() -> References {
 
 fn settings(depth: Option<&str>, camera: Option<&str>, side: Option<u32>) -> Settings {
     let mut settings = tiny();
-    settings.depth_model = depth.map(|name| model(&format!("tiny/{name}")));
-    settings.camera_model = camera.map(|name| model(&format!("tiny/{name}")));
-    settings.depth_side = side;
+    settings.set_model(
+        Role::DepthModel,
+        depth
+            .map(|name| model(&format!("tiny/{name}")))
+            .unwrap_or_default(),
+    );
+    settings.set_model(
+        Role::CameraModel,
+        camera
+            .map(|name| model(&format!("tiny/{name}")))
+            .unwrap_or_default(),
+    );
+    settings.protocol.depth_side = side;
     settings
 }
 
@@ -393,7 +403,7 @@ fn depth_with(name: &str, pointer: &str, value: Value) -> Result<DepthMap, Error
     config.pointer_mut(section).unwrap()[key] = value;
     fs::write(&path, config.to_string()).unwrap();
     let mut settings = settings(None, Some("da3"), Some(70));
-    settings.depth_model = Some(folder.path().display().to_string());
+    settings.set_model(Role::DepthModel, folder.path().display().to_string());
     let engine = Engine::new(settings).unwrap();
     engine.depth(&pan(&engine, 1)[0])
 }
@@ -454,7 +464,7 @@ fn full_size_backbones_keep_their_depth_in_bf16() {
     // The second limit is the error of the makers' own bf16 autocast on this checkpoint and picture.
     for (name, limit) in [(V2, 0.03), ("da3-small", 0.091)] {
         let mut settings = settings(None, None, Some(154));
-        settings.depth_model = Some(format!("{folder}/{name}"));
+        settings.set_model(Role::DepthModel, format!("{folder}/{name}"));
         let (gpu, observed) = emulated_engine(settings.clone(), |_, _| {});
         let [rounded, exact] = [gpu, Engine::new(settings).unwrap()].map(|engine| {
             let picture = image(&engine, "pictures/coffee.jpg", 0);

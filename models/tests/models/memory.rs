@@ -8,7 +8,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use vlrig_kernels::gpu::Command;
 use vlrig_models::{
-    Engine, Event, Generation, Part, PixelBox, Request, SegmentPrompt, Settings, SpeechOptions,
+    Engine, Event, Generation, Part, PixelBox, Request, Role, SegmentPrompt, Settings,
+    SpeechOptions,
 };
 
 use crate::emulator::short_of_memory;
@@ -17,14 +18,12 @@ use crate::support::{fixture, image, model, tiny_model};
 
 fn every_kind(vlm: &str) -> Settings {
     let mut settings = tiny_model(vlm);
-    settings.speech_model = model("tiny/whisper");
-    settings.segmenter = Some(model("tiny/sam"));
-    settings.ocr_model = Some(model("tiny/paddleocr-vl"));
-    (
-        settings.grounder,
-        settings.depth_model,
-        settings.camera_model,
-    ) = (None, None, None);
+    settings.set_model(Role::SpeechModel, model("tiny/whisper"));
+    settings.set_model(Role::Segmenter, model("tiny/sam"));
+    settings.set_model(Role::OcrModel, model("tiny/paddleocr-vl"));
+    for role in [Role::Grounder, Role::DepthModel, Role::CameraModel] {
+        settings.set_model(role, "none");
+    }
     settings
 }
 

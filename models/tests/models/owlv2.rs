@@ -56,7 +56,8 @@ impl Case {
 
 fn settings(grounder: String) -> Settings {
     let mut settings = Settings::new("", "");
-    (settings.grounder, settings.segmenter) = (Some(grounder), None);
+    settings.set_model(Role::Grounder, grounder);
+    settings.set_model(Role::Segmenter, "none");
     settings
 }
 
@@ -96,7 +97,7 @@ fn gap(expected: &Detection, objects: &[Object], image: &Image) -> f32 {
 fn boxes_and_scores_match_transformers_on_both_kinds_of_kernel() {
     for (name, reference_kernels) in MODELS.iter().flat_map(|name| [(name, false), (name, true)]) {
         let (reference, mut settings) = (Reference::read(name), tiny(name));
-        settings.reference_kernels = reference_kernels;
+        settings.protocol.reference_kernels = reference_kernels;
         let engine = Engine::new(settings).unwrap();
         let (mut worst, mut scores) = (0f32, Vec::new());
         for (index, case) in reference.cases.iter().enumerate() {
@@ -199,7 +200,8 @@ fn a_damaged_or_missing_vocabulary_is_named() {
 fn boxes_come_without_masks_only_if_the_missing_segmenter_is_a_default() {
     let ground = |optional: &[Role]| {
         let mut settings = tiny("owlv2");
-        (settings.segmenter, settings.offline) = (Some("nobody/no-segmenter".into()), true);
+        settings.set_model(Role::Segmenter, "nobody/no-segmenter");
+        settings.offline = true;
         settings.optional_models.extend(optional);
         let (engine, mut options) = (Engine::new(settings).unwrap(), GroundOptions::default());
         (options.threshold, options.tiles) = (Some(0.0), Tiles::Grid(1));

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use vlrig_media::RgbImage;
-use vlrig_models::{Engine, Image, Part, PixelBox, Request};
+use vlrig_models::{Engine, Image, Part, PixelBox, Request, Role};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny, tiny_model};
@@ -35,7 +35,7 @@ fn the_text_matches_transformers_with_its_penalty_and_its_markup() {
     let file = std::fs::read(fixture("references/tiny-paddleocr-vl-ocr.json")).unwrap();
     let Reference { max_tokens, cases } = serde_json::from_slice(&file).unwrap();
     let mut settings = tiny();
-    settings.ocr_model = Some(model("tiny/paddleocr-vl"));
+    settings.set_model(Role::OcrModel, model("tiny/paddleocr-vl"));
     let engine = Engine::new(settings).unwrap();
     let bare = engine.with_model(&model("tiny/paddleocr-vl"));
     let mut changed_by_the_penalty = 0;

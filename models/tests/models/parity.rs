@@ -95,7 +95,7 @@ impl Generations {
     /// How each case that differs from transformers does so.
     pub fn differences(&self, reference_kernels: bool) -> Vec<String> {
         let mut settings = Settings::new(model(&self.model), "");
-        settings.reference_kernels = reference_kernels;
+        settings.protocol.reference_kernels = reference_kernels;
         let engine = Engine::new(settings).unwrap();
         let differs = |(index, case): (usize, &Case)| {
             let parts = case.parts.iter().map(|part| part.open(&engine)).collect();
@@ -152,7 +152,7 @@ struct VectorCase {
 impl Vectors {
     fn assert_match(&self, reference_kernels: bool, least_cosine: f32) {
         let mut settings = Settings::new("", model(&self.model));
-        settings.reference_kernels = reference_kernels;
+        settings.protocol.reference_kernels = reference_kernels;
         self.assert_match_on(Engine::new(settings).unwrap(), least_cosine);
     }
 

@@ -5,7 +5,7 @@ use std::fs;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use vlrig_media::RgbImage;
-use vlrig_models::{Engine, Image, Mask, Object, PixelBox, SegmentPrompt, Settings};
+use vlrig_models::{Engine, Image, Mask, Object, PixelBox, Role, SegmentPrompt, Settings};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny};
@@ -36,7 +36,7 @@ struct Outline {
 
 fn settings(segmenter: &str) -> Settings {
     let mut settings = tiny();
-    settings.segmenter = Some(model(segmenter));
+    settings.set_model(Role::Segmenter, model(segmenter));
     settings
 }
 
@@ -105,7 +105,7 @@ fn tiny_sam_matches_transformers() {
     for reference in TINY.map(reference) {
         for reference_kernels in [false, true] {
             let mut settings = settings(&reference.model);
-            settings.reference_kernels = reference_kernels;
+            settings.protocol.reference_kernels = reference_kernels;
             assert_matches(&Engine::new(settings).unwrap(), &reference, 0.999, 1e-5);
         }
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vlrig_media::RgbImage;
-use vlrig_models::{Engine, GroundOptions, Image, Mask, Objects, PixelBox, Settings, Tiles};
+use vlrig_models::{Engine, GroundOptions, Image, Mask, Objects, PixelBox, Role, Settings, Tiles};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, image, model, tiny};
@@ -67,7 +67,7 @@ fn reference(name: &str) -> Reference {
 
 fn settings(name: &str) -> Settings {
     let mut settings = tiny();
-    settings.grounder = Some(model(&format!("tiny/{name}")));
+    settings.set_model(Role::Grounder, model(&format!("tiny/{name}")));
     settings
 }
 
@@ -202,7 +202,7 @@ fn at_the_published_widths() {
     let (folder, mut settings) = (std::env::var("VLRIG_REFERENCES").unwrap(), tiny());
     let text = fs::read(format!("{folder}/reference.json")).unwrap();
     let Reference { cases, .. } = serde_json::from_slice(&text).unwrap();
-    settings.grounder = Some(folder);
+    settings.set_model(Role::Grounder, folder);
     // Sums are ten times as long as in the tiny models, and a map has a hundred times the pixels.
     let bound = Gaps {
         score: 2e-4,
@@ -285,7 +285,7 @@ fn refusal(pointer: &str, value: Value) -> String {
     fs::write(path, config.to_string()).unwrap();
 
     let mut settings = tiny();
-    settings.grounder = Some(folder.path().display().to_string());
+    settings.set_model(Role::Grounder, folder.path().display().to_string());
     let engine = Engine::new(settings).unwrap();
     let picture = image(&engine, "pictures/tall.png", 0);
     let result = engine.ground(&picture, &["cat".into()], &GroundOptions::default());

@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use serde::Deserialize;
 use vlrig_media::{Media, SAMPLE_RATE};
-use vlrig_models::{Engine, Event, Part, Request, Settings, SpeechOptions, Transcript, Word};
+use vlrig_models::{Engine, Event, Part, Request, Role, Settings, SpeechOptions, Transcript, Word};
 
 use crate::gpu::emulated_engine;
 use crate::support::{fixture, model, tiny};
@@ -51,7 +51,7 @@ fn references() -> References {
 
 fn settings(speech_model: &str) -> Settings {
     let mut settings = tiny();
-    settings.speech_model = model(speech_model);
+    settings.set_model(Role::SpeechModel, model(speech_model));
     settings
 }
 

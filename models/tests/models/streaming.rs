@@ -17,7 +17,7 @@ fn follow(engine: &Engine, request: &Request) -> (Generation, Vec<Delta>) {
     let (ticket, mut deltas) = (engine.start_generating(request).unwrap(), Vec::new());
     let reply = ticket.follow(&mut |delta| deltas.push(delta)).unwrap();
     let joined = String::from_iter(deltas.iter().map(|delta| delta.text.as_str()));
-    assert_eq!(joined, reply.text, "{}", engine.settings().model);
+    assert_eq!(joined, reply.text, "{}", engine.settings().model());
     let tokens = deltas.iter().map(|delta| (delta.token_id, delta.logprob));
     assert_eq!(
         tokens.unzip(),
@@ -151,7 +151,7 @@ fn a_token_ends_the_calls_of_its_own_handle_only() {
     let engine = Engine::new(settings("qwen3-vl")).unwrap();
     let cancelled = engine.with_cancellation(CancellationToken::new());
     cancelled.cancellation().cancel();
-    let same_model = cancelled.with_model(&engine.settings().model);
+    let same_model = cancelled.with_model(engine.settings().model());
     for handle in [cancelled, same_model] {
         assert!(matches!(
             handle.generate(&question(2)),

@@ -134,7 +134,7 @@ impl Brief {
     }
 
     fn new(subject: &Subject, task: &str, is_repair: bool) -> Self {
-        let (limits, settings) = (subject.runner.limits(), subject.settings);
+        let (protocol, settings) = (subject.runner.protocol(), subject.settings);
         let scope = match subject.editable {
             Some(files) => format!("You may change only these files: {}.", files.join(", ")),
             None => "You may change any file, and add .js, .txt and .md files. The entry is `harness.js`.".into(),
@@ -146,11 +146,11 @@ impl Brief {
             _ => "The candidate with the highest score leads, if it beats the parent.",
         };
         let fields = [
-            ("{frames}", limits.frames.to_string()),
-            ("{max_tokens}", limits.max_tokens.to_string()),
+            ("{frames}", protocol.frames.to_string()),
+            ("{max_tokens}", protocol.max_tokens.to_string()),
             (
                 "{script_timeout}",
-                limits.script_timeout.as_secs_f64().to_string(),
+                protocol.script_timeout.as_secs_f64().to_string(),
             ),
             ("{policy}", policy.into()),
             ("{parent}", subject.name.into()),

@@ -11,7 +11,7 @@ use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use vlrig_media::{RgbImage, SAMPLE_RATE};
-use vlrig_models::{Engine, Image, Part, Request, SpeechOptions};
+use vlrig_models::{Engine, Image, Part, Request, Role, SpeechOptions};
 use vlrig_runtime::{Harness, Model, Runner};
 
 use crate::config::Config;
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     let mut settings = config.engine.clone();
     // A cached result would prove nothing about the model, and a video's frame is the quickest input.
     let cache_dir = settings.cache_dir.take();
-    settings.tile_frames = false;
+    settings.protocol.tile_frames = false;
     settings.observer = terminal.observer();
     let mut device = None;
     match Engine::new(settings).and_then(|engine| Ok((engine.device_info()?, engine))) {
@@ -104,7 +104,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
 fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
     report.add("kernels", check_kernels(engine));
     report.add("harness", check_harness(engine, config));
-    let web = vlrig_web::check_web(&config.limits.web, engine);
+    let web = vlrig_web::check_web(&config.web, engine);
     report.add("web", web.map_err(anyhow::Error::msg));
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR");
     // The folder must outlive the frame, which is decoded only when a model needs it.
@@ -114,19 +114,21 @@ fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
             report.add("media", Ok("opened a video".into()));
             report.add(
                 "embedder",
-                check_embedder(engine, &frame)
-                    .map(|detail| format!("{}: {detail}", config.engine.embedder)),
+                check_embedder(engine, &frame).map(|detail| {
+                    format!("{}: {detail}", config.engine.model_name(Role::Embedder))
+                }),
             );
             report.add(
                 "model",
                 check_model(engine, frame)
-                    .map(|detail| format!("{}: {detail}", engine.settings().model)),
+                    .map(|detail| format!("{}: {detail}", engine.settings().model())),
             );
             if uses_speech(config) {
                 report.add(
                     "speech",
-                    check_speech(engine, scratch.path())
-                        .map(|detail| format!("{}: {detail}", config.engine.speech_model)),
+                    check_speech(engine, scratch.path()).map(|detail| {
+                        format!("{}: {detail}", config.engine.model_name(Role::SpeechModel))
+                    }),
                 );
             }
         }
@@ -148,7 +150,7 @@ fn check_harness(engine: &Engine, config: &Config) -> Result<String> {
         engine.clone(),
         Harness::load(&config.harness)?,
         &config.params,
-        config.limits.clone(),
+        config.web.clone(),
     )?;
     Ok(format!("{} loads in the sandbox", config.harness))
 }
@@ -181,7 +183,7 @@ fn check_model(engine: &Engine, frame: Image) -> Result<String> {
     let parts = vec![Part::Image(frame), Part::Text("What color is this?".into())];
     let reply = Model::named(engine, "")?.generate(&Request::new(parts, 12))?;
     let said = format!("calls a red frame {:?}", reply.text);
-    if Model::is_hosted(&engine.settings().model) {
+    if Model::is_hosted(engine.settings().model()) {
         return Ok(said);
     }
     let tokens = engine.kv_cache_tokens()?;
@@ -190,7 +192,10 @@ fn check_model(engine: &Engine, frame: Image) -> Result<String> {
 
 /// Most work needs no speech model, so one that nobody has named or downloaded is left alone.
 fn uses_speech(config: &Config) -> bool {
-    let (name, observer) = (&config.engine.speech_model, &config.engine.observer);
+    let (name, observer) = (
+        config.engine.model_name(Role::SpeechModel),
+        &config.engine.observer,
+    );
     config.names_speech_model || vlrig_models::pull(name, None, true, observer).is_ok()
 }
 

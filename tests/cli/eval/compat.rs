@@ -189,6 +189,18 @@ fn a_setting_that_an_earlier_release_lacked_is_binding_once_the_run_has_resumed(
 }
 
 #[test]
+fn a_run_that_is_older_than_a_setting_resumes_only_under_its_default() {
+    let scratch = Scratch::with_questions(&many(2));
+    scratch.eval(&[]).json();
+    scratch.edit_json("run/run.json", |manifest| {
+        let settings = manifest["settings"].as_object_mut().unwrap();
+        settings.remove("audio_track").unwrap();
+    });
+    (scratch.eval(&["--audio-track", "1"])).fails_with(1, &["audio_track is unset, not 1"]);
+    scratch.eval(&[]).json();
+}
+
+#[test]
 fn new_shards_are_not_merged_into_an_earlier_releases_results() {
     let scratch = Scratch::with_questions(&many(2));
     scratch.eval(&[]).json();

@@ -222,7 +222,7 @@ fn is_heard_again(records: &[AudioResult], source: &Source, runner: &Runner) -> 
                     && *words == segments.iter().map(|it| it.words.len()).sum::<usize>()
             }
             AudioResult::Prosody { phrases } => {
-                runner.limits().prosody.phrases(&engine.prosody(source)?) == *phrases
+                runner.protocol().prosody.phrases(&engine.prosody(source)?) == *phrases
             }
             _ => false,
         };

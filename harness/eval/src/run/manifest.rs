@@ -7,7 +7,7 @@ use std::path::{self, Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use vlrig_models::{Engine, Role};
+use vlrig_models::{Engine, Protocol, Role};
 use vlrig_runtime::Runner;
 
 use super::plan::Plan;
@@ -71,7 +71,7 @@ pub struct Model {
 impl Model {
     /// The model that has `role`, which is `none` if the settings turn it off.
     pub(crate) fn unused(engine: &Engine, role: Role) -> Self {
-        Self::named(engine.model_for(role).unwrap_or("none"))
+        Self::named(engine.settings().model_name(role))
     }
 
     fn named(name: &str) -> Self {
@@ -125,12 +125,6 @@ impl Manifest {
         if plan.judge().is_some() {
             of_plan["judge_all"] = plan.grading.judge_all.into();
         }
-        let fields = [settings, of_plan]
-            .into_iter()
-            .flat_map(|object| match object {
-                Value::Object(fields) => fields,
-                _ => Map::new(),
-            });
         Self {
             version: FORMAT_VERSION,
             vlrig: env!("CARGO_PKG_VERSION").into(),
@@ -141,7 +135,7 @@ impl Manifest {
                 digest: plan.digest.clone(),
             },
             shard: plan.selection.shard,
-            settings: fields.collect(),
+            settings: merged([settings, of_plan]),
             sources: BTreeMap::new(),
             models: BTreeMap::new(),
             judge: plan.judge().map(Model::named),
@@ -151,33 +145,21 @@ impl Manifest {
 
     /// Leaves out what changes only speed, such as threads, batch sizes and caches.
     pub fn of_runner(plan: &Plan, runner: &Runner) -> Self {
-        let (limits, engine) = (runner.limits(), runner.engine().settings());
-        let settings = json!({
-            "command": "eval",
-            "harness": runner.harness().name(),
-            "diagnostic": runner.harness().is_diagnostic(),
-        "params": runner.params(),
-            "frames": limits.frames,
-            "pool": limits.pool,
-            "frame_side": limits.frame_side,
-            "max_tokens": limits.max_tokens,
-            "max_calls": limits.max_calls,
-            "script_timeout": limits.script_timeout.as_secs_f64(),
-            "script_memory_mib": limits.script_memory >> 20,
-            "seed": limits.seed,
-            "prosody": limits.prosody,
-            "web": runner.web_identity(),
-        "thinking": engine.thinking,
-            "tile_frames": engine.tile_frames,
-            "audio_track": engine.audio_track,
-            "reference_kernels": engine.reference_kernels,
-            "precision": runner.engine().precision(),
-        });
-        let models = [Role::Model, Role::Embedder, Role::SpeechModel];
+        let settings = merged([
+            json!({
+                "command": "eval",
+                "harness": runner.harness().name(),
+                "diagnostic": runner.harness().is_diagnostic(),
+                "params": runner.params(),
+            }),
+            as_stored(runner.protocol()).into(),
+            json!({ "web": runner.web_identity(), "precision": runner.engine().precision() }),
+        ]);
+        let roles = (Role::ALL.iter().copied()).filter(|role| !Role::PERCEPTION.contains(role));
         let unused = |role| (role, Model::unused(runner.engine(), role));
         Self {
-            models: models.map(unused).into(),
-            ..Self::new(plan, settings)
+            models: roles.map(unused).collect(),
+            ..Self::new(plan, settings.into())
         }
     }
 
@@ -194,7 +176,7 @@ impl Manifest {
             new.look_up(old, engine)?;
         }
         if earlier.settings.contains_key(DEPTH_SIDE) {
-            let side = json!(engine.settings().depth_side);
+            let side = json!(engine.settings().protocol.depth_side);
             self.settings.insert(DEPTH_SIDE.into(), side);
         }
         Ok(())
@@ -292,9 +274,18 @@ impl Manifest {
     }
 
     /// What would make `other`'s results unlike this one's, each as "frames is 8, not 4". Shards and
-    /// questions are not compared. A setting that only one has came with a later release.
+    /// questions are not compared. A setting that only one has came with a later release: one of the
+    /// protocol is compared with its default, and any other is not compared.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
-        let mut found = differing_fields("", &self.settings, &other.settings);
+        let defaults = as_stored(&Protocol::default());
+        let [ours, theirs] = [self, other].map(|manifest| {
+            let mut settings = manifest.settings.clone();
+            for (name, value) in &defaults {
+                settings.entry(name).or_insert_with(|| value.clone());
+            }
+            settings
+        });
+        let mut found = differing_fields("", &ours, &theirs);
         // Everything else follows from these, and would only bury them.
         if let Some(first) = ["command ", "harness "]
             .iter()
@@ -326,6 +317,21 @@ impl Manifest {
         }
         found
     }
+}
+
+/// The whole protocol, but for [`DEPTH_SIDE`].
+fn as_stored(protocol: &Protocol) -> Map<String, Value> {
+    let mut fields = merged([json!(protocol)]);
+    fields.shift_remove(DEPTH_SIDE);
+    fields
+}
+
+fn merged(objects: impl IntoIterator<Item = Value>) -> Map<String, Value> {
+    let fields = objects.into_iter().flat_map(|object| match object {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    });
+    fields.collect()
 }
 
 fn differing_fields(

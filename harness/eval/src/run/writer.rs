@@ -308,7 +308,10 @@ impl Writer {
                 (model.revision, is_changed) = (Some(engine.revision(role)?), true);
             }
             if matches!(role, Role::DepthModel | Role::CameraModel) {
-                settings.insert(DEPTH_SIDE.into(), json!(engine.settings().depth_side));
+                settings.insert(
+                    DEPTH_SIDE.into(),
+                    json!(engine.settings().protocol.depth_side),
+                );
             }
         }
         // These calls are served without the model too, so its absence is part of their results.

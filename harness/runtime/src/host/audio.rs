@@ -97,7 +97,7 @@ fn prosody(host: &mut Host, medium: HandleId) -> Result<Pending<Prosody>, HostEr
     Ok(Pending::blocking(
         move |engine| engine.prosody(&source),
         |host, features, seconds| {
-            let phrases = host.limits.prosody.phrases(&features);
+            let phrases = host.protocol.prosody.phrases(&features);
             let prosody = Prosody {
                 pitch: features.pitch,
                 pitch_variation: features.pitch_variation,

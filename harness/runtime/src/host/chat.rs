@@ -63,7 +63,7 @@ struct ChatReply {
 
 fn chat(host: &mut Host, args: ChatArgs) -> Result<Pending<ChatReply>, HostError> {
     let model = Model::named(host.engine, "")?;
-    let request = args.into_request(host, &model, host.limits.frames)?;
+    let request = args.into_request(host, &model, host.protocol.frames)?;
     let parts = request.history.iter().flat_map(parts_of);
     let (call, pending) = OpenCall::start(host, parts, || model.start(&request))?;
     Ok(Pending::deferred(move |host| {
@@ -86,7 +86,7 @@ fn measure(host: &mut Host, args: ChatArgs) -> Result<Pending<PromptSize>, HostE
     let model = Model::named(host.engine, "")?;
     let is_media = |part: &&PromptPart| !matches!(part, PromptPart::Text(_));
     let k = args.parts().filter(is_media).count();
-    let request = args.into_request(host, &model, k.max(host.limits.frames))?;
+    let request = args.into_request(host, &model, k.max(host.protocol.frames))?;
     Ok(Pending::ready(model.measure(&request)?))
 }
 

@@ -14,7 +14,6 @@ use super::error::HostError;
 use super::job::{Input, Packed, Task, random_state};
 use super::supervisor::supervise;
 use crate::error::Fault;
-use crate::limits::Limits;
 use crate::program::modules::Modules;
 use crate::sandbox::Sandbox;
 use crate::trace::Recorder;
@@ -58,7 +57,7 @@ fn run(host: &mut Host, CodeArgs { source, bindings }: &CodeArgs) -> Result<Code
             MAX_SOURCE_BYTES >> 10
         )));
     }
-    let timeout = host.limits.script_timeout;
+    let timeout = host.protocol.script_timeout;
     let time_left = timeout
         .saturating_mul(TIMEOUTS_PER_QUESTION)
         .saturating_sub(host.code_time);
@@ -66,10 +65,8 @@ fn run(host: &mut Host, CodeArgs { source, bindings }: &CodeArgs) -> Result<Code
         let cause = "the code of this question has used up its time";
         return Err(HostError::Refused(cause.into()));
     }
-    let limits = Limits {
-        script_timeout: timeout.min(time_left),
-        ..host.limits.clone()
-    };
+    let mut protocol = host.protocol.clone();
+    protocol.script_timeout = timeout.min(time_left);
     let modules = Modules::single("code.js", source);
     let bindings = Packed {
         json: bindings,
@@ -78,14 +75,15 @@ fn run(host: &mut Host, CodeArgs { source, bindings }: &CodeArgs) -> Result<Code
     let input = Input {
         limits: None,
         settings: &Map::new(),
-        seed: random_state(limits.seed, source.as_bytes()),
+        seed: random_state(protocol.seed, source.as_bytes()),
         task: Task::Code { bindings },
     };
 
     let mut recorder = Recorder::default();
-    let mut inner = Host::new(host.engine, &limits, host.phase, &mut recorder);
+    let mut inner = Host::new(host.engine, host.web, host.phase, &mut recorder);
+    inner.protocol = &protocol;
     (inner.handles, inner.serves_code) = (host.handles.clone(), true);
-    let result = Sandbox::start(limits.script_memory)
+    let result = Sandbox::start(protocol.script_memory_mib << 20)
         .and_then(|mut sandbox| supervise::<()>(&mut sandbox, &modules, &input, &mut inner));
     host.code_time += Duration::from_secs_f64(recorder.script_seconds);
     let error = match result {

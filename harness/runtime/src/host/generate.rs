@@ -29,7 +29,7 @@ fn generate(host: &mut Host, args: GenerateArgs) -> Result<Pending<String>, Host
 }
 
 fn summarise(host: &mut Host, args: GenerateArgs) -> Result<Pending<String>, HostError> {
-    generate_on(host, &host.limits.web.summariser, args)
+    generate_on(host, &host.web.summariser, args)
 }
 
 /// `model` is as [`Model::named`] takes it.
@@ -62,7 +62,7 @@ struct Score {
 }
 
 fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostError> {
-    let name = &host.engine.settings().model;
+    let name = host.engine.settings().model();
     if Model::is_hosted(name) {
         return Err(HostError::Misconfigured(format!(
             "score needs a model's log-probabilities, and {name} is hosted; use generate, or a local --model"
@@ -86,5 +86,5 @@ fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostEr
 }
 
 fn message(host: &Host, model: &Model, parts: Vec<PromptPart>) -> Result<Vec<Part>, HostError> {
-    FrameBudget::new(&parts, host.limits.frames)?.resolve(parts, &host.handles, model)
+    FrameBudget::new(&parts, host.protocol.frames)?.resolve(parts, &host.handles, model)
 }

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use vlrig_models::Protocol;
 
 use super::handles::{Handle, HandleId, MediaInfo};
 use crate::item::Labelling;
-use crate::limits::Limits;
 
 #[derive(Serialize)]
 pub struct Input<'a> {
@@ -28,13 +28,13 @@ pub struct ScriptLimits {
     max_calls: usize,
 }
 
-impl From<&Limits> for ScriptLimits {
-    fn from(limits: &Limits) -> Self {
+impl From<&Protocol> for ScriptLimits {
+    fn from(protocol: &Protocol) -> Self {
         Self {
-            frames: limits.frames,
-            pool: limits.pool,
-            max_tokens: limits.max_tokens,
-            max_calls: limits.max_calls,
+            frames: protocol.frames,
+            pool: protocol.pool,
+            max_tokens: protocol.max_tokens,
+            max_calls: protocol.max_calls,
         }
     }
 }

@@ -25,7 +25,7 @@ fn frames(host: &mut Host, args: FramesArgs) -> Result<Vec<Handle<MediaInfo>>, S
     let add = |index| {
         let frame = source.image(index);
         let frame = frame.ok_or_else(|| format!("there is no frame {index}"))?;
-        let frame = frame.shrunk_to(host.limits.frame_side);
+        let frame = frame.shrunk_to(host.protocol.frame_side);
         host.handles.add_image(frame)
     };
     args.indices.into_iter().map(add).collect()

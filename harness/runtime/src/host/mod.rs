@@ -28,13 +28,13 @@ mod web;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use vlrig_models::Engine;
+use vlrig_models::{Engine, Protocol};
+use vlrig_web::WebSettings;
 
 use self::api::Api;
 pub use self::handles::Handles;
 pub use self::job::{Input, Packed, Task, random_state};
 pub use self::supervisor::supervise;
-use crate::limits::Limits;
 use crate::trace::{Phase, Recorder};
 use crate::watch::Watch;
 
@@ -58,7 +58,8 @@ static API: LazyLock<Api> = LazyLock::new(|| {
 pub struct Host<'a> {
     /// Its token cancels the run.
     engine: &'a Engine,
-    limits: &'a Limits,
+    protocol: &'a Protocol,
+    web: &'a WebSettings,
     phase: Phase,
     recorder: &'a mut Recorder,
     pub handles: Handles,
@@ -77,13 +78,14 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn new(
         engine: &'a Engine,
-        limits: &'a Limits,
+        web: &'a WebSettings,
         phase: Phase,
         recorder: &'a mut Recorder,
     ) -> Self {
         Self {
             engine,
-            limits,
+            protocol: &engine.settings().protocol,
+            web,
             phase,
             recorder,
             handles: Handles::default(),

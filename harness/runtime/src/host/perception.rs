@@ -71,7 +71,7 @@ fn perception_tools(host: &mut Host, _: ()) -> Result<PerceptionTools, String> {
     let of = |role| unless(engine.why_unavailable(role));
     let ocr = match engine.model_for(Role::OcrModel) {
         Some(_) => of(Role::OcrModel),
-        None if Model::is_hosted(&engine.settings().model) => {
+        None if Model::is_hosted(engine.settings().model()) => {
             unless(Some("ocr_model is none, and the model is hosted".into()))
         }
         None => unless(None),
@@ -194,7 +194,7 @@ struct OcrResult {
 
 fn ocr(host: &mut Host, args: OcrArgs) -> Result<Pending<OcrResult>, HostError> {
     let image = host.handles.image(args.image)?;
-    let max_tokens = args.max_tokens.min(host.limits.max_tokens);
+    let max_tokens = args.max_tokens.min(host.protocol.max_tokens);
     // Queued now, so that the batch is not bounded by the threads that wait.
     let ticket = host.engine.start_ocr(image, max_tokens)?;
     Ok(Pending::blocking(

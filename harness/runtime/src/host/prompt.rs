@@ -73,7 +73,7 @@ impl FrameBudget {
 }
 
 pub fn token_limit(host: &Host, asked: Option<usize>) -> usize {
-    asked.unwrap_or(usize::MAX).min(host.limits.max_tokens)
+    asked.unwrap_or(usize::MAX).min(host.protocol.max_tokens)
 }
 
 /// The record of a request that the model is working on.

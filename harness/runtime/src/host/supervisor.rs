@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::{debug_span, trace_span};
+use vlrig_models::Protocol;
 
 use super::api::{Bound, Started};
 use super::background::{self, Background};
@@ -13,7 +14,6 @@ use super::error::{CANCELLED, HostError};
 use super::job::Input;
 use super::{API, Host};
 use crate::error::Fault;
-use crate::limits::Limits;
 use crate::program::diagnostic;
 use crate::program::modules::Modules;
 use crate::sandbox::protocol::{Job, MAX_MESSAGE_BYTES, Message, Request, StopReason};
@@ -36,7 +36,7 @@ pub fn supervise<T: DeserializeOwned>(
 ) -> Result<T, Fault> {
     let mut supervisor = Supervisor {
         modules,
-        limits: host.limits,
+        protocol: host.protocol,
         sandbox,
         host,
         started: cpu_time::of_thread(),
@@ -55,7 +55,7 @@ type AwaitedCall = (Bound<Result<Started, HostError>>, Request);
 
 struct Supervisor<'a, 'h> {
     modules: &'a Modules,
-    limits: &'a Limits,
+    protocol: &'a Protocol,
     sandbox: &'a mut Sandbox,
     host: &'a mut Host<'h>,
     /// On this thread's CPU clock, since what it works out for the script is the script's time.
@@ -100,7 +100,7 @@ impl Supervisor<'_, '_> {
         if self.host.engine.cancellation().is_cancelled() {
             return Err(Fault::System(CANCELLED.into()));
         }
-        let timeout = self.limits.script_timeout.min(MAX_TIMEOUT);
+        let timeout = self.protocol.script_timeout.min(MAX_TIMEOUT);
         let left = timeout.saturating_sub(self.script_time());
         let max_wait = timeout * MAX_SLOWDOWN + SLACK;
         let (used, line) = self
@@ -176,11 +176,11 @@ impl Supervisor<'_, '_> {
             return Err(HostError::cancelled());
         }
         self.calls_made += 1;
-        if self.calls_made > self.limits.max_calls {
+        if self.calls_made > self.protocol.max_calls {
             return Err(HostError::OverLimit(format!(
                 "the script exceeded its limit of {} calls to the models; look for an endless \
                  loop, embed many inputs in one call, or raise max_calls in the config file",
-                self.limits.max_calls
+                self.protocol.max_calls
             )));
         }
         Ok(())
@@ -223,13 +223,13 @@ impl Supervisor<'_, '_> {
             StopReason::OutOfTime if self.host.is_built_in => {
                 return Fault::Settings(format!(
                     "the harness needs more than {} s of CPU time; raise --script-timeout",
-                    self.limits.script_timeout.as_secs_f64()
+                    self.protocol.script_timeout.as_secs_f64()
                 ));
             }
             StopReason::OutOfMemory if self.host.is_built_in => {
                 return Fault::Settings(format!(
                     "the harness needs more than {} MiB of memory; raise script_memory_mib in the config file",
-                    self.limits.script_memory >> 20
+                    self.protocol.script_memory_mib
                 ));
             }
             StopReason::Threw(error) => error,
@@ -243,13 +243,13 @@ impl Supervisor<'_, '_> {
                 let cause = format!(
                     "the script timed out after {} s of its own time; look for an endless loop, \
                      or raise --script-timeout",
-                    self.limits.script_timeout.as_secs_f64()
+                    self.protocol.script_timeout.as_secs_f64()
                 );
                 return Fault::Script(diagnostic::at_loop(self.modules, &cause, stack));
             }
             StopReason::OutOfMemory => format!(
                 "the script ran out of memory: its limit is {} MiB",
-                self.limits.script_memory as f64 / f64::from(1 << 20)
+                self.protocol.script_memory_mib
             ),
             StopReason::MessageTooLong => format!(
                 "a request or a returned value is larger than the limit of {} MiB",

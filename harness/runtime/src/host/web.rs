@@ -45,7 +45,7 @@ struct WebService {
 }
 
 fn web_services(host: &mut Host, _: ()) -> Result<WebServices, String> {
-    let services = Web::shared(&host.limits.web, host.engine)?.services();
+    let services = Web::shared(host.web, host.engine)?.services();
     serde_json::from_value(services).map_err(|error| error.to_string())
 }
 
@@ -113,7 +113,7 @@ fn start<R: Serialize + 'static>(
     request: Request,
     convert: fn(&mut Host, Found, &mut WebCall) -> Result<R, HostError>,
 ) -> Result<Pending<R>, HostError> {
-    let web = Web::shared(&host.limits.web, host.engine).map_err(HostError::Unusable)?;
+    let web = Web::shared(host.web, host.engine).map_err(HostError::Unusable)?;
     let (call, input, search_type, gives_pictures) = match &request {
         Request::TextSearch { query, kind } => (
             "text_search",

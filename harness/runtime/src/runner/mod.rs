@@ -13,13 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tracing::info_span;
 use vlrig_media::Media;
-use vlrig_models::{Digest, Engine, Source};
-use vlrig_web::Web;
+use vlrig_models::{Digest, Engine, Protocol, Source};
+use vlrig_web::{Web, WebSettings};
 
 use crate::error::{Error, Fault};
 use crate::host::{Handles, Host, Input, Packed, Task, random_state, supervise};
 use crate::item::Item;
-use crate::limits::Limits;
 use crate::outcome::{Outcome, Reply};
 use crate::program::{Harness, params};
 use crate::sandbox::Sandbox;
@@ -33,7 +32,7 @@ const MAX_CACHED_MEMORIES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 pub struct Runner {
     engine: Engine,
     harness: Harness,
-    limits: Limits,
+    web: WebSettings,
     declared: Map<String, Value>,
     settings: Map<String, Value>,
     ingests: bool,
@@ -72,12 +71,12 @@ impl Runner {
         engine: Engine,
         harness: Harness,
         params: &BTreeMap<String, Value>,
-        limits: Limits,
+        web: WebSettings,
     ) -> Result<Self, Error> {
         let mut runner = Self {
             engine,
             harness,
-            limits,
+            web,
             declared: Map::new(),
             settings: Map::new(),
             ingests: false,
@@ -103,8 +102,12 @@ impl Runner {
         &self.harness
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.limits
+    pub fn protocol(&self) -> &Protocol {
+        &self.engine.settings().protocol
+    }
+
+    pub fn web_settings(&self) -> &WebSettings {
+        &self.web
     }
 
     /// The harness's export `params`, as `Params` in the host API describes it.
@@ -126,7 +129,7 @@ impl Runner {
     /// What the results of the web functions depend on, as [`Web::identity`] gives it.
     pub fn web_identity(&self) -> Value {
         let identity = |web: Arc<Web>| web.identity(|| self.harness.uses_web());
-        Web::shared(&self.limits.web, &self.engine).map_or(Value::Null, identity)
+        Web::shared(&self.web, &self.engine).map_or(Value::Null, identity)
     }
 
     /// Answers one question. However the script behaves, this returns and leaves none of it running.
@@ -181,8 +184,9 @@ impl Runner {
         if !self.harness.fills_frame_budget() {
             return Ok(());
         }
-        let size = frame.shrunk_to(self.limits.frame_side).size();
-        let checked = (self.engine).check_frames(size, self.limits.frames.min(video.frame_count()));
+        let size = frame.shrunk_to(self.protocol().frame_side).size();
+        let checked =
+            (self.engine).check_frames(size, self.protocol().frames.min(video.frame_count()));
         checked.map_err(|error| Fault::System(error.to_string()))
     }
 
@@ -201,9 +205,9 @@ impl Runner {
         let mut host = self.host(&engine, Phase::Answer, recorder);
         host.watch = *watch;
         let media: Result<Vec<_>, _> = if self.harness.is_oracle() {
-            let Limits {
+            let Protocol {
                 frames, frame_side, ..
-            } = self.limits;
+            } = *self.protocol();
             let images = oracle::images(&item.media, &item.evidence, frames, frame_side);
             images
                 .into_iter()
@@ -283,7 +287,7 @@ impl Runner {
         phase: Phase,
         recorder: &'a mut Recorder,
     ) -> Host<'a> {
-        let mut host = Host::new(engine, &self.limits, phase, recorder);
+        let mut host = Host::new(engine, &self.web, phase, recorder);
         host.is_built_in = self.harness.is_built_in();
         host
     }
@@ -296,9 +300,9 @@ impl Runner {
         host: &mut Host,
     ) -> Result<T, Fault> {
         let input = Input {
-            limits: Some((&self.limits).into()),
+            limits: Some(self.protocol().into()),
             settings: &self.settings,
-            seed: random_state(self.limits.seed, salt),
+            seed: random_state(self.protocol().seed, salt),
             task,
         };
         let mut sandbox = self.sandbox()?;
@@ -313,7 +317,7 @@ impl Runner {
                 return Ok(sandbox);
             }
         }
-        Sandbox::start(self.limits.script_memory)
+        Sandbox::start(self.protocol().script_memory_mib << 20)
     }
 }
 

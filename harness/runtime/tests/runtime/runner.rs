@@ -6,8 +6,8 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{fs, thread};
 
-use vlrig_models::{Engine, Settings};
-use vlrig_runtime::{Event, Harness, Item, Limits, Outcome, Phase, Runner, Status};
+use vlrig_models::{Engine, Role, Settings};
+use vlrig_runtime::{Event, Harness, Item, Outcome, Phase, Runner, Status};
 
 pub fn path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -23,17 +23,17 @@ pub fn tiny_settings() -> Settings {
     Settings::new(tiny("smolvlm"), tiny("siglip"))
 }
 
-pub fn runner_of(source: &str, settings: Settings, limits: Limits) -> Runner {
+pub fn runner_of(source: &str, settings: Settings) -> Runner {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("harness.js"), source).unwrap();
     let harness = Harness::load(folder.path().to_str().unwrap()).unwrap();
     let engine = Engine::new(settings).unwrap();
-    Runner::new(engine, harness, &BTreeMap::new(), limits).unwrap()
+    Runner::new(engine, harness, &BTreeMap::new(), Default::default()).unwrap()
 }
 
 /// A runner for `source`, and a way to ask it about the clip.
-fn asker(source: &str, settings: Settings, limits: Limits) -> impl Fn(&str) -> Outcome + use<> {
-    let runner = runner_of(source, settings, limits);
+fn asker(source: &str, settings: Settings) -> impl Fn(&str) -> Outcome + use<> {
+    let runner = runner_of(source, settings);
     move |question| {
         let clip = runner
             .engine()
@@ -49,10 +49,10 @@ fn reply(outcome: Outcome) -> String {
     outcome.reply.unwrap()
 }
 
-fn timeout(seconds: u64) -> Limits {
-    let mut limits = Limits::default();
-    limits.script_timeout = Duration::from_secs(seconds);
-    limits
+fn timeout(seconds: u64) -> Settings {
+    let mut settings = tiny_settings();
+    settings.protocol.script_timeout = Duration::from_secs(seconds);
+    settings
 }
 
 const INGESTING: &str = r#"import { embed, generate, nearest } from "vlrig";
@@ -66,7 +66,7 @@ export async function answer(item, { embeddings }) {
 }"#;
 
 pub fn a_video_is_ingested_once_for_all_questions() {
-    let ask = asker(INGESTING, tiny_settings(), Limits::default());
+    let ask = asker(INGESTING, tiny_settings());
     let mut outcomes = thread::scope(|scope| {
         let asking = ["one", "two", "three"].map(|question| scope.spawn(|| ask(question)));
         Vec::from(asking.map(|thread| thread.join().unwrap()))
@@ -99,7 +99,7 @@ export async function answer({ media: [video] }) {
   console.log("last");
   return "";
 }"#;
-    let outcome = asker(source, tiny_settings(), Limits::default())("one");
+    let outcome = asker(source, tiny_settings())("one");
     use Event::{Call, Embed, Log, Step};
     let [Log(first), Embed(_), Call(_), Step(step), Log(last)] = outcome.trace.events() else {
         panic!("{outcome:?}");
@@ -112,7 +112,7 @@ pub fn nothing_carries_over_between_questions() {
 const count = () => [++runs, (globalThis.runs = (globalThis.runs ?? 0) + 1)].join();
 export const ingest = count;
 export const answer = (item, memory) => `${memory} ${count()}`;";
-    let ask = asker(source, tiny_settings(), Limits::default());
+    let ask = asker(source, tiny_settings());
     assert_eq!([ask("one"), ask("two")].map(reply), ["1,1 1,1"; 2]);
 }
 
@@ -120,9 +120,9 @@ pub fn randomness_follows_the_seed_and_the_question() {
     let source = "export const ingest = () => Math.random();
 export const answer = (item, memory) => JSON.stringify([memory, ...Array.from({ length: 1000 }, Math.random)]);";
     let draws = |seed, question| -> Vec<f64> {
-        let mut limits = Limits::default();
-        limits.seed = seed;
-        serde_json::from_str(&reply(asker(source, tiny_settings(), limits)(question))).unwrap()
+        let mut settings = tiny_settings();
+        settings.protocol.seed = seed;
+        serde_json::from_str(&reply(asker(source, settings)(question))).unwrap()
     };
     let (first, other_question, other_seed) = (draws(1, "one"), draws(1, "two"), draws(2, "one"));
     assert_eq!(first, draws(1, "one"));
@@ -138,7 +138,7 @@ export const answer = (item, memory) => JSON.stringify([memory, ...Array.from({ 
 
 pub fn a_stuck_script_is_killed_and_the_next_question_runs() {
     let source = "export const answer = ({ question }) => (question === 'stick' ? new Array(4e9).join('') : 'fine');";
-    let ask = asker(source, tiny_settings(), timeout(1));
+    let ask = asker(source, timeout(1));
     assert_eq!(ask("stick").status, Status::HarnessError);
     assert_children(0);
     assert_eq!([ask("go"), ask("go")].map(reply), ["fine"; 2]);
@@ -167,10 +167,10 @@ pub fn waiting_for_the_engine_is_not_the_scripts_time() {
 export const answer = async (item) => String((await embed(item.media[0].frames([0, 1]))).length);"#;
     let stalled = Arc::new(Once::new());
     let stall = Arc::clone(&stalled);
-    let mut settings = tiny_settings();
+    let mut settings = timeout(1);
     settings.observer =
         Arc::new(move |_| stall.call_once(|| thread::sleep(Duration::from_secs(2))));
-    let ask = asker(source, settings, timeout(1));
+    let ask = asker(source, settings);
     assert_eq!(reply(ask("one")), "2");
     assert!(stalled.is_completed());
 }
@@ -179,9 +179,10 @@ pub fn a_caught_failure_stays_failed_and_is_tried_again() {
     let folder = tempfile::tempdir().unwrap();
     let late = folder.path().join("embedder");
     let mut settings = tiny_settings();
-    let embedder = std::mem::replace(&mut settings.embedder, late.display().to_string());
+    let embedder = settings.model_name(Role::Embedder).to_owned();
+    settings.set_model(Role::Embedder, late.display().to_string());
     settings.offline = true;
-    let ask = asker(INGESTING, settings, Limits::default());
+    let ask = asker(INGESTING, settings);
 
     let outcome = ask("one");
     assert_eq!(outcome.status, Status::Failed);
@@ -214,7 +215,7 @@ pub fn a_harness_is_read_once_and_lists_its_files() {
         ["mine.js", "a.txt"]
     );
     let engine = Engine::new(tiny_settings()).unwrap();
-    let runner = Runner::new(engine, harness, &BTreeMap::new(), Limits::default()).unwrap();
+    let runner = Runner::new(engine, harness, &BTreeMap::new(), Default::default()).unwrap();
     assert_eq!(
         reply(runner.answer(&Item::new("one", Vec::new(), Vec::new()))),
         "before"
@@ -224,8 +225,12 @@ pub fn a_harness_is_read_once_and_lists_its_files() {
 pub fn editable_files_are_those_declared_or_else_all() {
     let editable = |name| {
         let (engine, harness) = (Engine::new(tiny_settings()), Harness::load(name));
-        let limits = Limits::default();
-        let runner = Runner::new(engine.unwrap(), harness.unwrap(), &BTreeMap::new(), limits);
+        let runner = Runner::new(
+            engine.unwrap(),
+            harness.unwrap(),
+            &BTreeMap::new(),
+            Default::default(),
+        );
         runner.unwrap().editable().to_vec()
     };
     assert_eq!(editable("emotion-audio"), ["plain.txt", "paper.txt"]);

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::thread;
 use std::time::Duration;
 
-use vlrig_models::CancellationToken;
-use vlrig_runtime::{Item, Limits, Outcome, Progress, Status, Watch};
+use vlrig_models::{CancellationToken, Role};
+use vlrig_runtime::{Item, Outcome, Progress, Status, Watch};
 
 use crate::runner::{path, runner_of, tiny_settings};
 
@@ -15,12 +15,16 @@ fn watch(body: &str, watch: Watch) -> Outcome {
         r#"import {{ chat, generate, step }} from "vlrig";
 export async function answer({{ media: [video] }}) {{ {body} }}"#
     );
-    let (mut settings, mut limits) = (tiny_settings(), Limits::default());
-    settings.model = path("../../tests/fixtures/tiny/qwen3-vl")
-        .display()
-        .to_string();
-    (limits.script_timeout, limits.max_tokens) = (Duration::from_secs(120), 100_000);
-    let runner = runner_of(&source, settings, limits);
+    let mut settings = tiny_settings();
+    settings.set_model(
+        Role::Model,
+        path("../../tests/fixtures/tiny/qwen3-vl")
+            .display()
+            .to_string(),
+    );
+    settings.protocol.script_timeout = Duration::from_secs(120);
+    settings.protocol.max_tokens = 100_000;
+    let runner = runner_of(&source, settings);
     let clip = runner.engine().open(&path("tests/fixtures/clip.mp4"));
     runner.answer_watched(&Item::new("Why?", Vec::new(), vec![clip.unwrap()]), &watch)
 }

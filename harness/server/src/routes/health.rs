@@ -32,7 +32,7 @@ pub async fn get(State(state): State<Arc<AppState>>, headers: HeaderMap) -> Resp
                 Pulse::Dead => "dead",
                 _ => "busy",
             },
-            "model": settings.model,
+            "model": settings.model(),
             "device": settings.device.to_string(),
             "version": env!("CARGO_PKG_VERSION"),
             "requests": state.queue.counts(),

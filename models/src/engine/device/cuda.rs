@@ -55,7 +55,7 @@ pub fn kernels(device: Device, settings: &Settings, cache: &DiskCache) -> Result
     // The threads that sample in parallel drop tensors too.
     let bound = rayon::broadcast(|_| cuda::bind_thread(&device));
     bound.into_iter().collect::<candle_core::Result<()>>()?;
-    if settings.reference_kernels {
+    if settings.protocol.reference_kernels {
         return Ok(Kernels::reference(device));
     }
     let unusable = |error: candle_core::Error| {

@@ -83,7 +83,9 @@ impl DeviceInfo {
 pub fn open(settings: &Settings, given: Option<Kernels>, cache: &DiskCache) -> Result<Kernels> {
     let kernels = match (given, settings.device) {
         (Some(kernels), _) => kernels,
-        (None, DeviceChoice::Cpu) if settings.reference_kernels => Kernels::reference(Device::Cpu),
+        (None, DeviceChoice::Cpu) if settings.protocol.reference_kernels => {
+            Kernels::reference(Device::Cpu)
+        }
         (None, DeviceChoice::Cpu) => Kernels::cpu(),
         (None, DeviceChoice::Cuda(ordinal)) => {
             cuda::kernels(cuda::open(ordinal)?, settings, cache)?

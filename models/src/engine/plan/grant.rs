@@ -249,7 +249,7 @@ impl Sizer<'_> {
         let is_main = grant.role == Some(Role::Model);
         if !is_main {
             bytes = bytes.min(for_tokens(
-                SECOND_VLM_PROMPT_TOKENS + settings.workload.max_tokens,
+                SECOND_VLM_PROMPT_TOKENS + settings.protocol.max_tokens,
             ));
         } else if !self.device.is_gpu && settings.memory_bytes.is_none() {
             // Other programs need a host's memory, but a full context comes first.

@@ -13,7 +13,7 @@ use grant::Sizer;
 pub use planner::{Planner, plan_memory};
 use serde::Serialize;
 
-use super::{DeviceInfo, Settings};
+use super::{DeviceInfo, Protocol, Settings};
 use crate::arch::memory_profile::MemoryProfile;
 use crate::types::Role;
 
@@ -24,17 +24,11 @@ const MIN_GPU_MARGIN_BYTES: u64 = 512 << 20;
 /// The share of a host's free memory that is left for media and for other programs.
 const HOST_MARGIN: f64 = 0.1;
 
-/// The largest request that the main model should have room for.
-#[derive(Clone, Copy, Debug)]
-pub struct Workload {
-    pub frames: usize,
-    pub frame_side: u32,
-    pub max_tokens: usize,
-}
-
-impl Workload {
+impl Protocol {
+    /// The largest request that the main model should have room for.
+    ///
     /// With square frames, which are the largest, each with its time, and a question.
-    fn tokens(&self, model: &MemoryProfile) -> usize {
+    fn request_tokens(&self, model: &MemoryProfile) -> usize {
         let frame = model.frame_tokens((self.frame_side, self.frame_side)) + 16;
         let context = model.vlm().map_or(0, |vlm| vlm.decoder.context);
         (self.frames * frame + 256 + self.max_tokens).min(context)
@@ -151,7 +145,7 @@ fn plan(sizer: &Sizer, models: &[Planned], notice: Option<String>) -> MemoryPlan
         device: sizer.device.clone(),
         margin_bytes: margin(sizer.device),
         budget_bytes: budget.bytes,
-        model: sizer.settings.model.clone(),
+        model: sizer.settings.model().to_owned(),
         notice,
         models: main.into_iter().chain(grants).collect(),
         refused,
@@ -161,7 +155,7 @@ fn plan(sizer: &Sizer, models: &[Planned], notice: Option<String>) -> MemoryPlan
 /// The smallest KV pool that `main` should be left with for `other` to stay beside it. Its pool has
 /// `alone` tokens when it has the device to itself.
 fn least_tokens(main: &Planned, alone: usize, other: &Planned, settings: &Settings) -> usize {
-    let request = settings.workload.tokens(&main.profile);
+    let request = settings.protocol.request_tokens(&main.profile);
     // Most runs never use these, so they stay only where that costs little.
     let is_occasional = other
         .role

@@ -16,7 +16,7 @@ use crate::types::{Error, ModelKind, Result, Role};
 
 /// The plan for `settings` on `device`, with no weights and without opening the device. A model's
 /// `config.json` is downloaded if nothing on this machine gives its shape. With `shows_frames`, the
-/// main model is refused unless it holds the workload's frames of a 16:9 video.
+/// main model is refused unless it holds the protocol's frames of a 16:9 video.
 pub fn plan_memory(
     mut settings: Settings,
     device: DeviceInfo,
@@ -30,12 +30,12 @@ pub fn plan_memory(
         }
     }
     let plan = MemoryPlan::clone(&planner.plan());
-    let (frames, side) = (settings.workload.frames, settings.workload.frame_side);
+    let (frames, side) = (settings.protocol.frames, settings.protocol.frame_side);
     let too_many = planner
         .check_frames((side, (side as u64 * 9 / 16) as u32), frames)
         .err();
     let too_many = too_many.filter(|_| shows_frames).map(|reason| Refusal {
-        name: settings.model.clone(),
+        name: settings.model().to_owned(),
         role: Some(Role::Model),
         reason,
     });
@@ -98,11 +98,11 @@ impl Planner {
         if let Some(smaller) = planner.smaller_model() {
             planner.notice = Some(format!(
                 "Using {smaller}, because {} does not fit with its frames in the {} that vlrig can use on this GPU; --model chooses another.",
-                settings.model,
+                settings.model(),
                 size(planner.budget().bytes)
             ));
-            settings.model.clone_from(&smaller);
-            planner.settings.model = smaller;
+            settings.set_model(Role::Model, &smaller);
+            planner.settings.set_model(Role::Model, smaller);
         }
         planner
     }
@@ -125,21 +125,22 @@ impl Planner {
         let smaller = self.settings.smaller_models.as_ref()?;
         let defaults = Settings {
             memory_bytes: self.settings.memory_bytes,
-            workload: smaller.workload,
-            ..Settings::new("", "")
+            protocol: smaller.protocol.clone(),
+            ..Settings::default()
         };
-        let fits = |name: &&String| {
+        let fits = |name: &&str| {
             self.on_this_machine(name, Some(Role::Model))
                 .is_some_and(|model| {
                     let grant = self.sizer(&defaults).alone(&model);
                     grant.is_ok_and(|it| {
-                        it.kv_cache_tokens >= smaller.workload.tokens(&model.profile)
+                        it.kv_cache_tokens >= smaller.protocol.request_tokens(&model.profile)
                     })
                 })
         };
-        let mut all = std::iter::once(&self.settings.model).chain(&smaller.names);
-        let chosen = all.find(fits).or(smaller.names.last())?;
-        (*chosen != self.settings.model).then(|| chosen.clone())
+        let names = smaller.names.iter().map(String::as_str);
+        let mut all = std::iter::once(self.settings.model()).chain(names.clone());
+        let chosen = all.find(fits).or(names.clone().next_back())?;
+        (chosen != self.settings.model()).then(|| chosen.into())
     }
 
     fn planned(&self, checkpoint: &Checkpoint, role: Option<Role>) -> Result<Planned> {
@@ -153,7 +154,7 @@ impl Planner {
             .as_ref()
             .map_or(usize::MAX, |files| files.parameters());
         let stays_bf16 = self.device.is_gpu
-            || !self.settings.reference_kernels && checkpoint.is_bf16(files.as_ref());
+            || !self.settings.protocol.reference_kernels && checkpoint.is_bf16(files.as_ref());
         let parameters = profile.parameters.min(stored);
         // On the CPU, what an adapter changes is kept in f32.
         let in_f32 = match stays_bf16 {

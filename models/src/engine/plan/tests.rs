@@ -10,6 +10,7 @@ use super::*;
 use crate::arch::published;
 use crate::checkpoint::{Access, Checkpoint};
 use crate::engine::SmallerModels;
+use crate::engine::{ConfigTable, DeviceChoice};
 use crate::registry;
 
 const QWEN: [&str; 3] = [
@@ -17,27 +18,15 @@ const QWEN: [&str; 3] = [
     "Qwen/Qwen3-VL-4B-Instruct",
     "Qwen/Qwen3-VL-2B-Instruct",
 ];
-const WORKLOAD: Workload = Workload {
-    frames: 40,
-    frame_side: 640,
-    max_tokens: 1024,
-};
-
 fn defaults() -> Settings {
-    Settings {
-        smaller_models: Some(SmallerModels {
-            names: QWEN[1..].iter().map(|&name| name.into()).collect(),
-            workload: WORKLOAD,
-        }),
-        speech_model: "openai/whisper-large-v3".into(),
-        ocr_model: Some("PaddlePaddle/PaddleOCR-VL-1.5".into()),
-        depth_model: Some("depth-anything/DA3METRIC-LARGE".into()),
-        camera_model: Some("depth-anything/DA3-BASE".into()),
-        optional_models: Role::PERCEPTION.into(),
-        workload: WORKLOAD,
-        offline: true,
-        ..Settings::new(QWEN[0], "openai/clip-vit-base-patch32")
-    }
+    let mut settings = Settings::from_table(&ConfigTable::defaults(DeviceChoice::Cuda(0))).unwrap();
+    settings.smaller_models = Some(SmallerModels {
+        names: QWEN[1..].iter().map(|&name| name.into()).collect(),
+        protocol: settings.protocol.clone(),
+    });
+    settings.optional_models = Role::PERCEPTION.into();
+    settings.offline = true;
+    settings
 }
 
 fn on_card(settings: Settings, gibibytes: f64) -> MemoryPlan {
@@ -91,7 +80,7 @@ fn a_small_card_gets_the_largest_model_that_fits_whatever_the_frames() {
     ] {
         for frames in [1, 40, 400] {
             let mut settings = defaults();
-            settings.workload.frames = frames;
+            settings.protocol.frames = frames;
             let plan = on_card(settings, gibibytes);
             assert_eq!(
                 (plan.model.as_str(), plan.notice.is_some()),
@@ -123,7 +112,7 @@ fn settings_that_cannot_work_name_what_to_change() {
     type Change = fn(&mut Settings);
     let cases: [(f64, Change, &str); 6] = [
         (12.0, |_| {}, "--model"),
-        (24.0, |it| it.workload.frames = 400, "lower --frames to 1"),
+        (24.0, |it| it.protocol.frames = 400, "lower --frames to 1"),
         (
             24.0,
             |it| it.kv_cache_bytes = Some(20 << 30),

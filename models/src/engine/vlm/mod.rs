@@ -73,8 +73,12 @@ impl Vlm {
         grant: &Grant,
     ) -> Result<Arc<Self>> {
         let (family, tokenizer) = registry::open_vlm(checkpoint)?;
-        let format =
-            PromptFormat::open(checkpoint, tokenizer, family.markers(), settings.thinking)?;
+        let format = PromptFormat::open(
+            checkpoint,
+            tokenizer,
+            family.markers(),
+            settings.protocol.thinking,
+        )?;
         let (queue, jobs) = worker.queue();
         let vlm = Arc::new(Self {
             checkpoint: checkpoint.clone(),

@@ -110,7 +110,10 @@ impl<'a> DepthEstimator<'a> {
         images: &[Image],
         estimate: impl FnOnce() -> Result<Vec<Estimate>>,
     ) -> Result<Vec<(DepthMap, Option<Pose>)>> {
-        let (disk, side) = (&self.context.disk, self.context.settings.depth_side);
+        let (disk, side) = (
+            &self.context.disk,
+            self.context.settings.protocol.depth_side,
+        );
         let helper = helper.map(|helper| helper.identity);
         let start = model
             .identity

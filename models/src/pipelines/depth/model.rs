@@ -93,7 +93,7 @@ impl DepthModel {
     /// The networks were trained on views of one size, so the makers cut all views to the centre
     /// that they share, and so do we. A view that loses its margins is also run alone, to fill them.
     pub fn estimate_jointly(&self, context: &Context, images: &[Image]) -> Result<Vec<Estimate>> {
-        let side = context.settings.depth_side;
+        let side = context.settings.protocol.depth_side;
         let frames = self.model.prepare(|_| self.family().resize(images, side))?;
         let (width, height) = shared_centre(images, &frames)?;
         let centre = |frame: &RgbImage| {

@@ -53,7 +53,7 @@ impl<'a> Generator<'a> {
                 grammars: Lazy::new(),
             })
         };
-        let state = match name.filter(|name| *name != settings.model) {
+        let state = match name.filter(|name| *name != settings.model()) {
             None => context.model(Role::Model, start)?,
             Some(name) => {
                 let role = Some(Role::OcrModel).filter(|&it| settings.model_for(it) == Some(name));

@@ -88,10 +88,11 @@ impl Generator<'_> {
     fn pieces(&self, parts: &[Part]) -> Result<Vec<Piece>> {
         let vlm = self.vlm();
         let image_piece = |image: &Image| {
-            let treatment = match image.time().is_some() && !self.context.settings.tile_frames {
-                true => Treatment::OneTile,
-                false => Treatment::Picture,
-            };
+            let treatment =
+                match image.time().is_some() && !self.context.settings.protocol.tile_frames {
+                    true => Treatment::OneTile,
+                    false => Treatment::Picture,
+                };
             Piece::Image(vlm.family.image_layout(image, treatment))
         };
         let mut pieces = Vec::new();
