@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Make the clips on which the default prosody norms are fitted; docs/prosody.md has the method.
+"""Make the clips on which the default prosody norms are fitted; docs/internals/audio.md has the method.
 
 Usage: make_prosody_corpus.py OUT [ROOT]
 

@@ -1,4 +1,4 @@
-//! A search's folder. `docs/search.md` describes its files.
+//! A search's folder. `docs/reference/search.md` describes its files.
 //!
 //! A finished generation is in `result.json`. An unfinished one is run again from its start, and
 //! finds each step that was paid for already done: a proposer's reply here, an answer in its run.

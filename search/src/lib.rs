@@ -2,7 +2,7 @@
 //!
 //! One loop serves every family of harnesses: a proposer edits the leader, screening drops what
 //! cannot work, and a policy decides on the selection split who leads next. At the end the last
-//! leader meets the start, once, on questions that nothing has seen. `docs/search.md` has the rules.
+//! leader meets the start, once, on questions that nothing has seen. `docs/reference/search.md` has the rules.
 
 mod archive;
 mod brief;

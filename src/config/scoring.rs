@@ -28,7 +28,7 @@ pub struct ScoringTable {
     /// What ranks a reply's boxes: tools or constant [default: tools]
     #[arg(long, value_name = "SOURCE", help_heading = "Scoring")]
     box_scores: Option<BoxScores>,
-    /// Score as the papers do: surplus labels cost nothing, and a count in words is unparsed
+    /// Ask and score as the papers do: surplus labels cost nothing, and a count is the last number
     #[arg(
         long,
         num_args = 0,

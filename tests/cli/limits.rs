@@ -1,4 +1,4 @@
-//! Input past each limit of `docs/limits.md` is refused by name, in far less memory than it claims.
+//! Input past each limit of `docs/reference/limits.md` is refused by name, in far less memory than it claims.
 
 use std::fs;
 use std::os::unix::process::CommandExt;

@@ -1,7 +1,7 @@
 //! Video, picture and audio decoding.
 //!
 //! Everything comes out as a player would present it: upright, with square pixels, in 8-bit
-//! standard-range RGB, and timed in seconds since the start of playing. `docs/media.md` lists
+//! standard-range RGB, and timed in seconds since the start of playing. `docs/reference/media.md` lists
 //! the conventions and limits.
 //!
 //! ```no_run

@@ -1,4 +1,4 @@
-//! What one request may hold, and all of them together. `docs/server.md` lists these.
+//! What one request may hold, and all of them together. `docs/reference/server.md` lists these.
 
 use std::time::Duration;
 

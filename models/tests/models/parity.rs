@@ -268,7 +268,7 @@ fn real_siglip_matches_transformers() {
 }
 
 #[test]
-#[ignore = "set VLRIG_REFERENCES to a folder of references, as docs/development.md describes"]
+#[ignore = "set VLRIG_REFERENCES to a folder of references, as docs/internals/development.md describes"]
 fn other_references_match() {
     let files = std::fs::read_dir(std::env::var("VLRIG_REFERENCES").unwrap())
         .unwrap()

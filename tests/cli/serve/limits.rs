@@ -1,4 +1,4 @@
-//! The limits that `docs/server.md` states.
+//! The limits that `docs/reference/server.md` states.
 
 use serde_json::json;
 

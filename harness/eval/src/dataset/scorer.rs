@@ -1,4 +1,4 @@
-//! The benchmarks' own ways of scoring, by name. `docs/evaluation.md` defines each.
+//! The benchmarks' own ways of scoring, by name. `docs/reference/metrics.md` defines each.
 //!
 //! A [`Scorer`] acts when a dataset is read, by giving each question a typed answer. So a run's
 //! questions say how they are scored, and whatever reads a run needs no settings.

@@ -1,4 +1,4 @@
-//! One HTML file that shows runs, and why each answer went wrong. `docs/report.md` describes it.
+//! One HTML file that shows runs, and why each answer went wrong. `docs/reference/report.md` describes it.
 //!
 //! The file is a fixed page and blocks of JSON, whose shapes `page/types.d.ts` gives. Traces and
 //! thumbnails are written as they are read, and the page parses a block only when it shows it.

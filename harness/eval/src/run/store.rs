@@ -1,4 +1,4 @@
-//! Reading a run's folder. `docs/evaluation.md` describes its files.
+//! Reading a run's folder. `docs/reference/evaluation.md` describes its files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};

@@ -1,7 +1,7 @@
 //! How a voice sounds: pitch, loudness and timing, and the phrases that put them into words.
 //!
 //! Sound is analysed every 10 ms, and each frame is added to running totals as soon as its pitch is
-//! settled, so memory does not grow with the length. `docs/prosody.md` defines the features.
+//! settled, so memory does not grow with the length. `docs/reference/prosody.md` defines the features.
 
 mod loudness;
 mod norms;

@@ -32,7 +32,7 @@ pub struct ProsodyNorms {
     pub pause: [f64; 2],
 }
 
-/// Fitted on read speech; `docs/prosody.md` has the recordings and the command.
+/// Fitted on read speech; `docs/internals/audio.md` has the recordings and the command.
 impl Default for ProsodyNorms {
     fn default() -> Self {
         Self {

@@ -1,4 +1,4 @@
-//! A run's metrics. `docs/evaluation.md` defines each.
+//! A run's metrics. `docs/reference/metrics.md` defines each.
 
 use std::collections::{BTreeMap, HashMap};
 
