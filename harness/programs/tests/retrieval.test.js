@@ -18,7 +18,9 @@ test("aks takes the best of 32 bins and 8 more, and is top-k below 32", async ()
 
 test("aks covers the video at any K, except as published", async () => {
   const shown = async (name, frames, params = PLAIN) => (await ask(name, { params, limits: { frames } })).last.times;
-  for (const name of ["aks", "timestamped-aks", "interval-router"]) assert.deepEqual(await shown(name, 4), series(790, 800, 4), name);
+  assert.deepEqual(await shown("aks", 4), series(790, 800, 4));
+  assert.deepEqual(await shown("timestamped-aks", 4), series(790, 800, 4));
+  assert.deepEqual(await shown("interval-router", 4), series(790, 800, 4));
   assert.deepEqual(await shown("aks", 1), [3190]);
   assert.deepEqual(await shown("aks", 3), [1590, 3180, 3190]);
   assert.deepEqual(await shown("aks", 4, { ...PLAIN, depth: 1 }), [1580, 1590, 3180, 3190]);
