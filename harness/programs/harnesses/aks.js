@@ -4,7 +4,7 @@
 /** @import { Index } from "vlrig/harnesses/clip-knn" */
 import { embed, generate, settings, similarities } from "vlrig";
 import { mean, minMax, rank } from "vlrig/math";
-import { compose, framesFirst, promptParams, published } from "vlrig/prompt";
+import { compose, framesFirst, promptParams } from "vlrig/prompt";
 import { gather } from "vlrig/video";
 
 export { ingest } from "vlrig/harnesses/clip-knn";
@@ -38,19 +38,10 @@ export async function answer(item, ...indexes) {
  * @param {number} k
  * @param {number} [deepest] In place of the param `depth`.
  */
-export async function retrieve({ frames, embeddings }, query, k, deepest = published() ? settings(params).depth : coveringDepth(k)) {
+export async function retrieve({ frames, embeddings }, query, k, deepest) {
   if (frames.length <= k) return frames;
   const [scores] = await similarities(await embed(query), embeddings);
   return keyframes(scores, k, deepest).map((position) => frames[position]);
-}
-
-/**
- * The param `depth`, lowered until each segment gets one of `k` frames. With more segments than
- * frames each one's share is none, and AKS is no more than top-k.
- * @param {number} k
- */
-export function coveringDepth(k) {
-  return Math.min(settings(params).depth, Math.floor(Math.log2(Math.max(1, k))));
 }
 
 /**

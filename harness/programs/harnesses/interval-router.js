@@ -75,8 +75,9 @@ export async function toppedUp(route, close, index, item, k, decisions) {
   const { topUp, depth } = settings(routerParams);
   const decoded = chronological(close).length;
   const left = k - decoded;
+  // With more segments than frames each segment's share is none, and AKS is no more than top-k.
   const global = topUp === "global" || (topUp === "auto" && !published());
-  const rest = left > 0 ? await aks.retrieve(index, item.question, left, global ? aks.coveringDepth(left) : depth) : [];
+  const rest = left > 0 ? await aks.retrieve(index, item.question, left, global ? Math.min(depth, Math.floor(Math.log2(left))) : depth) : [];
   const frames = [...close, ...rest];
   return { route, frames, parts: timed(frames), decisions: { ...decisions, decoded } };
 }

@@ -16,18 +16,6 @@ test("aks takes the best of 32 bins and 8 more, and is top-k below 32", async ()
   assert.deepEqual((await ask("aks", { limits: { frames: 31 } })).last.times, series(2890, 10, 31));
 });
 
-test("aks covers the video at any K, except as published", async () => {
-  const shown = async (name, frames, params = PLAIN) => (await ask(name, { params, limits: { frames } })).last.times;
-  assert.deepEqual(await shown("aks", 4), series(790, 800, 4));
-  assert.deepEqual(await shown("timestamped-aks", 4), series(790, 800, 4));
-  assert.deepEqual(await shown("interval-router", 4), series(790, 800, 4));
-  assert.deepEqual(await shown("aks", 1), [3190]);
-  assert.deepEqual(await shown("aks", 3), [1590, 3180, 3190]);
-  assert.deepEqual(await shown("aks", 4, { ...PLAIN, depth: 1 }), [1580, 1590, 3180, 3190]);
-  assert.deepEqual(await shown("aks", 40), await shown("aks", 40, {}));
-  assert.deepEqual(await shown("aks", 4, {}), series(3160, 10, 4));
-});
-
 test("caption-knn ranks by the captions, and embeds no frame", async () => {
   const { last, embedded, bestCaption } = await ask("caption-knn", { likeness: peakAt(1004) });
   assert.deepEqual([last.times, bestCaption], [series(810, 10, 40), "Scene 1000."]);
