@@ -210,3 +210,45 @@ fn new_shards_are_not_merged_into_an_earlier_releases_results() {
     (scratch.run(&["merge", "1", "--out", "run"])).fails_with(1, &["mended", "another --out"]);
     assert_eq!(scratch.text("run/items.jsonl"), items);
 }
+
+#[test]
+fn so_is_one_whose_retrieval_read_only_the_start_of_a_question() {
+    let long = "Before you answer, look at all that is shown, and think it over. What moves?";
+    for (text, layout, is_refused) in [
+        ("Why?", "plain", false),
+        (long, "plain", true),
+        (long, "paper", false),
+    ] {
+        let asked = |id| {
+            with(
+                with(question(id, "A", "A"), "media", json!("a.mp4")),
+                "question",
+                json!(text),
+            )
+        };
+        let scratch = Scratch::with_questions(&[asked("done"), asked("left")]);
+        scratch.ffmpeg("-f lavfi -i testsrc=s=64x48:d=1 a.mp4");
+        let param = format!("layout={layout}");
+        let eval = || {
+            let start = [
+                "eval",
+                "set.jsonl",
+                "--out",
+                "run",
+                "--json",
+                "--param",
+                &param,
+            ];
+            Run::of(&mut scratch.with_tiny_models(&start, &[["--max-tokens", "2"]], &[]))
+        };
+        eval().json();
+        scratch.age("run");
+        let mut lines = scratch.lines("run/items.jsonl");
+        lines.retain(|line| line["id"] != "left");
+        scratch.write_lines("run/items.jsonl", &lines);
+        match is_refused {
+            true => eval().fails_with(1, &["only the start of a long text", "another --out"]),
+            false => assert_eq!(eval().code, Some(0)),
+        }
+    }
+}

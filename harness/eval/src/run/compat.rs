@@ -10,7 +10,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 use vlrig_media::{Media, Treatment};
-use vlrig_models::{Source, SpeechOptions};
+use vlrig_models::{Role, Source, SpeechOptions};
 use vlrig_runtime::{AudioCall, AudioResult, Runner, Status};
 
 use super::grader::Grader;
@@ -66,6 +66,11 @@ impl FixedFaults {
             if result.status == Status::Ok && is_misread(&entry.question, result, &line, plan) {
                 faults.add("a reply was misread, and now scores otherwise", &place);
             }
+            if let Some((runner, _)) = eval
+                && calls(&line).any(|call| call["frame_times"].get(0).is_some())
+            {
+                faults.check_embedded(run, &entry.question.question, runner, &place)?;
+            }
             heard_of
                 .entry(&entry.question.media)
                 .or_default()
@@ -115,6 +120,28 @@ impl FixedFaults {
         }
     }
 
+    /// Traces do not say which texts were embedded, so any question or caption may have been.
+    fn check_embedded(
+        &mut self,
+        run: &Run,
+        text: &str,
+        runner: &Runner,
+        place: &str,
+    ) -> Result<()> {
+        let embedder = run.manifest.models.get(&Role::Embedder);
+        let is_published = runner
+            .params()
+            .get("layout")
+            .is_some_and(|it| it == "paper");
+        if embedder.is_some_and(|it| it.revision.is_some())
+            && !is_published
+            && runner.engine().exceeded_embedder_limit(text)?.is_some()
+        {
+            self.add("retrieval read only the start of a long text", place);
+        }
+        Ok(())
+    }
+
     /// `records` are what the questions about the files `names` heard of them.
     fn check_media(
         &mut self,
@@ -129,6 +156,9 @@ impl FixedFaults {
             let line = run.medium_trace(name)?.unwrap_or_default();
             self.check_errors(&line, runner.harness().is_built_in(), name);
             records.extend(heard(&line));
+            for caption in calls(&line).filter_map(|call| call["reply"].as_str()) {
+                self.check_embedded(run, caption, runner, name)?;
+            }
             let file = folder.find(name).and_then(|located| located.readable());
             match file.and_then(|file| Ok((runner.engine().open(file.path())?, file))) {
                 Ok((source, file)) => opened.push((name, source, file)),
@@ -200,6 +230,10 @@ fn fault_without(treatment: Treatment) -> &'static str {
         Treatment::Compositing => "frames were stretched, or their transparency was ignored",
         Treatment::Paging => "only the first page or frame of a picture was shown",
     }
+}
+
+fn calls(line: &Value) -> impl Iterator<Item = &Value> {
+    line["calls"].as_array().into_iter().flatten()
 }
 
 fn heard(line: &Value) -> Vec<AudioResult> {
