@@ -9,6 +9,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 
 use crate::commands::Cli;
 use crate::config::{UsageError, allocator, signals};
@@ -23,7 +24,16 @@ fn main() -> ExitCode {
     }
     allocator::keep_freed_memory();
     signals::handle_as_pid_1();
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A bad value takes one line, as it does in a config file.
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            let text = error.to_string();
+            eprintln!("{}", text.rsplit_once("\n\n").map_or(&*text, |it| it.0));
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
     let terminal = Terminal::new(cli.json);
     logging::start(cli.verbose, &terminal);
     match cli.run(&terminal) {

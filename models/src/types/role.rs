@@ -28,7 +28,6 @@ macro_rules! roles {
         /// What an engine uses a model for.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
         pub enum Role { $($general,)* $($tool,)* }
 
         impl Role {

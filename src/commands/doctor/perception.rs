@@ -29,7 +29,8 @@ fn try_model(engine: &Engine, role: Role) -> (&'static str, Result<String>) {
         Role::Segmenter => ("segment", segment(engine, &image)),
         Role::OcrModel => ("ocr", ocr(engine, image)),
         Role::DepthModel => ("depth", depth(engine, &image)),
-        _ => ("camera", camera(engine, image)),
+        Role::CameraModel => ("camera", camera(engine, image)),
+        Role::Model | Role::Embedder | Role::SpeechModel => unreachable!("not a perception role"),
     }
 }
 
