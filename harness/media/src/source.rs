@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Fault, about};
@@ -71,12 +72,8 @@ impl Source {
         Ok(File::open(&self.path)?)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Warnings> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn warn(&self, kind: Warning, message: impl std::fmt::Display) {
-        (self.lock().0.entry(kind)).or_insert_with(|| message.to_string());
+        (self.warnings.lock().0.entry(kind)).or_insert_with(|| message.to_string());
     }
 
     /// `missing` is how many more seconds the file declares, or 0 if it does not say.
@@ -106,7 +103,7 @@ impl Source {
     }
 
     pub fn findings(&self) -> Warnings {
-        self.lock().clone()
+        self.warnings.lock().clone()
     }
 
     pub fn restore(&self, findings: Warnings) {

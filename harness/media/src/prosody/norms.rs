@@ -8,7 +8,7 @@ use super::Prosody;
 /// Quantiles, unlike the deviation itself, stay within the values of a skewed feature.
 const QUANTILES: [f64; 2] = [0.16, 0.84];
 /// Fewer values say too little about their tails.
-const FEWEST_VALUES: usize = 10;
+const MIN_VALUES: usize = 10;
 
 const NAMES: [&str; 5] = ["pitch", "pitch_variation", "loudness", "rate", "pause"];
 /// They describe the sound, and leave its meaning to the model.
@@ -117,7 +117,7 @@ fn usable(&[low, high]: &[f64; 2]) -> bool {
 }
 
 fn quantiles(mut values: Vec<f64>) -> Option<[f64; 2]> {
-    if values.len() < FEWEST_VALUES {
+    if values.len() < MIN_VALUES {
         return None;
     }
     values.sort_by(f64::total_cmp);

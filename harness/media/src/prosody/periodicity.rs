@@ -13,8 +13,8 @@ use crate::libav::SAMPLE_RATE;
 
 const LOWEST_HZ: usize = 55;
 const HIGHEST_HZ: usize = 1000;
-const SHORTEST_LAG: usize = SAMPLE_RATE as usize / HIGHEST_HZ;
-const LONGEST_LAG: usize = SAMPLE_RATE as usize / LOWEST_HZ + 1;
+const MIN_LAG: usize = SAMPLE_RATE as usize / HIGHEST_HZ;
+const MAX_LAG: usize = SAMPLE_RATE as usize / LOWEST_HZ + 1;
 /// 60 ms, which holds three periods of the lowest pitch.
 const WINDOW: usize = 960;
 /// Leaves room for the longest lag, so that the correlation does not wrap around.
@@ -37,7 +37,7 @@ const BACKGROUND_DB: f32 = 24.0;
 const SILENCE_DB: f32 = -60.0;
 /// Over this many decibels above the background, "unvoiced" loses its head start.
 const FADE_DB: f32 = 6.0;
-pub const MOST_CANDIDATES: usize = 6;
+pub const MAX_CANDIDATES: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct Candidate {
@@ -50,7 +50,7 @@ pub struct Analysis {
     pub centre: usize,
     /// In decibels below full scale.
     pub level: f32,
-    /// "Unvoiced", then at most [`MOST_CANDIDATES`] pitches.
+    /// "Unvoiced", then at most [`MAX_CANDIDATES`] pitches.
     pub candidates: Vec<Candidate>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Periodicity<'a> {
             samples,
             background: (decibels(variance(samples)) - BACKGROUND_DB).max(SILENCE_DB),
             band: spectrum.frequencies().map(passed).collect(),
-            window_correlation: (0..=LONGEST_LAG + 1).map(overlap).collect(),
+            window_correlation: (0..=MAX_LAG + 1).map(overlap).collect(),
             power: inverse.make_input_vec(),
             correlation: inverse.make_output_vec(),
             scratch: inverse.make_scratch_vec(),
@@ -141,9 +141,9 @@ impl<'a> Periodicity<'a> {
                 }
             })
         };
-        let mut peaks: Vec<_> = (SHORTEST_LAG..=LONGEST_LAG).filter_map(peak).collect();
+        let mut peaks: Vec<_> = (MIN_LAG..=MAX_LAG).filter_map(peak).collect();
         peaks.sort_by(|a, b| b.strength.total_cmp(&a.strength));
-        peaks.truncate(MOST_CANDIDATES);
+        peaks.truncate(MAX_CANDIDATES);
         peaks
     }
 

@@ -5,13 +5,13 @@ use super::{FRAME_SECONDS, Prosody};
 /// A fall and then a rise of this many decibels part two syllables with no break in the voice.
 const DIP_DB: f32 = 2.5;
 /// A gap counts as speaking time up to this many frames, so that pauses do not slow the rate.
-const LONGEST_SPOKEN_GAP: usize = 25;
+const MAX_SPOKEN_GAP: usize = 25;
 /// Fewer voiced frames are a click or a chance.
-const FEWEST_VOICED: usize = 20;
+const MIN_VOICED: usize = 20;
 /// A frame is steady if its pitch, in semitones, and its level, in decibels, moved less than this.
 const STEADY: (f32, f32) = (0.05, 0.2);
 /// No speaker holds still for a larger share of the voiced frames...
-const MOST_STEADY: f64 = 0.6;
+const MAX_STEADY: f64 = 0.6;
 /// ...or keeps to one pitch more closely than this, in semitones.
 const LEAST_VARIATION: f64 = 0.15;
 
@@ -83,7 +83,7 @@ impl Tally {
         if self.voiced > 0 {
             self.gaps += 1;
             self.gap_frames += frames;
-            self.spoken_gap_frames += frames.min(LONGEST_SPOKEN_GAP);
+            self.spoken_gap_frames += frames.min(MAX_SPOKEN_GAP);
         }
     }
 
@@ -104,8 +104,8 @@ impl Tally {
             loudness: Some(self.loudness / voiced),
             rate: Some(self.segments as f64 / speaking),
             pause: (self.gaps > 0).then(|| gap_seconds / self.gaps as f64),
-            voice: self.voiced >= FEWEST_VOICED
-                && self.steady as f64 <= MOST_STEADY * voiced
+            voice: self.voiced >= MIN_VOICED
+                && self.steady as f64 <= MAX_STEADY * voiced
                 && variation >= LEAST_VARIATION,
         }
     }

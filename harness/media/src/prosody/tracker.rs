@@ -4,7 +4,7 @@
 //! frame is settled once two seconds have followed it.
 
 use super::Frame;
-use super::periodicity::{Analysis, Candidate, MOST_CANDIDATES};
+use super::periodicity::{Analysis, Candidate, MAX_CANDIDATES};
 
 const LAG: usize = 200;
 /// For each octave between neighbouring frames.
@@ -12,7 +12,7 @@ const JUMP_COST: f32 = 0.5;
 /// For starting or stopping the voice.
 const SWITCH_COST: f32 = 0.2;
 
-type PerCandidate<T> = [T; MOST_CANDIDATES + 1];
+type PerCandidate<T> = [T; MAX_CANDIDATES + 1];
 
 struct Step {
     analysis: Analysis,
