@@ -43,7 +43,7 @@ const MAX_PAUSE: usize = 4 * TICKS_PER_SECOND;
 /// A shorter gap may be inside a word.
 const MIN_PAUSE: usize = TICKS_PER_SECOND / 6;
 /// Less sound than this says too little of its language.
-const MIN_PASSAGE: usize = 2 * TICKS_PER_SECOND;
+const MIN_PASSAGE: usize = TICKS_PER_SECOND;
 
 type Bands = [f32; BANDS];
 
