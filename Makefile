@@ -2,7 +2,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CARGO_FLAGS := --release --locked --workspace
 
-.PHONY: build demo test lint fuzz cuda bundle dist dist-cpu dist-cuda
+.PHONY: build demo check test lint fuzz cuda bundle dist dist-cpu dist-cuda
 
 build:
 	.ci/install build
@@ -11,6 +11,13 @@ build:
 demo: build
 	$(TARGET)/release/vlrig ask tests/fixtures/sample.mp4 "What color is the astronaut's suit?" \
 		--option white --option blue --option orange --option green --frames 2 --pool 24
+
+# The fast tier: tiny checkpoints only, and no network. Many tests wait, so there are more threads than cores.
+check:
+	.ci/check-layers
+	node --test harness/programs/tests/*.test.js
+	HF_HUB_OFFLINE=1 cargo test $(CARGO_FLAGS) --no-fail-fast --tests -- --quiet --test-threads $$(( $$(nproc) * 2 )) \
+		$$(sed -n 's/^[a-z]/--skip &/p' tests/slow.txt)
 
 test:
 	.ci/install build test
