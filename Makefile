@@ -13,11 +13,12 @@ demo: build
 		--option white --option blue --option orange --option green --frames 2 --pool 24
 
 # The fast tier: tiny checkpoints only, and no network. Many tests wait, so there are more threads than cores.
+SLOW := $(shell grep '^[a-z]' tests/slow.txt)
 check:
 	.ci/check-layers
-	node --test harness/programs/tests/*.test.js
+	node --test $$(ls harness/programs/tests/*.test.js | grep -v $(SLOW:%=-e %))
 	HF_HUB_OFFLINE=1 cargo test $(CARGO_FLAGS) --no-fail-fast --tests -- --quiet --test-threads $$(( $$(nproc) * 2 )) \
-		$$(sed -n 's/^[a-z]/--skip &/p' tests/slow.txt)
+		$(SLOW:%=--skip %)
 
 test:
 	.ci/install build test

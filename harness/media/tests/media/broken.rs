@@ -52,6 +52,31 @@ fn a_file_that_changes_after_opening_is_an_error() {
 
 #[test]
 fn a_lost_frame_repeats_the_one_before_with_a_warning() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("a.mp4");
+    let source = "-f lavfi -i testsrc2=s=96x64:r=10:d=2 -c:v libx264 -bf 0 -g 10";
+    fixtures::ffmpeg(source, &path, "");
+    // Nothing refers to the frame before a keyframe, so no repair, which can vary, is compared.
+    let packet = fixtures::ffmpeg(
+        "-i",
+        &path,
+        "-c copy -bsf:v noise=amount=0:drop=abs(n-9) -map v -f data -",
+    );
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(packet.len()).position(|it| it == packet);
+    bytes[at.unwrap()..][..packet.len()].fill(0);
+    fs::write(&path, bytes).unwrap();
+
+    let holed = Media::open(&path).unwrap();
+    let mut reader = video(&holed).reader().unwrap();
+    let frames: Vec<_> = (0..20).map(|index| reader.read(index).unwrap()).collect();
+    let repeats = (1..20).filter(|&index| frames[index] == frames[index - 1]);
+    assert_eq!(Vec::from_iter(repeats), [9]);
+    assert!(matches!(&holed.warnings()[..], [warning] if warning.contains("damaged near 0.9 s")));
+}
+
+#[test]
+fn damage_gives_a_warning_and_spares_distant_frames() {
     let whole = Media::open(&fixtures::path("motion_h264.mp4")).unwrap();
     let mut bytes = fs::read(fixtures::path("motion_h264.mp4")).unwrap();
     let middle = bytes.len() / 2;
@@ -64,7 +89,6 @@ fn a_lost_frame_repeats_the_one_before_with_a_warning() {
     assert_eq!(holed.warnings(), [""; 0]);
     let mut reader = video(&holed).reader().unwrap();
     let frames: Vec<_> = (0..100).map(|index| reader.read(index).unwrap()).collect();
-    assert!(frames.windows(2).any(|pair| pair[0] == pair[1]));
     assert!(matches!(&holed.warnings()[..], [warning] if warning.contains("damaged near")));
     let mut reader = video(&whole).reader().unwrap();
     for index in (0..30).chain(72..100) {
@@ -155,7 +179,7 @@ fn mangled_files_are_read_or_refused() {
 
 #[test]
 fn libav_prints_nothing() {
-    let noisy = "broken::a_lost_frame_repeats_the_one_before_with_a_warning";
+    let noisy = "broken::damage_gives_a_warning_and_spares_distant_frames";
     let output = Command::new(std::env::current_exe().unwrap())
         .args([
             "--exact",
