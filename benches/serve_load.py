@@ -74,7 +74,8 @@ def request(number: int) -> tuple[str, dict[str, Any]]:
         ([video], {"model": "clip-knn", "logprobs": False}),
     ]
     if number % (len(kinds) + 1) == len(kinds):
-        return "/v1/embeddings", {"model": "embedder", "input": [question, picture]}
+        # The tiny embedder reads only 16 tokens, and a longer text is refused.
+        return "/v1/embeddings", {"model": "embedder", "input": [f"text {number}", picture]}
     media, fields = kinds[number % (len(kinds) + 1)]
     return "/v1/chat/completions", {
         "model": "direct",
