@@ -37,6 +37,19 @@ fn row(mut fields: Value) -> String {
 }
 
 #[test]
+fn joined_files_may_each_have_a_byte_order_mark() {
+    let joined = |mark: &str| {
+        let line = |id| json!({"id": id, "question": "Which?", "answer": "a"});
+        stored(&dataset(
+            "q.jsonl",
+            format!("{mark}{}\r\n{mark}{}\r\n", line(1), line(2)),
+        ))
+    };
+    assert_eq!(joined("\u{feff}"), joined(""));
+    assert_eq!(joined("")[1]["id"], "2");
+}
+
+#[test]
 fn tables_read_alike_however_they_were_saved() {
     let separated = |by: &str| {
         let hidden = CSV.replace("é, ", "é~").replace(

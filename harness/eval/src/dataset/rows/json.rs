@@ -16,7 +16,8 @@ pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> 
     let mut place = Place::line(path, 1);
     let mut in_array = false;
     loop {
-        let next = rest.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+        // Files that were joined keep their byte-order marks, which decoding drops only at the start.
+        let next = rest.trim_start_matches(|c: char| c.is_whitespace() || ",\u{feff}".contains(c));
         place.number += line_breaks(&rest[..rest.len() - next.len()]);
         let length = match (next.chars().next(), in_array) {
             (None, false) => return Ok(()),
