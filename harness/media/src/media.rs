@@ -93,7 +93,7 @@ impl Media {
         Vec::from_iter(profile().map(|_| Treatment::ColourProfile))
     }
 
-    fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &Source {
         match self {
             Media::Video(video) => video.source(),
             Media::Picture(picture) => picture.source(),
