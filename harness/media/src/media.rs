@@ -36,6 +36,20 @@ impl Media {
             .map_err(|fault| fault.at(path))
     }
 
+    /// Its length in seconds, which is 0 for a picture.
+    pub fn duration(&self) -> f64 {
+        match self {
+            Media::Video(video) => video.duration(),
+            Media::Picture(_) => 0.0,
+            Media::Sound(sound) => sound.duration(),
+        }
+    }
+
+    /// Where its second 0 lies in the file.
+    pub fn start(&self) -> f64 {
+        0.0
+    }
+
     /// One line for each thing that is wrong with the file but did not stop it being read,
     /// including those met while decoding so far.
     pub fn warnings(&self) -> Vec<String> {
@@ -98,6 +112,15 @@ impl Media {
             Media::Video(video) => video.source(),
             Media::Picture(picture) => picture.source(),
             Media::Sound(sound) => sound.source(),
+        }
+    }
+
+    /// The container's time at second 0 of the whole file.
+    pub(crate) fn origin(&self) -> f64 {
+        match self {
+            Media::Video(video) => video.origin(),
+            Media::Picture(_) => 0.0,
+            Media::Sound(sound) => sound.origin(),
         }
     }
 

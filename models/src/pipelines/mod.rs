@@ -3,6 +3,7 @@
 //! A pipeline runs on its caller's thread. It looks in the cache, has the architecture preprocess,
 //! queues the forward passes, postprocesses, and applies policy such as tiling and NMS.
 
+mod bookmark;
 mod context;
 mod depth;
 mod embed;

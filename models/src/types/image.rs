@@ -164,6 +164,15 @@ impl Image {
         self.size
     }
 
+    /// The file of a frame or a picture, or of a crop or an overlay of one; `None` for a sheet, and
+    /// for pixels that no file holds.
+    pub fn source(&self) -> Option<&Source> {
+        match &self.content {
+            Content::Stored(source, _) => Some(source),
+            _ => self.parent()?.source(),
+        }
+    }
+
     /// A frame's place in its video; 0 for a picture or a sheet.
     pub fn index(&self) -> usize {
         match self.content {

@@ -79,6 +79,21 @@ impl Source {
         &self.0.media
     }
 
+    /// The file's name as it was given.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Where its second 0 lies in the file, which is 0 unless it is trimmed.
+    pub fn start(&self) -> f64 {
+        self.media().start()
+    }
+
+    /// Its length in seconds, which is 0 for a picture.
+    pub fn duration(&self) -> f64 {
+        self.media().duration()
+    }
+
     /// Whether it has a sound track, even a silent one.
     pub fn has_sound(&self) -> bool {
         match self.media() {

@@ -18,6 +18,8 @@ const HEADER_SLACK: f64 = 0.5;
 pub struct Sound {
     source: Source,
     tracks: Tracks,
+    /// The container's time at the first sample.
+    origin: f64,
 }
 
 impl Sound {
@@ -38,6 +40,7 @@ impl Sound {
         let (mut packets, mut has_decoded) = (0, false);
         // Both in seconds on the container's clock; `start` moves when that clock restarts.
         let (mut start, mut end) = (0.0, 0.0_f64);
+        let mut origin = 0.0;
         while let Some(packet) = demuxer.read()? {
             let time = packet.pts().map_or(end, |pts| stream.seconds(pts as f64));
             if !has_decoded {
@@ -49,6 +52,7 @@ impl Sound {
                 has_decoded = decoder.receive(&mut frame)?;
                 // The decoder drops an encoder's lead-in and moves the timestamp to match.
                 start = frame.pts().map_or(time, |pts| stream.seconds(pts as f64));
+                origin = start;
             } else if time < end - MAX_OVERLAP {
                 start -= end - time;
             }
@@ -68,11 +72,19 @@ impl Sound {
             duration,
         };
         let tracks = Tracks::new(&demuxer.sounds(), stream.index, clock);
-        Ok(Self { source, tracks })
+        Ok(Self {
+            source,
+            tracks,
+            origin,
+        })
     }
 
     pub(crate) fn source(&self) -> &Source {
         &self.source
+    }
+
+    pub(crate) fn origin(&self) -> f64 {
+        self.origin
     }
 
     pub(crate) fn tracks(&self) -> &Tracks {

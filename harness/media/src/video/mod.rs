@@ -237,6 +237,13 @@ impl Video {
         &self.source
     }
 
+    pub(crate) fn origin(&self) -> f64 {
+        match &self.frames {
+            Frames::Coded(index, _) => index.origin(),
+            _ => 0.0,
+        }
+    }
+
     pub(crate) fn tracks(&self) -> Option<&Tracks> {
         self.tracks.as_ref()
     }

@@ -10,7 +10,6 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::bookmark::Drafts;
 use crate::arch::speech::{LanguageGuess, TICKS_PER_SECOND};
 use crate::types::Segment;
 
@@ -20,6 +19,9 @@ const ODDS_TO_CUT: f32 = 5.0;
 /// A window of one second keeps a language other than the main one if it is this much likelier.
 /// One of ten seconds needs a tenth of that.
 const ODDS_TO_DIFFER: f32 = 60.0;
+
+/// Each window's segments, and how its language was found, by its first tick.
+pub type Drafts = BTreeMap<usize, (Option<Detection>, Vec<Segment>)>;
 
 /// A window whose language was not given.
 #[derive(Clone, Serialize, Deserialize)]

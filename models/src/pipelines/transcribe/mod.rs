@@ -4,7 +4,6 @@
 //! passage has its own language (`language`) and assembles words (`words`). The engine decodes the
 //! windows of all callers together, and `decoding` chooses each one's tokens.
 
-mod bookmark;
 mod decoding;
 mod language;
 mod vad;
@@ -13,8 +12,8 @@ mod words;
 
 use std::sync::Arc;
 
-use self::bookmark::Bookmark;
 use self::decoding::WindowDecoding;
+use super::bookmark::Bookmark;
 use super::context::{Context, Lazy, Opened};
 use crate::arch::speech::SpeechFamily;
 use crate::cache::CacheKind;
@@ -101,7 +100,7 @@ pub fn transcribe(
     let samples = context.time(|stage| &mut stage.prepare_sound, || source.audio())?;
     let (samples, mut bookmark) = (
         samples.unwrap_or_default(),
-        Bookmark::new(&context.disk, key),
+        Bookmark::new(&context.disk, CacheKind::Speech, key),
     );
     let transcript = windows::transcribe(context, model, &samples, language, &mut bookmark)?;
     context.disk.cache_put(CacheKind::Speech, key, &transcript);

@@ -8,14 +8,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::SpeechModel;
-use super::bookmark::{Bookmark, Drafts, Place};
 use super::decoding::{Verdict, WindowDecoding};
-use super::language::{Detection, doubtful, main_language};
+use super::language::{Detection, Drafts, doubtful, main_language};
 use super::vad::Voice;
 use super::words::{self, Draft};
 use crate::arch::speech::{TICK_SAMPLES, TICKS_PER_SECOND};
 use crate::engine::{Pending, Window, pending};
+use crate::pipelines::bookmark::Bookmark;
 use crate::pipelines::context::Context;
 use crate::types::{Event, Result, Transcript, Unit};
 
@@ -23,6 +25,14 @@ use crate::types::{Event, Result, Transcript, Unit};
 const MIN_PEAK: f32 = 0.1;
 /// Less sound than this after the last timestamp is the end of the word before it.
 const MIN_REMAINDER: usize = TICKS_PER_SECOND / 2;
+
+/// How far a transcription has come.
+#[derive(Serialize, Deserialize)]
+struct Place {
+    /// The ticks still to be heard.
+    waiting: VecDeque<Range<usize>>,
+    drafts: Drafts,
+}
 
 pub fn transcribe(
     context: &Context,
@@ -39,7 +49,7 @@ pub fn transcribe(
     }
     let ticks = |stretches: &VecDeque<Range<usize>>| stretches.iter().map(Range::len).sum();
     let (total, mut drafts): (usize, _) = (ticks(&waiting), Drafts::new());
-    if let Some(place) = bookmark.read() {
+    if let Some(place) = bookmark.read::<Place>() {
         (waiting, drafts) = (place.waiting, place.drafts);
     }
     let report = |left: usize| {
