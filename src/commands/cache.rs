@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use serde_json::json;
-use vlrig_models::{cache_usage, trim_cache};
+use vlrig_models::{CacheKind, cache_usage, trim_cache};
 
 use crate::config::{Config, UsageError};
 use crate::output::Terminal;
@@ -24,12 +24,12 @@ enum Action {
         /// The size to trim to
         #[arg(long, value_name = "MIB")]
         max_mib: u32,
-        /// Only embeddings, replies, files, kernels, speech, perception or corpus
+        /// Only this kind of entry; the library is trimmed only if it is named
         kind: Option<String>,
     },
-    /// Remove all entries; downloaded weights are not among them
+    /// Remove the entries; downloaded weights are not among them
     Clear {
-        /// Only embeddings, replies, files, kernels, speech, perception or corpus
+        /// Only this kind of entry; the library is cleared only if it is named
         kind: Option<String>,
     },
 }
@@ -52,12 +52,15 @@ pub fn run(Arguments { action }: Arguments, config: &Config, terminal: &Terminal
     let (kinds, limit) = (cache_usage(root)?, config.engine.disk_cache_bytes);
     let mut text = root.display().to_string();
     for usage in &kinds {
+        let bound = match usage.kind == CacheKind::Library.name() {
+            true => ", kept".into(),
+            false => format!(" of {}", HumanBytes(limit)),
+        };
         text += &format!(
-            "\n{:10} {:>8} entries  {} of {}",
+            "\n{:10} {:>8} entries  {}{bound}",
             usage.kind,
             usage.entries,
             HumanBytes(usage.bytes),
-            HumanBytes(limit)
         );
     }
     terminal.result(

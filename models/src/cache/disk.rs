@@ -7,7 +7,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
@@ -20,11 +20,13 @@ use crate::types::{Digest, Error, Event, Observer, Result};
 
 const FORMAT: &str = "v1";
 const SHARDS: u64 = 256;
-/// Smaller files hash in milliseconds, so their timestamps need not be trusted.
-const REMEMBER_DIGEST_FROM: u64 = 32 << 20;
+/// A smaller file is hashed as fast as its digest is looked up.
+const REMEMBER_DIGEST_FROM: u64 = 256 << 10;
+/// Timestamps may be this coarse, so a file that is any newer could change and keep them.
+const SETTLED_SECONDS: i64 = 2;
 
 /// Each kind of entry has its own folder and its own budget.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CacheKind {
     /// Unit vectors, as little-endian f32.
@@ -41,10 +43,14 @@ pub enum CacheKind {
     Perception,
     /// The indexes of folders of pages. They may be large, so the shards share the budget.
     Corpus,
+    /// The indexes of media that a harness made. Their shards share the budget too.
+    Index,
+    /// The indexes of media that the user asked for. They have no budget, and are never evicted.
+    Library,
 }
 
 impl CacheKind {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Embeddings,
         Self::Replies,
         Self::Files,
@@ -52,6 +58,8 @@ impl CacheKind {
         Self::Speech,
         Self::Perception,
         Self::Corpus,
+        Self::Index,
+        Self::Library,
     ];
 
     pub fn name(self) -> &'static str {
@@ -63,6 +71,8 @@ impl CacheKind {
             Self::Speech => "speech",
             Self::Perception => "perception",
             Self::Corpus => "corpus",
+            Self::Index => "index",
+            Self::Library => "library",
         }
     }
 
@@ -71,7 +81,7 @@ impl CacheKind {
     }
 }
 
-/// A store of values that can be computed again. Any entry may be evicted at any time.
+/// A store of values that can be computed again. Any entry but the library's may be evicted at any time.
 pub struct DiskCache {
     /// `None` turns the cache off.
     root: Option<PathBuf>,
@@ -127,6 +137,13 @@ impl DiskCache {
         (key.and(&value).0 == checksum).then_some(value)
     }
 
+    /// The first bytes of a value, which are not checked.
+    pub(crate) fn peek<const N: usize>(&self, kind: CacheKind, key: Digest) -> Option<[u8; N]> {
+        let file = File::open(self.shard(kind, key)?.join(key.to_string())).ok()?;
+        let mut start = [0; N];
+        file.read_exact_at(&mut start, 32).ok().map(|()| start)
+    }
+
     pub fn put_bytes(&self, kind: CacheKind, key: Digest, value: &[u8]) {
         let Some(shard) = self.shard(kind, key) else {
             return;
@@ -139,7 +156,8 @@ impl DiskCache {
             file.write_all(&[&key.and(value).0, value].concat())?;
             file.persist(shard.join(key.to_string()))?;
             match (kind, &self.root) {
-                (CacheKind::Corpus, Some(root)) => {
+                (CacheKind::Library, _) => Ok(()),
+                (CacheKind::Corpus | CacheKind::Index, Some(root)) => {
                     trim_cache(root, Some(kind.name()), self.budget).map_err(io::Error::other)
                 }
                 _ => keep_newest(entries(&shard)?, self.budget / SHARDS),
@@ -182,8 +200,9 @@ impl DiskCache {
             {
                 return Ok(Digest(known));
             }
+            let is_settled = chrono::Utc::now().timestamp() - stat.ctime() > SETTLED_SECONDS;
             let digest = Digest(blake3::Hasher::new().update_reader(file)?.finalize().into());
-            if stat.len() >= REMEMBER_DIGEST_FROM {
+            if stat.len() >= REMEMBER_DIGEST_FROM && is_settled {
                 self.put_bytes(CacheKind::Files, key, &digest.0);
             }
             Ok(digest)
@@ -282,6 +301,9 @@ mod tests {
         let mut file = File::create(&path).unwrap();
         file.set_len(REMEMBER_DIGEST_FROM).unwrap();
         let before = cache.file_digest(&path).unwrap();
+        assert!(!root.path().join("v1/files").is_dir());
+        std::thread::sleep(Duration::from_secs(SETTLED_SECONDS as u64 + 1));
+        assert_eq!(cache.file_digest(&path).unwrap(), before);
         assert!(root.path().join("v1/files").is_dir());
         assert_eq!(cache.file_digest(&path).unwrap(), before);
         file.write_all(b"edit").unwrap();

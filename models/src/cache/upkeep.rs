@@ -81,11 +81,12 @@ pub fn cache_usage(root: &Path) -> Result<Vec<CacheUsage>> {
     CacheKind::ALL.into_iter().map(usage).collect()
 }
 
-/// Removes the entries unused for longest until at most `bytes` remain, of one kind or of all.
+/// Removes the entries unused for longest until at most `bytes` remain, of one kind or of all but
+/// the library.
 pub fn trim_cache(root: &Path, kind: Option<&str>, bytes: u64) -> Result<()> {
     let kinds: Vec<_> = CacheKind::ALL
         .into_iter()
-        .filter(|known| kind.is_none_or(|kind| kind == known.name()))
+        .filter(|known| kind.map_or(*known != CacheKind::Library, |kind| kind == known.name()))
         .collect();
     if kinds.is_empty() {
         return Err(Error::Request(format!(

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use vlrig_kernels::{Kernels, top_k};
+use vlrig_media::RgbImage;
 
 use super::context::{Context, Opened};
 use crate::arch::ImageTower;
 use crate::arch::embedder::{EmbedderFamily, TextTower};
 use crate::cache::CacheKind;
 use crate::checkpoint::Weights;
-use crate::engine::{ModelHandle, Network, unbatch};
+use crate::engine::{ModelHandle, Network, Pending, unbatch};
 use crate::nn::patches::Staged;
 use crate::registry;
 use crate::text::excerpts;
@@ -27,6 +28,14 @@ pub struct Embeddings {
 }
 
 impl Embeddings {
+    pub(super) fn from_rows(rows: Vectors) -> Result<Self> {
+        let vectors = (!rows.is_empty()).then(|| Tensor::new(rows, &Device::Cpu));
+        Ok(Self {
+            vectors: vectors.transpose()?,
+            computed: 0,
+        })
+    }
+
     pub fn len(&self) -> usize {
         self.vectors.as_ref().map_or(0, |vectors| vectors.dims()[0])
     }
@@ -143,6 +152,34 @@ impl<'a> Embedder<'a> {
         Ok(Self { context, towers })
     }
 
+    pub fn identity(&self) -> Digest {
+        self.towers.identity
+    }
+
+    /// How many inputs to submit at once.
+    pub fn batch_size(&self) -> usize {
+        let (grant, most) = (
+            &self.towers.grant,
+            if self.context.worker.device.is_gpu {
+                64
+            } else {
+                4
+            },
+        );
+        (grant.step_tokens / grant.input_tokens).clamp(1, most)
+    }
+
+    /// Adds pixels that the caller has decoded to a batch for [`Self::submit`].
+    pub fn stage(&self, batch: &mut Staged, pixels: RgbImage) -> Result<()> {
+        let model = &self.towers.model;
+        model.prepare(|cpu| batch.add(model.0.pixels(pixels), cpu))
+    }
+
+    /// The vectors are not cached.
+    pub fn submit(&self, batch: Staged) -> Pending<Vectors> {
+        self.towers.model.submit(Inputs::Images(batch))
+    }
+
     pub fn embed_images(&self, images: &[Image]) -> Result<Embeddings> {
         let mut reader = PixelReader::default();
         self.embed(
@@ -243,9 +280,7 @@ impl<'a> Embedder<'a> {
         missing.sort_by_key(|(input, _)| order(input));
 
         let mut advance = task.map(|task| context.progress(task, missing.len()));
-        let most = if context.worker.device.is_gpu { 64 } else { 4 };
-        let batch_size = (embedder.grant.step_tokens / embedder.grant.input_tokens).clamp(1, most);
-        let mut batches = missing.chunks(batch_size);
+        let mut batches = missing.chunks(self.batch_size());
         // Each batch is prepared while the engine works on the one before.
         let mut submit = || {
             let start = |batch: &[(&'i T, Digest)]| {

@@ -9,6 +9,7 @@ mod depth;
 mod embed;
 mod generate;
 mod ground;
+mod index;
 mod ocr;
 mod prompted;
 mod prosody;
@@ -29,14 +30,16 @@ use self::embed::Embedder;
 pub use self::embed::Embeddings;
 use self::generate::Generator;
 pub use self::generate::{Ticket, TokenCount};
+pub use self::index::{Index, Library, MediaFile};
 pub use self::ocr::Writing;
+use self::sentences::{SentenceEmbedder, TextKind};
 use crate::cache::DiskCache;
 pub use crate::engine::wait_for;
 use crate::engine::{DeviceInfo, Message, Pulse, Settings};
 use crate::text::Syntax;
 use crate::types::{
-    DepthMap, Digest, Error, Generation, GroundOptions, Image, Objects, Part, Request, Result,
-    Role, Scores, SegmentPrompt, Source, SpeechOptions, Timings, Trajectory, Transcript,
+    DepthMap, Digest, Error, Generation, GroundOptions, Image, Match, Objects, Part, Request,
+    Result, Role, Scores, SegmentPrompt, Source, SpeechOptions, Timings, Trajectory, Transcript,
 };
 
 /// Clones share one device and its caches. Any thread may call, and calls block until their work is
@@ -96,14 +99,7 @@ impl Engine {
 
     /// Opens a video, picture or sound file.
     pub fn open(&self, path: &Path) -> Result<Source> {
-        let (store, track) = (
-            self.context.media.clone(),
-            self.settings().protocol.audio_track,
-        );
-        self.context.time(
-            |stage| &mut stage.open_media,
-            || Source::open(path, store, track),
-        )
+        open(&self.context, path)
     }
 
     /// The digest that [`Engine::open`] would give the file, without reading it as media.
@@ -234,6 +230,48 @@ impl Engine {
         k: usize,
     ) -> Result<Vec<Vec<(usize, f32)>>> {
         queries.nearest(keys, k)
+    }
+
+    /// Vectors of the text embedder, which compare only with one another; `None` if it is off.
+    pub fn embed_sentences(&self, texts: &[String]) -> Result<Option<Embeddings>> {
+        let embed =
+            |it: SentenceEmbedder| Embeddings::from_rows(it.embed_cached(texts, TextKind::Query)?);
+        SentenceEmbedder::open(&self.context)?
+            .map(embed)
+            .transpose()
+    }
+
+    // Indexes.
+
+    /// The index of a medium and its subtitles, which is made if the cache lacks it.
+    pub fn index(&self, source: &Source) -> Result<Index> {
+        index::index_source(&self.context, source)
+    }
+
+    /// An index of one entry for each image.
+    pub fn index_images(&self, images: &[Image]) -> Result<Vec<Index>> {
+        index::index_images(&self.context, images)
+    }
+
+    /// As [`Engine::index`], but the index stays on disk until the user removes it.
+    pub fn keep_index(&self, file: &MediaFile) -> Result<Index> {
+        index::keep_index(&self.context, file)
+    }
+
+    /// Of the subtitle files beside `source`, if there are any. Its index depends on them.
+    pub fn subtitles_digest(&self, source: &Source) -> Result<Option<Digest>> {
+        Ok(index::subtitles_digest(&self.context, source))
+    }
+
+    /// The best `top` entries of each channel, best first.
+    pub fn find(&self, indexes: &[Index], query: &str, top: usize) -> Result<Vec<Match>> {
+        index::find(&self.context, indexes, query, top)
+    }
+
+    /// The best `top` stretches that match, best first. Neighbouring entries that match are joined,
+    /// and those that match no better than chance are left out.
+    pub fn find_spans(&self, indexes: &[Index], query: &str, top: usize) -> Result<Vec<Match>> {
+        index::find_spans(&self.context, indexes, query, top)
     }
 
     // Sound.
@@ -371,4 +409,12 @@ impl Engine {
     pub fn pictures_encoded(&self) -> usize {
         self.context.pictures_encoded.load(Ordering::Relaxed)
     }
+}
+
+fn open(context: &Context, path: &Path) -> Result<Source> {
+    let (store, track) = (context.media.clone(), context.settings.protocol.audio_track);
+    context.time(
+        |stage| &mut stage.open_media,
+        || Source::open(path, store, track),
+    )
 }

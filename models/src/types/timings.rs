@@ -18,6 +18,8 @@ pub struct Timings {
     /// Decoding, resizing and normalising images.
     pub prepare_images: f64,
     pub embed: f64,
+    /// Scanning indexes for a query.
+    pub search: f64,
     /// The vision tower of the vision-language model.
     pub vision: f64,
     pub prefill: f64,

@@ -1,0 +1,155 @@
+//! The picture channel. One pass decodes a video, and the frames that it keeps go straight to the
+//! embedder, which works on one batch while the next is decoded.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use vlrig_kernels::Filter;
+use vlrig_media::{Media, Video};
+
+use super::background::Background;
+use super::keyframes::{SAMPLE_SECONDS, Selector, Signature};
+use super::table::{Table, TableBuilder};
+use crate::cache::CacheKind;
+use crate::nn::patches::Staged;
+use crate::pipelines::bookmark::Bookmark;
+use crate::pipelines::context::Context;
+use crate::pipelines::embed::Embedder;
+use crate::types::{Channel, Digest, Entry, Error, Event, Image, Result, Source, Unit, resize};
+
+/// Bounds what a batch holds of a 4K video. Embedders read less than this.
+const MAX_SIDE: u32 = 640;
+/// A bookmark may be saved after each minute of video.
+const BOOKMARK_SAMPLES: usize = 120;
+
+/// All that a pass needs to go on after an interruption.
+#[derive(Default, Serialize, Deserialize)]
+struct Pass {
+    next_sample: usize,
+    selector: Selector,
+    table: TableBuilder,
+}
+
+/// The table of a video or a picture. `computed` gets the number of frames that were embedded now.
+pub fn of_source(
+    context: &Context,
+    source: &Source,
+    key: Digest,
+    computed: &mut usize,
+) -> Result<Table> {
+    let table;
+    (table, *computed) = match source.media() {
+        Media::Video(video) => of_video(context, source, video, key)?,
+        _ => {
+            let (mut tables, computed) = of_images(context, source.image(0).as_slice())?;
+            (tables.remove(0), computed)
+        }
+    };
+    Ok(table)
+}
+
+/// A table of one entry for each image, and how many were embedded now.
+pub fn of_images(context: &Context, images: &[Image]) -> Result<(Vec<Table>, usize)> {
+    let embedder = Embedder::open(context)?;
+    let (background, embeddings) = (background(&embedder)?, embedder.embed_images(images)?);
+    let table = |vector: &Vec<f32>| {
+        let mut table = TableBuilder::default();
+        table.entries.push(entry(0.0, 0.0, 0.0, true));
+        table.push_vector(vector, &background);
+        table.finish()
+    };
+    let tables = embeddings.vectors()?.iter().map(table).collect();
+    Ok((tables, embeddings.computed()))
+}
+
+fn of_video(
+    context: &Context,
+    source: &Source,
+    video: &Video,
+    key: Digest,
+) -> Result<(Table, usize)> {
+    let embedder = Embedder::open(context)?;
+    let background = background(&embedder)?;
+    let mut bookmark = Bookmark::new(&context.disk, CacheKind::Index, key);
+    let mut pass: Pass = bookmark.read().unwrap_or_default();
+    let resumed = pass.table.entries.len();
+    let samples = ((video.duration() / SAMPLE_SECONDS).ceil() as usize).max(1);
+    let progress = |sample: usize| {
+        (context.settings.observer)(Event::Progress {
+            task: "Indexing pictures",
+            done: (sample as f64 * SAMPLE_SECONDS) as u64,
+            total: (samples as f64 * SAMPLE_SECONDS) as u64,
+            unit: Unit::Seconds,
+        });
+    };
+    let small = source
+        .image(0)
+        .map_or((1, 1), |it| it.shrunk_to(MAX_SIDE).size());
+
+    let mut reader = source.decode(|| video.reader())?;
+    let (mut batch, mut running) = (Staged::default(), VecDeque::new());
+    for sample in pass.next_sample..samples {
+        if context.cancellation.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        progress(sample);
+        let (time, is_last) = (sample as f64 * SAMPLE_SECONDS, sample + 1 == samples);
+        let index = video.index_at(time);
+        let mut pixels = context.time(
+            |stage| &mut stage.prepare_images,
+            || source.decode(|| reader.read(index)),
+        )?;
+        if let Some(onset) = pass.selector.push(time, Signature::of(&pixels), is_last) {
+            if let Some(before) = pass.table.entries.last_mut() {
+                before.end = onset.start;
+            }
+            let shown = video.time_of(index).max(onset.start);
+            (pass.table.entries).push(entry(onset.start, video.duration(), shown, onset.cut));
+            if pixels.dimensions() != small {
+                pixels = resize(
+                    &pixels,
+                    (small.0 as usize, small.1 as usize),
+                    Filter::Bicubic,
+                );
+            }
+            embedder.stage(&mut batch, pixels)?;
+        }
+        // A bookmark must hold the vector of each frame that it has passed.
+        let catches_up = is_last || (sample + 1) % BOOKMARK_SAMPLES == 0;
+        if batch.inputs() >= if catches_up { 1 } else { embedder.batch_size() } {
+            running.push_back(embedder.submit(std::mem::take(&mut batch)));
+        }
+        for pending in running.drain(..running.len().saturating_sub(usize::from(!catches_up))) {
+            for vector in pending.wait(&context.cancellation)? {
+                pass.table.push_vector(&vector, &background);
+            }
+        }
+        pass.next_sample = sample + 1;
+        if catches_up && !is_last {
+            bookmark.save_if_due(|| &pass);
+        }
+    }
+    progress(samples);
+    bookmark.remove();
+    let computed = pass.table.entries.len() - resumed;
+    Ok((pass.table.finish(), computed))
+}
+
+fn background(embedder: &Embedder) -> Result<Background> {
+    embedder
+        .embed_texts(&Background::queries())?
+        .vectors()
+        .map(Background)
+}
+
+fn entry(start: f64, end: f64, time: f64, cut: bool) -> Entry {
+    Entry {
+        source: Channel::Picture,
+        track: 0,
+        start,
+        end,
+        time,
+        cut,
+        text: String::new(),
+    }
+}
