@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use crate::arch::bert::{self, Bert};
 use crate::arch::depth::DepthFamily;
 use crate::arch::embedder::EmbedderFamily;
 use crate::arch::grounding::{DetectorFamily, SegmenterFamily};
@@ -18,7 +19,7 @@ use crate::text::Tokenizer;
 use crate::types::{ModelKind, Observer, Result, Role};
 
 /// The `model_type` in `config.json`, how to open such a checkpoint, and what memory it needs.
-type Family<Open> = (&'static str, Open, Profiler);
+type Family<Open, Profile = Profiler> = (&'static str, Open, Profile);
 type Open<T> = fn(&Checkpoint) -> Result<Box<T>>;
 type OpenVlm = fn(&Checkpoint, &mut Tokenizer) -> Result<Box<dyn VlmFamily>>;
 /// With whether `config.json` alone shows that the model cannot give metres.
@@ -41,6 +42,9 @@ const EMBEDDERS: &[Family<Open<dyn EmbedderFamily>>] = &[
     ("siglip", siglip::open, siglip::profile),
 ];
 
+/// These run on the host, so they need none of a device's memory.
+const TEXT_EMBEDDERS: &[Family<Open<Bert>, ()>] = &[("bert", bert::open, ())];
+
 const SPEECH_MODELS: &[Family<Open<dyn SpeechFamily>>] =
     &[("whisper", whisper::open, whisper::profile)];
 
@@ -58,8 +62,8 @@ const DETECTORS: &[Family<Open<dyn DetectorFamily>>] = &[
 
 const SEGMENTERS: &[Family<Open<dyn SegmenterFamily>>] = &[("sam", sam::open, sam::profile)];
 
-/// Every family, with its kind in place of the way to open it.
-fn all_families() -> Vec<Family<ModelKind>> {
+/// Every family that runs on the device, with its kind in place of the way to open it.
+fn device_families() -> Vec<Family<ModelKind>> {
     fn of<O>(kind: ModelKind, families: &[Family<O>]) -> Vec<Family<ModelKind>> {
         Vec::from_iter(
             families
@@ -78,6 +82,12 @@ fn all_families() -> Vec<Family<ModelKind>> {
     .concat()
 }
 
+fn all_families() -> Vec<Family<ModelKind, ()>> {
+    let on_device = (device_families().into_iter()).map(|(name, kind, _)| (name, kind, ()));
+    let on_host = (TEXT_EMBEDDERS.iter()).map(|&(name, ..)| (name, ModelKind::TextEmbedder, ()));
+    on_device.chain(on_host).collect()
+}
+
 pub fn open_vlm(checkpoint: &Checkpoint) -> Result<(Box<dyn VlmFamily>, Tokenizer)> {
     let open = fetch(VLMS, checkpoint)?;
     let mut tokenizer = Tokenizer::open(checkpoint)?;
@@ -86,6 +96,12 @@ pub fn open_vlm(checkpoint: &Checkpoint) -> Result<(Box<dyn VlmFamily>, Tokenize
 
 pub fn open_embedder(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>> {
     fetch(EMBEDDERS, checkpoint)?(checkpoint)
+}
+
+pub fn open_text_embedder(checkpoint: &Checkpoint) -> Result<Box<Bert>> {
+    let (_, open, ()) = find(TEXT_EMBEDDERS, checkpoint, Some(Role::TextEmbedder))?;
+    complete(checkpoint)?;
+    open(checkpoint)
 }
 
 pub fn open_speech_model(checkpoint: &Checkpoint) -> Result<Box<dyn SpeechFamily>> {
@@ -112,7 +128,7 @@ pub fn lacks_scale(checkpoint: &Checkpoint) -> bool {
 
 /// What a model in `role` needs of a device's memory. Nothing is downloaded.
 pub fn profile(checkpoint: &Checkpoint, role: Role) -> Result<MemoryProfile> {
-    let mut families = all_families();
+    let mut families = device_families();
     families.retain(|&(_, kind, _)| kind == role.kind());
     let (.., profile) = find(&families, checkpoint, Some(role))?;
     profile(checkpoint)
@@ -171,24 +187,28 @@ impl Architecture {
 }
 
 /// Picks the checkpoint's family, and only then fetches its weights.
-fn fetch<O: Copy>(families: &[Family<O>], checkpoint: &Checkpoint) -> Result<O> {
+fn fetch<O: Copy, P: Copy>(families: &[Family<O, P>], checkpoint: &Checkpoint) -> Result<O> {
     let (_, open, _) = find(families, checkpoint, None)?;
     complete(checkpoint).map(|()| open)
 }
 
 /// The checkpoint's family. If it is none of `families`, the error names the flag of `role`.
-fn find<O: Copy>(
-    families: &[Family<O>],
+fn find<O: Copy, P: Copy>(
+    families: &[Family<O, P>],
     checkpoint: &Checkpoint,
     role: Option<Role>,
-) -> Result<Family<O>> {
+) -> Result<Family<O, P>> {
     let architecture: Architecture = checkpoint.json(CONFIG)?;
     let model_type = architecture.model_type(checkpoint)?;
     let Some(&family) = families.iter().find(|(name, ..)| *name == model_type) else {
         let names = Vec::from_iter(families.iter().map(|(name, ..)| *name)).join(", ");
         let purpose = role.map_or(String::new(), |role| format!(" for {}", role.flag()));
+        let example = match role {
+            Some(Role::TextEmbedder) => format!(", such as {}", bert::KNOWN_TO_WORK),
+            _ => String::new(),
+        };
         return Err(checkpoint.error(format!(
-            "the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {names}"
+            "the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {names}{example}"
         )));
     };
     if architecture.quantization_config.is_some() {

@@ -1,6 +1,6 @@
 //! Resolves the settings: flags beat the config file, which beats the preset, which beats the defaults.
 //!
-//! `allocator` and `signals` set up the process itself.
+//! `allocator`, `signals` and `threads` set up the process itself.
 
 pub mod allocator;
 mod error;
@@ -10,6 +10,7 @@ mod presets;
 mod resolve;
 mod scoring;
 pub mod signals;
+mod threads;
 
 use std::collections::BTreeMap;
 

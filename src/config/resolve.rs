@@ -13,7 +13,7 @@ use vlrig_web::WebSettings;
 
 use super::file::File;
 use super::flags::{Declared, Flags};
-use super::{Config, FORMAT_VERSION, ScoringTable, UsageError, presets};
+use super::{Config, FORMAT_VERSION, ScoringTable, UsageError, presets, threads};
 
 /// The keys that the config file and the preset each keep to themselves.
 #[derive(Default, Deserialize)]
@@ -25,7 +25,7 @@ struct Unmerged {
 }
 
 impl Config {
-    /// `device` beats even the flag.
+    /// `device` beats even the flag. To be called before any thread starts.
     pub fn resolve(flags: &Flags, device: Option<DeviceChoice>) -> Result<Self> {
         let file = flags.get::<PathBuf>("config").map(|path| File::read(&path));
         let file = file.transpose()?.unwrap_or_default();
@@ -37,6 +37,11 @@ impl Config {
         let mut of_file: Unmerged = table.read().map_err(locate)?;
         check_version(of_file.version).map_err(|problem| file.refuse(problem))?;
         (of_file.eval.iter_mut()).for_each(|eval| eval.find_judges_in(file.folder()));
+
+        // Looking for a GPU starts its driver's threads. A bad count is refused with the other keys.
+        if let Some(count) = flags.get("threads").or(table.get("threads").ok().flatten()) {
+            threads::limit_candle(count);
+        }
 
         // These two choose the tables beneath the file.
         let device = (device.or(flags.get("device")))

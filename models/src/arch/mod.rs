@@ -15,6 +15,7 @@ pub mod speech;
 pub mod vlm;
 
 // The architectures.
+pub mod bert;
 pub mod clip;
 pub mod depth_anything;
 pub mod gemma;

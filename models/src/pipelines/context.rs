@@ -44,7 +44,7 @@ pub struct Opened<M> {
     pub identity: Digest,
 }
 
-/// A `Lazy<Opened<M>>` for each model's name and type `M`. A model that has two roles of one kind
+/// A `Lazy<M>` for each model's name and type `M`. A model that has two roles of one kind
 /// is so opened once.
 type OpenedModels = HashMap<(String, TypeId), Arc<dyn Any + Send + Sync>>;
 
@@ -129,7 +129,7 @@ impl Shared {
         role: Option<Role>,
         start: impl FnOnce(&Arc<Checkpoint>, &Grant) -> Result<M>,
     ) -> Result<Arc<Opened<M>>> {
-        let open = |checkpoint: Arc<Checkpoint>| {
+        self.open_once(name, |checkpoint| {
             let grant = self.planner.grant(&checkpoint, role)?;
             Ok(Opened {
                 model: start(&checkpoint, &grant)?,
@@ -137,11 +137,29 @@ impl Shared {
                 checkpoint,
                 grant,
             })
-        };
+        })
+    }
+
+    /// As [`Self::model`], for a model that runs on the host and so is granted nothing.
+    pub fn host_model<M: Send + Sync + 'static>(
+        &self,
+        role: Role,
+        open: impl FnOnce(Arc<Checkpoint>) -> Result<M>,
+    ) -> Result<Arc<M>> {
+        let opened = self.open_once(self.name_of(role)?, open)?;
+        self.note_use(role);
+        Ok(opened)
+    }
+
+    fn open_once<M: Send + Sync + 'static>(
+        &self,
+        name: &str,
+        open: impl FnOnce(Arc<Checkpoint>) -> Result<M>,
+    ) -> Result<Arc<M>> {
         let open = || self.with_pinned(name, open);
         // The map is unlocked before the model opens, since a download can take minutes.
         let slot = (self.opened.lock().entry((name.into(), TypeId::of::<M>())))
-            .or_insert_with(|| Arc::new(Lazy::<Opened<M>>::new()))
+            .or_insert_with(|| Arc::new(Lazy::<M>::new()))
             .clone();
         let slot: &Lazy<_> = slot.downcast_ref().expect("the key has the type");
         slot.get_or_try_init(|| self.time(|stage| &mut stage.load_models, open))
@@ -252,6 +270,12 @@ impl Shared {
             "version {RESULTS_VERSION}, {precision}, reference kernels {}",
             self.settings.protocol.reference_kernels
         )))
+    }
+
+    /// The same for a model on the host, whose results depend on no setting.
+    pub fn host_identity(&self, checkpoint: &Checkpoint) -> Result<Digest> {
+        let files = checkpoint.identity(&self.disk)?;
+        Ok(files.and(format!("version {RESULTS_VERSION}, on the host")))
     }
 
     pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {

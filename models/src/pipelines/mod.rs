@@ -13,6 +13,7 @@ mod index;
 mod ocr;
 mod prompted;
 mod prosody;
+mod sentences;
 mod transcribe;
 
 use std::collections::BTreeSet;

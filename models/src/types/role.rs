@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub enum ModelKind {
     Vlm,
     Embedder,
+    TextEmbedder,
     Speech,
     Depth,
     Detector,
@@ -18,7 +19,7 @@ impl ModelKind {
     pub fn reads_text(self) -> bool {
         matches!(
             self,
-            Self::Vlm | Self::Embedder | Self::Speech | Self::Detector
+            Self::Vlm | Self::Embedder | Self::TextEmbedder | Self::Speech | Self::Detector
         )
     }
 }
@@ -49,6 +50,7 @@ roles! {
         Model: ("model", ModelKind::Vlm, "The vision-language model: a Hub id or a folder"),
         Embedder: ("embedder", ModelKind::Embedder, "The image and text embedder: a Hub id or a folder"),
         SpeechModel: ("speech_model", ModelKind::Speech, "The speech recogniser: a Hub id or a folder"),
+        TextEmbedder: ("text_embedder", ModelKind::TextEmbedder, "The model that finds speech and subtitles by meaning, or none"),
     }
     perception {
         Grounder: ("grounder", ModelKind::Detector, "The model that finds what a phrase names, or none"),
@@ -73,6 +75,11 @@ impl Role {
     /// What `--help` says of that flag.
     pub fn help(self) -> &'static str {
         self.facts().2
+    }
+
+    /// Whether `none` turns it off.
+    pub(crate) fn can_be_none(self) -> bool {
+        self == Self::TextEmbedder || Self::PERCEPTION.contains(&self)
     }
 
     pub(crate) fn kind(self) -> ModelKind {

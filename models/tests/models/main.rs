@@ -16,6 +16,7 @@ mod replies;
 mod sam;
 mod sam3;
 mod scene;
+mod sentences;
 mod sources;
 mod speech;
 mod streaming;

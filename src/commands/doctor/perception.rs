@@ -30,7 +30,9 @@ fn try_model(engine: &Engine, role: Role) -> (&'static str, Result<String>) {
         Role::OcrModel => ("ocr", ocr(engine, image)),
         Role::DepthModel => ("depth", depth(engine, &image)),
         Role::CameraModel => ("camera", camera(engine, image)),
-        Role::Model | Role::Embedder | Role::SpeechModel => unreachable!("not a perception role"),
+        Role::Model | Role::Embedder | Role::SpeechModel | Role::TextEmbedder => {
+            unreachable!("not a perception role")
+        }
     }
 }
 

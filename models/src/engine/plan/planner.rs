@@ -52,7 +52,8 @@ impl Settings {
     }
 }
 
-/// The models that the settings name, in the order of their claims to stay resident.
+/// The models that the settings name, in the order of their claims to stay resident. The text
+/// embedder is not among them, since it does not run on the device.
 fn wanted(settings: &Settings) -> impl Iterator<Item = (&str, Option<Role>)> {
     let named = |role| Some((settings.model_for(role)?, Some(role)));
     let first = [Role::Model, Role::Embedder].into_iter().filter_map(named);

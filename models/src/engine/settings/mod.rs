@@ -176,11 +176,11 @@ impl Settings {
         self.model_for(role).unwrap_or("none")
     }
 
-    /// `none` or an empty name turns a perception model off.
+    /// `none` or an empty name turns the text embedder or a perception model off.
     pub fn set_model(&mut self, role: Role, name: impl Into<String>) {
         let name = name.into();
         let is_none = name.is_empty() || name.eq_ignore_ascii_case("none");
-        match is_none && Role::PERCEPTION.contains(&role) {
+        match is_none && role.can_be_none() {
             true => self.models.remove(&role),
             false => self.models.insert(role, name),
         };
