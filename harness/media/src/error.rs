@@ -3,7 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::limits::{MAX_AUDIO_HOURS, MAX_FRAMES, MAX_PIXELS, MAX_SIDE, MAX_VIDEO_HOURS};
+use crate::limits::{
+    MAX_AUDIO_HOURS, MAX_CUES, MAX_FRAMES, MAX_PIXELS, MAX_SIDE, MAX_SUBTITLE_MIB, MAX_VIDEO_HOURS,
+};
 
 /// The result of reading a media file.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -60,6 +62,29 @@ pub(crate) enum Fault {
     TooLong(f64),
     #[error("its sound exceeds the limit of {MAX_AUDIO_HOURS} hours; split it")]
     TooMuchSound,
+    #[error(
+        "its subtitles exceed the limit of {MAX_SUBTITLE_MIB} MiB or {MAX_CUES} cues; remove or \
+         split them"
+    )]
+    TooManySubtitles,
+    #[error("is not text in a known encoding; save it as UTF-8")]
+    NotText,
+    #[error("has no SRT, WebVTT or ASS subtitles; convert it to one of these, or remove it")]
+    NotSubtitles,
+    #[error("line {line} has times that cannot be read, {found:?}; write them as in {example:?}")]
+    BadTimes {
+        line: usize,
+        found: String,
+        example: &'static str,
+    },
+    #[error(
+        "has nothing to play from {start} s to {end} s; ask for a stretch within its {duration:.1} s"
+    )]
+    NothingToCut { start: f64, end: f64, duration: f64 },
+    #[error("is a still picture, which has no clips; use the file itself")]
+    Still,
+    #[error("cannot be written: {0}; check the folder, its permissions and its free space")]
+    Unwritable(io::Error),
     #[error("needs more memory than is free; split it or scale it down")]
     OutOfMemory,
     #[error("has no frame {index}; ask for one below {count}")]

@@ -16,6 +16,7 @@
 //! ```
 
 mod audio;
+mod clip;
 pub mod draw;
 mod error;
 pub mod excerpt;
@@ -28,11 +29,13 @@ mod picture;
 mod prosody;
 mod render;
 mod source;
+pub mod subtitles;
 pub mod text;
 mod treatment;
 mod video;
 
 pub use audio::Sound;
+pub use clip::cut_clip;
 pub use error::{Error, Result};
 pub use image::RgbImage;
 pub use libav::{SAMPLE_RATE, VideoWriter};

@@ -10,3 +10,7 @@ pub const MAX_FRAMES: usize = 20_000_000;
 pub const MAX_VIDEO_HOURS: u32 = 1000;
 /// Sound is returned whole, at 230 MB an hour.
 pub const MAX_AUDIO_HOURS: usize = 24;
+/// A film's subtitles take 100 kB, and an hour of heavily typeset ones some tens of megabytes.
+pub const MAX_SUBTITLE_MIB: u64 = 128;
+/// In one file. A drone's log has a cue for each frame, and reaches this in nine hours.
+pub const MAX_CUES: usize = 1_000_000;

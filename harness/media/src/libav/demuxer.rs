@@ -60,6 +60,14 @@ impl Container {
         })
     }
 
+    /// Whether packets carry the times at which they are shown, and can be sought by them.
+    pub fn has_presentation_times(self) -> bool {
+        matches!(
+            self,
+            Self::Mp4 | Self::Matroska | Self::Flv | Self::Broadcast
+        )
+    }
+
     /// Whether reading can resume at any packet's byte position.
     pub fn seeks_by_byte(self) -> bool {
         matches!(self, Self::Broadcast | Self::Elementary | Self::Flv)
@@ -81,6 +89,11 @@ impl Demuxer {
         let analysed = demuxer.analyse();
         demuxer.check_size()?;
         analysed.map(|()| demuxer)
+    }
+
+    /// Reads no packets, and so knows only what the header says.
+    pub fn open_header(source: &Source) -> Result<Self, Fault> {
+        Self::read_header(source.open()?, 0)
     }
 
     /// Opens an MP4 whose packets will have true times, sizes and flags but meaningless data.
@@ -190,6 +203,10 @@ impl Demuxer {
         self.streams(media::Type::Audio).collect()
     }
 
+    pub fn subtitles(&self) -> Vec<StreamInfo> {
+        self.streams(media::Type::Subtitle).collect()
+    }
+
     /// Restricts reading to one stream. Each other is stepped over once it has been met.
     pub fn select(&mut self, index: usize) {
         self.selected = index;
@@ -240,11 +257,16 @@ impl Demuxer {
 
     /// The next packet of the selected stream, or `None` at the end of what can be read.
     pub fn read(&mut self) -> Result<Option<Packet>, Fault> {
+        self.read_among(&[self.selected])
+    }
+
+    /// As [`Self::read`], but of any of these streams.
+    pub fn read_among(&mut self, streams: &[usize]) -> Result<Option<Packet>, Fault> {
         let mut errors = 0;
         while errors < MAX_CONSECUTIVE_ERRORS {
             let mut packet = Packet::empty();
             match packet.read(&mut self.input) {
-                Ok(()) if packet.stream() != self.selected => self.dismiss(packet.stream()),
+                Ok(()) if !streams.contains(&packet.stream()) => self.dismiss(packet.stream()),
                 // An empty packet repeats the frame before it, but would tell a decoder to finish.
                 Ok(()) if packet.size() == 0 => {}
                 Ok(()) => return Ok(Some(packet)),

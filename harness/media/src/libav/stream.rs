@@ -37,6 +37,9 @@ pub struct StreamInfo {
     /// Dolby Vision's profile 5, whose base picture has false colours.
     pub needs_dolby_vision: bool,
     pub sample_rate: i32,
+    pub channels: i32,
+    /// Its rotation, mastering display and the like, as stored.
+    pub(super) side_data: Vec<(side_data::Type, Vec<u8>)>,
     /// The number of frames and their length in ticks, where the header lists them.
     pub listed: Option<(u64, f64)>,
 }
@@ -84,6 +87,8 @@ impl StreamInfo {
             needs_dolby_vision: (stream.side_data())
                 .any(|it| it.kind() == side_data::Type::DOVI_CONF && it.data().get(2) == Some(&5)),
             sample_rate: codec.sample_rate,
+            channels: codec.ch_layout.nb_channels,
+            side_data: Vec::from_iter(stream.side_data().map(|it| (it.kind(), it.data().to_vec()))),
             listed: (stream.frames() > 0)
                 .then(|| (stream.frames() as u64, stream.duration() as f64)),
             parameters,
@@ -92,6 +97,12 @@ impl StreamInfo {
 
     pub fn codec(&self) -> Id {
         self.parameters.id()
+    }
+
+    /// Whether it is no commentary on `other`, and is not marked as in another language.
+    pub fn accompanies(&self, other: &Self) -> bool {
+        let languages = self.language.as_ref().zip(other.language.as_ref());
+        !self.is_commentary && languages.is_none_or(|(own, others)| own == others)
     }
 
     pub fn is_decodable(&self) -> bool {
