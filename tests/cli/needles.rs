@@ -84,9 +84,13 @@ fn seconds(clock: &str) -> f64 {
 }
 
 #[test]
-fn each_window_shows_its_answer_from_its_first_frame_to_its_last_and_no_longer() {
+fn each_window_shows_its_answer_when_easy_from_its_first_frame_to_its_last_and_no_longer() {
     let scratch = Scratch::new();
-    let videos = generate(&scratch, "set", "--videos 2 --seconds 70 --questions 6");
+    let videos = generate(
+        &scratch,
+        "set",
+        "--easy --videos 2 --seconds 70 --questions 6",
+    );
     let (mut letters, mut uids, mut tags) = ([0; 4], BTreeSet::new(), Vec::new());
     for video in &videos {
         for entry in video["qa"].as_array().unwrap() {
@@ -125,6 +129,52 @@ fn each_window_shows_its_answer_from_its_first_frame_to_its_last_and_no_longer()
 }
 
 #[test]
+fn each_window_shows_its_answer_and_the_subtitles_lie_beside_the_video() {
+    let scratch = Scratch::new();
+    let flags = "--videos 1 --seconds 40 --questions 4 --kinds subject,after,subtitle,time";
+    let video = &generate(&scratch, "set", flags)[0];
+    let entries = video["qa"].as_array().unwrap();
+    for (entry, tag) in entries.iter().zip(["subject", "after", "subtitle", "time"]) {
+        assert_eq!(entry["question_type"], json!([tag]));
+        let ([start, end], (_, options, answer)) = (window(entry), parts(entry));
+        let times = [start - 0.01, start, end, end + 0.1].into_iter();
+        let inside = times.zip([false, true, true, false]);
+        let (times, expected): (Vec<_>, Vec<_>) = inside
+            .filter(|(time, _)| (0.0..39.99).contains(time))
+            .unzip();
+        let found = frames(&scratch, &file_of("set", video), &times);
+        let shown = found.iter().map(|frame| shows(frame, options[answer]));
+        assert_eq!(Vec::from_iter(shown), expected, "{entry}");
+    }
+
+    let srt = fs::read_to_string(scratch.path("set/needles-0-000.srt")).unwrap();
+    let topic = entries[2]["about"].as_str().unwrap();
+    let (found, others): (Vec<_>, Vec<_>) = srt
+        .split_terminator("\n\n")
+        .partition(|cue| cue.contains(topic));
+    assert!(found.len() == 1 && others.len() > 2, "{srt}");
+    let [start, end] = window(&entries[2]);
+    for time in found[0].lines().nth(1).unwrap().split(" --> ") {
+        assert!(
+            (start..end).contains(&seconds(&time.replace(',', "."))),
+            "{srt}"
+        );
+    }
+}
+
+#[test]
+fn the_default_asks_every_kind_and_a_reader_keeps_tags_and_evidence() {
+    let scratch = Scratch::new();
+    let video = &generate(&scratch, "set", "--videos 1 --seconds 50 --questions 5")[0];
+    let dataset = vlrig_eval::Dataset::read(&scratch.path("set/needles.jsonl")).unwrap();
+    let tags = Vec::from_iter(dataset.questions.iter().map(|it| it.tags.join(" ")));
+    assert_eq!(tags, ["subject", "inset", "after", "subtitle", "time"]);
+    for (index, question) in dataset.questions.iter().enumerate() {
+        assert_eq!(question.evidence, [window(&video["qa"][index])]);
+    }
+}
+
+#[test]
 fn a_seed_repeats_its_videos_however_many_follow_and_another_has_other_keys() {
     let scratch = Scratch::new();
     let one = generate(&scratch, "one", SMALL);
@@ -137,7 +187,9 @@ fn a_seed_repeats_its_videos_however_many_follow_and_another_has_other_keys() {
         assert_ne!(video["key"], one[0]["key"]);
         assert_ne!(video["qa"][0]["question"], one[0]["qa"][0]["question"]);
     }
-    assert_eq!(fs::read_dir(scratch.path("two")).unwrap().count(), 3);
+    let srt = |out: &str| fs::read(scratch.path(out).join("needles-0-000.srt")).unwrap();
+    assert_eq!(srt("one"), srt("two"));
+    assert_eq!(fs::read_dir(scratch.path("two")).unwrap().count(), 5);
 }
 
 #[test]
@@ -164,8 +216,14 @@ fn footage_replaces_the_filler_and_changes_no_question() {
     assert!(writer.write(&teal(100, 48)).is_err());
     writer.finish().unwrap();
 
-    let cut = generate(&scratch, "cut", &format!("{SMALL} --footage upright.mp4"));
-    assert_eq!(cut, generate(&scratch, "drawn", SMALL));
+    let hard = generate(&scratch, "hard", &format!("{SMALL} --footage upright.mp4"));
+    assert_eq!(hard, generate(&scratch, "hard-drawn", SMALL));
+    let cut = generate(
+        &scratch,
+        "cut",
+        &format!("{SMALL} --easy --footage upright.mp4"),
+    );
+    assert_eq!(cut, generate(&scratch, "drawn", &format!("{SMALL} --easy")));
     let [start, _] = window(&cut[0]["qa"][0]);
     let found = frames(&scratch, &file_of("cut", &cut[0]), &[0.0, 19.9, start]);
     let is_footage = |frame| distance(frame, &teal(640, 360)) < 6.0;
@@ -189,6 +247,13 @@ fn bad_sizes_and_footage_are_refused_before_anything_is_written() {
         ("--questions 0", 2, ["--questions 0", "1 to"]),
         ("--questions 4294967295", 2, ["--questions", "1 to 2160"]),
         ("--seconds 21601", 2, ["--seconds 21601", "1 to 21600"]),
+        ("--kinds speech", 2, ["speech", "subtitle"]),
+        ("--kinds time --easy", 2, ["--kinds", "--easy"]),
+        (
+            "--kinds inset --questions 21",
+            2,
+            ["--questions 21", "at most 20"],
+        ),
         ("--footage gone.mp4", 1, ["gone.mp4", "cannot be read"]),
         ("--footage notes.mp4", 1, ["notes.mp4", "MP4"]),
         ("--footage cat.jpg", 1, ["cat.jpg", "not a video"]),
@@ -201,7 +266,11 @@ fn bad_sizes_and_footage_are_refused_before_anything_is_written() {
 
 #[test]
 fn no_file_is_overwritten() {
-    for name in ["set/needles.jsonl", "set/needles-0-003.mp4"] {
+    for name in [
+        "set/needles.jsonl",
+        "set/needles-0-003.mp4",
+        "set/needles-0-002.srt",
+    ] {
         let scratch = Scratch::new();
         scratch.write(name, "mine");
         needles(&scratch, "--out set").fails_with(1, &[name, "already exists"]);
@@ -212,5 +281,6 @@ fn no_file_is_overwritten() {
     scratch.write("set/notes.txt", "mine");
     let result = needles(&scratch, &format!("--out set {SMALL}")).json();
     assert_eq!(result["videos"], json!(["set/needles-0-000.mp4"]));
+    assert_eq!(result["subtitles"], json!(["set/needles-0-000.srt"]));
     assert_eq!(fs::read(scratch.path("set/notes.txt")).unwrap(), b"mine");
 }

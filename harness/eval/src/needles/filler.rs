@@ -33,14 +33,15 @@ impl Filler {
         self.0.iter().flat_map(Media::warnings).collect()
     }
 
-    /// A shot of `length` frames. Every second of the footage is as likely to start it, and it
-    /// loops at a file's end.
-    pub fn shot(&self, length: u32, rng: &mut impl Rng) -> Result<Frames<'_>> {
+    /// A shot of any length. Every second of the footage is as likely to start it, and it loops at
+    /// a file's end. Drawn scenery pans there and back, for `sweep` frames each way.
+    pub fn shot(&self, sweep: u32, rng: &mut impl Rng) -> Result<Frames<'_>> {
         let videos: Vec<&Video> = self.0.iter().filter_map(as_video).collect();
         let Ok(&video) = videos.choose_weighted(rng, |video| playing_time(video)) else {
             let scenery = Scenery::new(rng);
             return Ok(Box::new(move |index| {
-                Ok(scenery.frame(index as f32 / length as f32))
+                let phase = index % (2 * sweep);
+                Ok(scenery.frame(phase.min(2 * sweep - phase) as f32 / sweep as f32))
             }));
         };
         let start = rng.random_range(0.0..playing_time(video));

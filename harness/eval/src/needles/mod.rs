@@ -1,15 +1,19 @@
 //! Generates a needle-in-a-haystack video benchmark in LVBench's format.
 //!
-//! `plan` draws each video's questions and timeline from the seed, as plain data. `film` turns a
-//! plan into frames, from the `subject` photographs, the `mark`s on them and `filler`.
+//! `hard` or `easy` draws each video's questions and timeline from the seed, as a `plan`. `film`
+//! turns a plan into frames, from the `subject` pictures, the `mark`s on them and `filler`.
 
+mod easy;
 mod filler;
 mod film;
+mod hard;
+mod kind;
 mod mark;
 mod plan;
 mod sample;
 mod scenery;
 mod subject;
+mod subtitles;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,11 +23,13 @@ use vlrig_models::{Event, Observer, Unit};
 use crate::error::{Error, Result};
 use crate::storage::{self, write_error};
 use filler::Filler;
-use plan::{Plan, SLOT_SECONDS};
+pub use kind::Kind;
+use plan::SLOT_SECONDS;
 pub use sample::sample_item;
 
 const WIDTH: u32 = 640;
 const HEIGHT: u32 = 360;
+const INSET_SIZE: (u32, u32) = (288, 216);
 const FPS: u32 = 5;
 
 const DATASET: &str = "needles.jsonl";
@@ -32,10 +38,22 @@ const DRAFT: &str = "draft";
 const MAX_VIDEOS: u32 = 100_000;
 const MAX_SECONDS: u32 = 6 * 3600;
 
+/// Which of the two benchmarks to generate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Level {
+    /// Every short shot has a word. The questions take turns among these kinds, whose order here
+    /// does not matter.
+    Hard(Vec<Kind>),
+    /// A few marked shots amid plain filler.
+    Easy,
+}
+
 /// What to generate. Equal recipes give equal benchmarks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recipe {
+    pub level: Level,
     pub videos: u32,
     /// The length of each video.
     pub seconds: u32,
@@ -49,8 +67,10 @@ pub struct Recipe {
 impl Default for Recipe {
     fn default() -> Self {
         Self {
+            level: Level::Hard(Kind::ALL.into()),
             videos: 4,
-            seconds: 180,
+            // Long enough that a pool of 128 frames misses most needles.
+            seconds: 900,
             questions: 6,
             footage: Vec::new(),
             seed: 0,
@@ -64,19 +84,41 @@ impl Default for Recipe {
 pub struct Generated {
     pub dataset: PathBuf,
     pub videos: Vec<PathBuf>,
+    /// One beside each video, or none.
+    pub subtitles: Vec<PathBuf>,
     /// What was wrong with the footage, without stopping it being read.
     pub warnings: Vec<String>,
 }
 
 impl Recipe {
+    /// The easy benchmark at its usual size.
+    pub fn easy() -> Self {
+        Self {
+            level: Level::Easy,
+            seconds: 180,
+            ..Self::default()
+        }
+    }
+
     /// Writes the benchmark into `folder`. It replaces no file, and its own appear only once all
     /// are complete. After an interruption, the same recipe keeps the videos that were finished.
     pub fn generate(&self, folder: &Path, observer: &Observer) -> Result<Generated> {
         self.check()?;
-        let videos: Vec<_> = (0..self.videos)
-            .map(|video| format!("{}.mp4", self.key(video)))
-            .collect();
-        let names = || videos.iter().map(String::as_str).chain([DATASET]);
+        let named = |extension| {
+            Vec::from_iter((0..self.videos).map(|video| format!("{}.{extension}", self.key(video))))
+        };
+        let videos = named("mp4");
+        let subtitles = match &self.level {
+            Level::Hard(kinds) if kinds.contains(&Kind::Subtitle) => named("srt"),
+            _ => Vec::new(),
+        };
+        let names = || {
+            videos
+                .iter()
+                .chain(&subtitles)
+                .map(String::as_str)
+                .chain([DATASET])
+        };
         let check_vacant = || names().try_for_each(|name| vacant(&folder.join(name)));
         check_vacant()?;
         let filler = Filler::open(&self.footage)?;
@@ -102,13 +144,20 @@ impl Recipe {
         advance(0);
         let mut lines = String::new();
         for (video, name) in (0..).zip(&videos) {
-            let plan = Plan::draw(self, video);
+            let plan = match &self.level {
+                Level::Hard(kinds) => hard::draw(self, kinds, video),
+                Level::Easy => easy::draw(self, video),
+            };
             let (finished, path) = (staging.join(name), folder.join(name));
             if finished.exists() {
                 advance(self.seconds * FPS);
             } else {
                 film::shoot(&plan, &filler, &draft, &path, &mut advance)?;
                 fs::rename(&draft, &finished).map_err(|error| write_error(&path, error))?;
+            }
+            if let Some(name) = subtitles.get(video as usize) {
+                fs::write(staging.join(name), subtitles::srt(&plan.cues))
+                    .map_err(|error| write_error(&folder.join(name), error))?;
             }
             lines += &format!("{}\n", plan.record(&self.key(video)));
         }
@@ -124,6 +173,7 @@ impl Recipe {
         Ok(Generated {
             dataset,
             videos: videos.iter().map(|name| folder.join(name)).collect(),
+            subtitles: subtitles.iter().map(|name| folder.join(name)).collect(),
             warnings: filler.warnings(),
         })
     }
@@ -160,7 +210,10 @@ impl Recipe {
                 self.seconds, self.questions
             )));
         }
-        Ok(())
+        match &self.level {
+            Level::Hard(kinds) => hard::check(kinds, self.questions),
+            Level::Easy => Ok(()),
+        }
     }
 }
 

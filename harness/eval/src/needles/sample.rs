@@ -16,7 +16,7 @@ pub fn sample_item(engine: &Engine, as_picture: bool, folder: &Path) -> Result<(
         videos: 1,
         questions: 1,
         seconds: 10,
-        ..Recipe::default()
+        ..Recipe::easy()
     };
     let made = recipe.generate(folder, &engine.settings().observer)?;
     let question = Dataset::read(&made.dataset)?.questions.remove(0);

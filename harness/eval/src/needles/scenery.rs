@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use image::{Rgb, RgbImage, imageops};
+use image::{Rgb, RgbImage};
 use rand::Rng;
 
 use super::{HEIGHT, WIDTH};
@@ -41,12 +41,18 @@ impl Scenery {
         }
     }
 
-    /// The frame when the shot is so far through, from 0 to 1.
+    /// The frame when the pan is so far through, from 0 to 1.
     pub fn frame(&self, progress: f32) -> RgbImage {
         let pan =
             |start: f32, slack: u32| (mix(start, 1.0 - start, progress) * slack as f32) as u32;
         let (left, top) = (pan(self.start.0, SLACK.0), pan(self.start.1, SLACK.1));
-        let mut frame = imageops::crop_imm(&self.canvas, left, top, WIDTH, HEIGHT).to_image();
+        // By rows, since `image` would crop a pixel at a time.
+        let mut frame = RgbImage::new(WIDTH, HEIGHT);
+        let source = self.canvas.chunks_exact(3 * self.canvas.width() as usize);
+        let rows = frame.chunks_exact_mut(3 * WIDTH as usize);
+        for (row, wide) in rows.zip(source.skip(top as usize)) {
+            row.copy_from_slice(&wide[3 * left as usize..][..row.len()]);
+        }
         for disc in &self.discs {
             disc.draw(&mut frame, progress);
         }
@@ -120,4 +126,22 @@ fn blend(from: Colour, to: Colour, share: f32) -> Colour {
 
 fn pixel(colour: Colour) -> Rgb<u8> {
     Rgb(colour.map(|value| value as u8))
+}
+
+#[cfg(test)]
+mod tests {
+    use image::imageops;
+
+    use super::super::plan::stream;
+    use super::*;
+
+    #[test]
+    fn a_pan_reaches_both_corners_of_its_canvas() {
+        let mut scenery = Scenery::new(&mut stream(0, "test", 0));
+        (scenery.start, scenery.discs) = ((0.0, 0.0), Vec::new());
+        for (progress, (left, top)) in [(0.0, (0, 0)), (0.5, (80, 30)), (1.0, SLACK)] {
+            let part = imageops::crop_imm(&scenery.canvas, left, top, WIDTH, HEIGHT);
+            assert!(scenery.frame(progress) == part.to_image());
+        }
+    }
 }
