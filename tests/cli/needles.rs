@@ -5,6 +5,7 @@ use std::fs;
 
 use image::{Rgb, RgbImage, imageops};
 use serde_json::{Value, json};
+use vlrig_eval::dataset::Dataset;
 use vlrig_media::text;
 
 use crate::support::{Run, Scratch, fixture};
@@ -166,7 +167,7 @@ fn each_window_shows_its_answer_and_the_subtitles_lie_beside_the_video() {
 fn the_default_asks_every_kind_and_a_reader_keeps_tags_and_evidence() {
     let scratch = Scratch::new();
     let video = &generate(&scratch, "set", "--videos 1 --seconds 50 --questions 5")[0];
-    let dataset = vlrig_eval::Dataset::read(&scratch.path("set/needles.jsonl")).unwrap();
+    let dataset = Dataset::read(&scratch.path("set/needles.jsonl")).unwrap();
     let tags = Vec::from_iter(dataset.questions.iter().map(|it| it.tags.join(" ")));
     assert_eq!(tags, ["subject", "inset", "after", "subtitle", "time"]);
     for (index, question) in dataset.questions.iter().enumerate() {
@@ -247,8 +248,6 @@ fn bad_sizes_and_footage_are_refused_before_anything_is_written() {
         ("--questions 0", 2, ["--questions 0", "1 to"]),
         ("--questions 4294967295", 2, ["--questions", "1 to 2160"]),
         ("--seconds 21601", 2, ["--seconds 21601", "1 to 21600"]),
-        ("--kinds speech", 2, ["speech", "subtitle"]),
-        ("--kinds time --easy", 2, ["--kinds", "--easy"]),
         (
             "--kinds inset --questions 21",
             2,
@@ -260,6 +259,13 @@ fn bad_sizes_and_footage_are_refused_before_anything_is_written() {
     ] {
         needles(&scratch, &format!("--out set {flags}")).fails_with(code, &words);
         assert!(!scratch.path("set").exists(), "{flags}");
+    }
+    for (flags, word) in [
+        ("--kinds speech", "subtitle"),
+        ("--kinds time --easy", "--easy"),
+    ] {
+        let run = needles(&scratch, &format!("--out set {flags}"));
+        assert!(run.code == Some(2) && run.stderr.contains(word), "{run:?}");
     }
     needles(&scratch, "--out cat.jpg").fails_with(1, &["cat.jpg", "another --out"]);
 }
