@@ -269,8 +269,9 @@ impl Indexer<'_> {
             for (nth, some) in passages.chunks(PASSAGES_AT_ONCE).enumerate() {
                 progress(nth * PASSAGES_AT_ONCE);
                 let texts = Vec::from_iter(some.iter().map(|it| it.text.clone()));
-                for vector in embedder.embed(&texts, TextKind::Passage)? {
-                    table.push_vector(&vector, &background);
+                let vectors = embedder.embed(&texts, TextKind::Passage)?;
+                for (entry, vector) in (nth * PASSAGES_AT_ONCE..).zip(vectors) {
+                    table.push_vector(entry, &vector, &background);
                 }
             }
             progress(passages.len());

@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 
+use image::imageops::crop_imm;
 use serde::{Deserialize, Serialize};
 use vlrig_kernels::Filter;
-use vlrig_media::{Media, Video};
+use vlrig_media::{Media, RgbImage, Video};
 
 use super::background::Background;
-use super::keyframes::{SAMPLE_SECONDS, Selector, Signature};
+use super::keyframes::{Keyframe, SAMPLE_SECONDS, Selector, Signature};
 use super::table::{Table, TableBuilder};
 use crate::cache::CacheKind;
 use crate::nn::patches::Staged;
@@ -55,7 +56,7 @@ pub fn of_images(context: &Context, images: &[Image]) -> Result<(Vec<Table>, usi
     let table = |vector: &Vec<f32>| {
         let mut table = TableBuilder::default();
         table.entries.push(entry(0.0, 0.0, 0.0, true));
-        table.push_vector(vector, &background);
+        table.push_vector(0, vector, &background);
         table.finish()
     };
     let tables = embeddings.vectors()?.iter().map(table).collect();
@@ -82,12 +83,11 @@ fn of_video(
             unit: Unit::Seconds,
         });
     };
-    let small = source
-        .image(0)
-        .map_or((1, 1), |it| it.shrunk_to(MAX_SIDE).size());
 
     let mut reader = source.decode(|| video.reader())?;
-    let (mut batch, mut running) = (Staged::default(), VecDeque::new());
+    // `owners` has the entry of each input that is in `batch` or `running`.
+    let (mut batch, mut running, mut owners) =
+        (Staged::default(), VecDeque::new(), VecDeque::new());
     for sample in pass.next_sample..samples {
         if context.cancellation.is_cancelled() {
             return Err(Error::Cancelled);
@@ -95,33 +95,35 @@ fn of_video(
         progress(sample);
         let (time, is_last) = (sample as f64 * SAMPLE_SECONDS, sample + 1 == samples);
         let index = video.index_at(time);
-        let mut pixels = context.time(
-            |stage| &mut stage.prepare_images,
-            || source.decode(|| reader.read(index)),
-        )?;
-        if let Some(onset) = pass.selector.push(time, Signature::of(&pixels), is_last) {
-            if let Some(before) = pass.table.entries.last_mut() {
+        let decode = || source.decode(|| reader.read(index));
+        let pixels = context.time(|stage| &mut stage.prepare_images, decode)?;
+        if let Some(Keyframe { onset, part }) =
+            pass.selector.push(time, Signature::of(&pixels), is_last)
+        {
+            let entries = &mut pass.table.entries;
+            if let Some(before) = entries.last_mut() {
                 before.end = onset.start;
             }
-            let shown = video.time_of(index).max(onset.start);
-            (pass.table.entries).push(entry(onset.start, video.duration(), shown, onset.cut));
-            if pixels.dimensions() != small {
-                pixels = resize(
-                    &pixels,
-                    (small.0 as usize, small.1 as usize),
-                    Filter::Bicubic,
-                );
+            for pixels in part
+                .map(|part| cropped(&pixels, part))
+                .into_iter()
+                .chain([pixels])
+            {
+                embedder.stage(&mut batch, shrunk(pixels))?;
+                owners.push_back(entries.len());
             }
-            embedder.stage(&mut batch, pixels)?;
+            let shown = video.time_of(index).max(onset.start);
+            entries.push(entry(onset.start, video.duration(), shown, onset.cut));
         }
-        // A bookmark must hold the vector of each frame that it has passed.
+        // A bookmark must hold the vectors of each frame that it has passed.
         let catches_up = is_last || (sample + 1) % BOOKMARK_SAMPLES == 0;
         if batch.inputs() >= if catches_up { 1 } else { embedder.batch_size() } {
             running.push_back(embedder.submit(std::mem::take(&mut batch)));
         }
         for pending in running.drain(..running.len().saturating_sub(usize::from(!catches_up))) {
-            for vector in pending.wait(&context.cancellation)? {
-                pass.table.push_vector(&vector, &background);
+            let vectors = pending.wait(&context.cancellation)?;
+            for (entry, vector) in owners.drain(..vectors.len()).zip(vectors) {
+                pass.table.push_vector(entry, &vector, &background);
             }
         }
         pass.next_sample = sample + 1;
@@ -133,6 +135,29 @@ fn of_video(
     bookmark.remove();
     let computed = pass.table.entries.len() - resumed;
     Ok((pass.table.finish(), computed))
+}
+
+fn cropped(pixels: &RgbImage, [left, top, right, bottom]: [f32; 4]) -> RgbImage {
+    let (width, height) = (pixels.width() as f32, pixels.height() as f32);
+    let (x, y) = ((left * width) as u32, (top * height) as u32);
+    let (x2, y2) = (
+        (right * width).ceil() as u32,
+        (bottom * height).ceil() as u32,
+    );
+    crop_imm(pixels, x, y, x2 - x, y2 - y).to_image()
+}
+
+fn shrunk(pixels: RgbImage) -> RgbImage {
+    let long = pixels.width().max(pixels.height());
+    if long <= MAX_SIDE {
+        return pixels;
+    }
+    let side = |side: u32| (side as usize * MAX_SIDE as usize).div_ceil(long as usize);
+    resize(
+        &pixels,
+        (side(pixels.width()), side(pixels.height())),
+        Filter::Bicubic,
+    )
 }
 
 fn background(embedder: &Embedder) -> Result<Background> {

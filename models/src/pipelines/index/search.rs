@@ -11,7 +11,9 @@ use crate::pipelines::sentences::{SentenceEmbedder, TextKind};
 use crate::types::{Channel, Entry, Match, Result};
 
 /// What a passage gains for having all the words of a query, which is enough to be a match alone.
-const ALL_WORDS: f32 = 6.0;
+const ALL_WORDS: f32 = 4.0;
+/// Unrelated passages reach higher scores than unrelated frames do, by about the inverse of this.
+const MEANING: f32 = 0.75;
 /// The bits of a passage's hits.
 const MAX_TERMS: usize = 64;
 
@@ -132,7 +134,7 @@ pub fn score(context: &Context, indexes: &[Index], query: &str) -> Result<Vec<Sc
     let weights = term_weights(&hits, words.len());
     for (table, hits) in scored.iter_mut().zip(hits) {
         for (score, hits) in table.scores.iter_mut().zip(hits) {
-            *score += bits(hits).map(|term| weights[term]).sum::<f32>();
+            *score = MEANING * *score + bits(hits).map(|term| weights[term]).sum::<f32>();
         }
     }
     Ok(scored)
@@ -147,7 +149,8 @@ fn term_weights(hits: &[Vec<u64>], terms: usize) -> Vec<f32> {
     }
     // A word that is never said counts as one that is said once.
     let rarity = |holders: &usize| (1.0 + passages as f32 / *holders.max(&1) as f32).ln();
-    let total: f32 = holders.iter().map(rarity).sum();
+    // A query of common words alone does not earn it all.
+    let total = holders.iter().map(rarity).sum::<f32>().max(rarity(&1));
     Vec::from_iter(holders.iter().map(|it| ALL_WORDS * rarity(it) / total))
 }
 

@@ -8,8 +8,10 @@ use super::search::{best, hits, score};
 use crate::pipelines::context::Context;
 use crate::types::{Channel, Entry, Match, Result};
 
-/// A lower score is one that unrelated queries reach too.
-const MIN_SCORE: f32 = 3.0;
+/// The least score that is a match, in a short clip.
+const MIN_SCORE: f32 = 2.0;
+/// An unrelated query's best score among n entries is about this times the square root of 2 ln n.
+const CHANCE: f32 = 0.7;
 /// A neighbour joins a match if it has this share of its score.
 const JOINING_SHARE: f32 = 0.75;
 /// Passages that are further apart are separate mentions.
@@ -24,7 +26,9 @@ pub fn find_spans(
     top: usize,
 ) -> Result<Vec<Match>> {
     let tables = score(context, indexes, query)?;
-    let matching = hits(&tables).filter(|hit| hit.score >= MIN_SCORE);
+    let entries: usize = tables.iter().map(|table| table.scores.len()).sum();
+    let chance = (CHANCE * (2.0 * (entries as f32).ln()).sqrt()).max(MIN_SCORE);
+    let matching = hits(&tables).filter(|hit| hit.score >= chance);
     let (mut spans, mut parsed) = (Vec::<Match>::new(), HashMap::new());
     for hit in best(matching.collect(), usize::MAX) {
         if spans.len() == top {
@@ -44,7 +48,7 @@ pub fn find_spans(
             (taken.clone()).any(|it| it.entry.start <= entry.time && entry.time < it.entry.end)
         };
         if !is_taken(&entries[hit.entry]) {
-            let floor = (JOINING_SHARE * hit.score).max(MIN_SCORE);
+            let floor = (JOINING_SHARE * hit.score).max(chance);
             let joins = |at: usize| table.scores[at] >= floor && !is_taken(&entries[at]);
             let entry = joined(entries, hit.entry, joins);
             spans.push(Match {

@@ -5,8 +5,8 @@
 //!
 //! | Section | Bytes |
 //! |---|---|
-//! | Header | The counts of entries, dimensions and terms, as u32 |
-//! | Vectors | For each entry, a gain and an offset as f32, then an i8 for each dimension |
+//! | Header | The counts of entries, rows, dimensions and terms as u32, and the deviation as f32 |
+//! | Rows | For each vector, its entry as u32, its step and its mean cosine as f32, and an i8 a dimension |
 //! | Terms | For each entry, how many terms it has and then their hashes, as u32 |
 //! | Entries | JSON |
 
@@ -16,8 +16,8 @@ use super::background::Background;
 use super::terms::terms;
 use crate::types::{Entry, Error, Result};
 
-const HEADER_BYTES: usize = 12;
-const SCALING_BYTES: usize = 8;
+const HEADER_BYTES: usize = 20;
+const ROW_HEAD_BYTES: usize = 12;
 /// A query's largest component. Its product with an entry's cannot overflow an i32 in fewer than
 /// 4,000 dimensions.
 const QUERY_RANGE: f32 = 4096.0;
@@ -26,18 +26,24 @@ const QUERY_RANGE: f32 = 4096.0;
 pub struct TableBuilder {
     pub entries: Vec<Entry>,
     dimensions: usize,
-    vectors: Vec<u8>,
+    rows: Vec<u8>,
+    /// The sum over the rows.
+    variance: f32,
 }
 
 impl TableBuilder {
-    /// Adds the vector of the next entry that has none.
-    pub fn push_vector(&mut self, vector: &[f32], background: &Background) {
-        let (mean, deviation) = background.chance(vector);
+    /// An entry that has several vectors scores as the best of them.
+    pub fn push_vector(&mut self, entry: usize, vector: &[f32], background: &Background) {
+        let (mean, variance) = background.chance(vector);
         let step = largest(vector) / f32::from(i8::MAX);
         self.dimensions = vector.len();
-        self.vectors.extend((step / deviation).to_le_bytes());
-        self.vectors.extend((mean / deviation).to_le_bytes());
-        (self.vectors).extend(
+        self.variance += variance;
+        self.rows.extend(
+            [entry as u32, step.to_bits(), mean.to_bits()]
+                .map(u32::to_le_bytes)
+                .concat(),
+        );
+        (self.rows).extend(
             vector
                 .iter()
                 .map(|value| (value / step).round() as i8 as u8),
@@ -51,9 +57,12 @@ impl TableBuilder {
             hashes.push(own.len() as u32);
             hashes.extend(own);
         }
-        let counts = [self.entries.len(), self.dimensions, hashes.len()];
+        let rows = self.rows.len() / (ROW_HEAD_BYTES + self.dimensions);
+        let deviation = (self.variance / rows as f32).sqrt().max(f32::EPSILON);
+        let counts = [self.entries.len(), rows, self.dimensions, hashes.len()];
         let mut bytes = counts.map(|count| (count as u32).to_le_bytes()).concat();
-        bytes.extend(self.vectors);
+        bytes.extend(deviation.to_le_bytes());
+        bytes.extend(self.rows);
         bytes.extend(hashes.into_iter().flat_map(u32::to_le_bytes));
         serde_json::to_writer(&mut bytes, &self.entries).expect("entries are plain data");
         Table(bytes)
@@ -64,32 +73,30 @@ impl TableBuilder {
 pub struct Table(pub Vec<u8>);
 
 impl Table {
-    fn count(&self, nth: usize) -> usize {
-        u32::from_le_bytes(self.0.as_chunks().0[nth]) as usize
-    }
-
     /// The length of the table that starts with these bytes.
     pub fn len_in(start: [u8; 4]) -> usize {
         u32::from_le_bytes(start) as usize
     }
 
-    pub fn words(&self) -> usize {
-        self.count(2) - self.len()
+    /// Entries, rows, dimensions and terms.
+    fn counts(&self) -> [usize; 4] {
+        fields(&self.0).map(|count| count as usize)
     }
 
     pub fn len(&self) -> usize {
-        self.count(0)
+        self.counts()[0]
     }
 
-    /// The vectors, the terms and the entries.
+    pub fn words(&self) -> usize {
+        self.counts()[3] - self.len()
+    }
+
+    /// The rows, the terms and the entries.
     fn sections(&self) -> [&[u8]; 3] {
-        let row = match self.count(1) {
-            0 => 0,
-            dimensions => SCALING_BYTES + dimensions,
-        };
-        let (vectors, rest) = self.0[HEADER_BYTES..].split_at(self.len() * row);
-        let (terms, entries) = rest.split_at(4 * self.count(2));
-        [vectors, terms, entries]
+        let [_, rows, dimensions, terms] = self.counts();
+        let (rows, rest) = self.0[HEADER_BYTES..].split_at(rows * (ROW_HEAD_BYTES + dimensions));
+        let (terms, entries) = rest.split_at(4 * terms);
+        [rows, terms, entries]
     }
 
     pub fn entries(&self) -> Result<Vec<Entry>> {
@@ -98,24 +105,30 @@ impl Table {
     }
 
     /// For each entry, how many standard deviations its cosine with `query` lies above chance.
-    /// Without vectors or a query, all are 0.
+    /// Without vectors, all are 0.
     pub fn scores(&self, query: &[f32]) -> Vec<f32> {
-        if query.is_empty() || query.len() != self.count(1) {
-            return vec![0.0; self.len()];
+        let [len, rows, dimensions, _, deviation] = fields(&self.0);
+        if rows == 0 || query.len() != dimensions as usize {
+            return vec![0.0; len as usize];
         }
-        let step = largest(query) / QUERY_RANGE;
-        let query = Vec::from_iter(query.iter().map(|value| (value / step).round() as i16));
-        let score = |row: &[u8]| {
-            let (scaling, vector) = row.split_at(SCALING_BYTES);
-            let [gain, offset] = [0, 1].map(|nth| f32::from_le_bytes(scaling.as_chunks().0[nth]));
-            let products = vector.iter().zip(&query);
+        let query_step = largest(query) / QUERY_RANGE;
+        let query = Vec::from_iter(
+            query
+                .iter()
+                .map(|value| (value / query_step).round() as i16),
+        );
+        let mut scores = vec![f32::MIN; len as usize];
+        for row in self.sections()[0].chunks_exact(ROW_HEAD_BYTES + query.len()) {
+            let [entry, step, mean] = fields(row);
+            let products = row[ROW_HEAD_BYTES..].iter().zip(&query);
             let dot: i32 = products
                 .map(|(&a, &b)| i32::from(a as i8) * i32::from(b))
                 .sum();
-            dot as f32 * step * gain - offset
-        };
-        let rows = self.sections()[0].chunks_exact(SCALING_BYTES + query.len());
-        rows.map(score).collect()
+            let cosine = dot as f32 * query_step * f32::from_bits(step);
+            let score = (cosine - f32::from_bits(mean)) / f32::from_bits(deviation);
+            scores[entry as usize] = scores[entry as usize].max(score);
+        }
+        scores
     }
 
     /// For each entry, a bit for each of the first 64 of `wanted` that it has.
@@ -151,4 +164,51 @@ fn largest(vector: &[f32]) -> f32 {
     vector
         .iter()
         .fold(f32::MIN_POSITIVE, |most, value| most.max(value.abs()))
+}
+
+fn fields<const N: usize>(bytes: &[u8]) -> [u32; N] {
+    std::array::from_fn(|nth| u32::from_le_bytes(bytes.as_chunks().0[nth]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::Channel;
+
+    #[test]
+    fn a_table_scores_as_its_unrounded_vectors_would_and_keeps_its_entries() {
+        let vector = |seed: usize| {
+            let values = (1..=768).map(|at| ((seed * at * at) as f32).sin());
+            let length = values.clone().map(|it| it * it).sum::<f32>().sqrt();
+            Vec::from_iter(values.map(|it| it / length))
+        };
+        let background = Background((10..74).map(vector).collect());
+        let entry = |text: &str| Entry {
+            source: Channel::Speech,
+            track: 0,
+            start: 0.1,
+            end: 0.7,
+            time: 0.4,
+            cut: false,
+            text: text.into(),
+        };
+        let entries = vec![entry("the budget"), entry(""), entry("Late, the budgets")];
+        let mut table = TableBuilder {
+            entries: entries.clone(),
+            ..TableBuilder::default()
+        };
+        for (entry, seed) in [(0, 1), (1, 2), (1, 3), (2, 4)] {
+            table.push_vector(entry, &vector(seed), &background);
+        }
+        let table = table.finish();
+        assert_eq!((table.entries().unwrap(), table.words()), (entries, 5));
+        assert_eq!(table.term_hits(&terms("late budget")), [0b10, 0, 0b11]);
+
+        let chance = [1, 2, 3, 4].map(|seed| background.chance(&vector(seed)));
+        let deviation = (chance.iter().map(|it| it.1).sum::<f32>() / 4.0).sqrt();
+        for (entry, seed) in [(0, 1), (1, 2), (1, 3), (2, 4)] {
+            let exact = (1.0 - chance[seed - 1].0) / deviation;
+            assert!((table.scores(&vector(seed))[entry] - exact).abs() < 0.05);
+        }
+    }
 }
