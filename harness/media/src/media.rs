@@ -1,11 +1,12 @@
 //! Opens a file as the kind of media that it holds.
 
 use std::num::NonZeroU16;
+use std::ops::Range;
 use std::path::Path;
 
 use image::{ImageDecoder, ImageReader};
 
-use crate::audio::Sound;
+use crate::audio::{Samples, Sound};
 use crate::error::{Fault, Result};
 use crate::framing;
 use crate::libav::Demuxer;
@@ -45,9 +46,27 @@ impl Media {
         }
     }
 
-    /// Where its second 0 lies in the file.
+    /// Where its second 0 lies in the file, which is 0 unless it is [trimmed](Self::trimmed).
     pub fn start(&self) -> f64 {
-        0.0
+        match self {
+            Media::Video(video) => video.start(),
+            Media::Picture(_) => 0.0,
+            Media::Sound(sound) => sound.tracks().clock.span().start,
+        }
+    }
+
+    /// A view that acts as a file which holds only these seconds, so its times start at 0.
+    ///
+    /// Gives `None` for a picture, and for a range that is empty or not within the duration.
+    pub fn trimmed(&self, seconds: Range<f64>) -> Option<Media> {
+        let stretch = self.start() + seconds.start..self.start() + seconds.end;
+        let is_within = seconds.start >= 0.0 && seconds.end <= self.duration();
+        match self {
+            _ if !is_within || stretch.is_empty() => None,
+            Media::Video(video) => Some(Media::Video(video.trimmed(stretch))),
+            Media::Picture(_) => None,
+            Media::Sound(sound) => Some(Media::Sound(sound.trimmed(stretch))),
+        }
     }
 
     /// One line for each thing that is wrong with the file but did not stop it being read,
@@ -82,6 +101,20 @@ impl Media {
 
     /// As [`Media::audio`], but of one track alone if a number is given. They count from 1.
     pub fn audio_track(&self, number: Option<NonZeroU16>) -> Result<Option<Vec<f32>>> {
+        Ok(self.decode_audio(number, None)?.map(Samples::into_held))
+    }
+
+    /// As [`Media::audio_track`], in bounded memory. Sound of over five minutes goes to a temporary
+    /// file in `folder`, or in the system's folder if that one cannot be written.
+    pub fn samples(&self, number: Option<NonZeroU16>, folder: &Path) -> Result<Option<Samples>> {
+        self.decode_audio(number, Some(folder))
+    }
+
+    fn decode_audio(
+        &self,
+        number: Option<NonZeroU16>,
+        folder: Option<&Path>,
+    ) -> Result<Option<Samples>> {
         let tracks = match self {
             Media::Video(video) => video.tracks(),
             Media::Picture(_) => None,
@@ -89,7 +122,7 @@ impl Media {
         };
         let source = self.source();
         tracks
-            .map(|tracks| tracks.decode(source, number))
+            .map(|tracks| tracks.decode(source, number, Samples::new(source.path(), folder)))
             .transpose()
             .map_err(|fault| fault.at(source.path()))
     }

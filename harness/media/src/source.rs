@@ -56,6 +56,19 @@ impl Source {
         }
     }
 
+    /// The same file, for a stretch of it that earns warnings of its own.
+    pub fn for_stretch(&self) -> Self {
+        let mut warnings = self.findings();
+        // Each stretch chooses its tracks anew.
+        warnings.0.remove(&Warning::TrackLeftOut);
+        Self {
+            path: self.path.clone(),
+            length: self.length,
+            warnings: Mutex::new(warnings),
+            shortfall: self.shortfall.clone(),
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -1,6 +1,7 @@
 //! Stores keyed by content and bounded in bytes.
 
 mod disk;
+mod large;
 mod media;
 mod memory;
 mod upkeep;

@@ -31,13 +31,13 @@ impl<'a> Bookmark<'a> {
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
-        self.disk.cache_get(self.kind, self.key)
+        self.disk.cache_get_large(self.kind, self.key)
     }
 
     pub fn save_if_due<T: Serialize>(&mut self, place: impl FnOnce() -> T) {
         let started = Instant::now();
         if self.disk.is_on() && started >= self.due {
-            self.disk.cache_put(self.kind, self.key, &place());
+            self.disk.cache_put_large(self.kind, self.key, &place());
             self.due = started + started.elapsed() * WORK_TO_SAVING;
         }
     }

@@ -15,8 +15,8 @@ pub fn measure(context: &Context, source: &Source) -> Result<Prosody> {
         return Ok(known);
     }
     let measure = || -> Result<Prosody> {
-        let samples = source.audio()?;
-        Ok(Prosody::measure(&samples.unwrap_or_default()))
+        let samples = source.samples(context.settings.cache_dir.as_deref())?;
+        Ok(Prosody::of(&samples)?)
     };
     let prosody = context.time(|stage| &mut stage.prepare_sound, measure)?;
     context.disk.cache_put(CacheKind::Speech, key, &prosody);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vlrig_media::{DECODER_VERSION, Media, Warnings};
+use vlrig_media::{DECODER_VERSION, Media, Samples, Warnings};
 
 use super::{Digest, Error, Image, Result};
 
@@ -38,7 +38,7 @@ fn changed(path: &Path) -> Error {
     )
 }
 
-/// An opened media file.
+/// An opened media file, or a [stretch](Source::trimmed) of one.
 #[derive(Clone)]
 pub struct Source(Arc<Opened>);
 
@@ -46,6 +46,7 @@ struct Opened {
     media: Media,
     path: PathBuf,
     digest: Digest,
+    file_digest: Digest,
     /// The last stamp under which the file was known to have that digest.
     verified: Mutex<Stamp>,
     store: Arc<dyn SourceStore>,
@@ -60,10 +61,12 @@ impl Source {
         audio_track: Option<NonZeroU16>,
     ) -> Result<Self> {
         let before = stamp(path);
+        let (media, digest) = (Media::open(path)?, store.file_digest(path)?);
         let source = Self(Arc::new(Opened {
-            media: Media::open(path)?,
+            media,
             path: path.into(),
-            digest: store.file_digest(path)?,
+            digest,
+            file_digest: digest,
             verified: Mutex::new(before),
             store,
             audio_track,
@@ -73,6 +76,43 @@ impl Source {
         }
         source.restore_warnings();
         Ok(source)
+    }
+
+    /// A view that acts as a file which holds only the seconds from `start` to `end`. Its times
+    /// start at 0, and it has a digest of its own.
+    ///
+    /// An end that is missing or too late means the source's end. A picture is given back as it is.
+    pub fn trimmed(&self, start: f64, end: Option<f64>) -> Result<Self> {
+        let duration = self.duration();
+        let stop = end.map_or(duration, |end| end.clamp(0.0, duration));
+        if matches!(self.media(), Media::Picture(_)) || (start, stop) == (0.0, duration) {
+            return Ok(self.clone());
+        }
+        let media = self.media().trimmed(start..stop).ok_or_else(|| {
+            let problem = match end {
+                Some(end) if (0.0..duration).contains(&start) => {
+                    format!(
+                        "the end at {end} s is not after the start at {start} s; give a later end"
+                    )
+                }
+                _ => format!(
+                    "lasts {duration:.2} s, so it has nothing at {start} s; give a start within it"
+                ),
+            };
+            Error::Request(format!("{}: {problem}", self.path().display()))
+        })?;
+        let stretch = format!("from {} s for {} s", media.start(), media.duration());
+        let view = Self(Arc::new(Opened {
+            media,
+            path: self.0.path.clone(),
+            digest: self.0.file_digest.and(stretch),
+            file_digest: self.0.file_digest,
+            verified: Mutex::new(*self.0.verified.lock()),
+            store: self.0.store.clone(),
+            audio_track: self.0.audio_track,
+        }));
+        view.restore_warnings();
+        Ok(view)
     }
 
     pub fn media(&self) -> &Media {
@@ -102,7 +142,7 @@ impl Source {
         }
     }
 
-    /// The hash of the file's bytes, whatever its name.
+    /// The hash of the file's bytes, whatever its name, and of the stretch if it is trimmed.
     pub fn digest(&self) -> Digest {
         self.0.digest
     }
@@ -117,12 +157,15 @@ impl Source {
         Some(Image::stored(self, index, size))
     }
 
-    /// The sound of the track that the settings choose.
-    pub(crate) fn audio(&self) -> Result<Option<Vec<f32>>> {
-        self.decode(|| self.media().audio_track(self.0.audio_track))
+    /// The sound of the track that the settings choose. Long sound is kept in the `cache` folder
+    /// if there is one, because the temporary folder may itself be in memory.
+    pub(crate) fn samples(&self, cache: Option<&Path>) -> Result<Samples> {
+        let folder = cache.map_or_else(std::env::temp_dir, PathBuf::from);
+        let samples = self.decode(|| self.media().samples(self.0.audio_track, &folder))?;
+        Ok(samples.unwrap_or_default())
     }
 
-    /// Equal for sources whose [`audio`](Self::audio) is equal.
+    /// Equal for sources whose [`samples`](Self::samples) are equal.
     pub(crate) fn audio_digest(&self) -> Digest {
         let track = self.0.audio_track;
         (self.digest()).and(format!("decoder {DECODER_VERSION}, track {track:?}"))
@@ -148,7 +191,7 @@ impl Source {
         let (now, mut verified) = (stamp(path), self.0.verified.lock());
         if now != *verified {
             // Opening a pipe that took the file's place would block.
-            if !path.is_file() || store.file_digest(path)? != self.digest() {
+            if !path.is_file() || store.file_digest(path)? != self.0.file_digest {
                 return Err(changed(path));
             }
             *verified = now;

@@ -91,3 +91,38 @@ fn a_warning_of_damage_reaches_those_who_decode_nothing() {
         );
     }
 }
+
+#[test]
+fn a_trimmed_source_is_a_file_of_its_own() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, engine) = (folder.path().join("a.y4m"), engine(None));
+    fs::write(&path, grey_video(40)).unwrap();
+    let whole = engine.open(&path).unwrap();
+    let digest = |start, end| whole.trimmed(start, end).unwrap().digest();
+    assert_eq!(
+        [digest(0.0, None), digest(0.0, Some(9.0))],
+        [whole.digest(); 2]
+    );
+    assert_eq!(digest(0.5, None), digest(0.5, Some(9.0)));
+    assert_ne!(digest(0.0, Some(1.0)), whole.digest());
+    assert_ne!(digest(0.0, Some(1.0)), digest(1.0, None));
+
+    let view = whole.trimmed(0.5, None).unwrap();
+    assert_eq!((view.start(), view.duration()), (0.5, 1.5));
+    let frame = view.image(0).unwrap();
+    assert!(frame.time() == Some(0.0) && view.image(15).is_none());
+    let crop = frame.crop([0.0, 0.0, 4.0, 4.0].into()).unwrap();
+    assert_eq!(crop.source().unwrap().digest(), view.digest());
+    // The view knows the file again by the file's own digest.
+    replace(&path, &grey_video(40));
+    frame.pixels().unwrap();
+
+    for (start, end, expected) in [
+        (2.0, None, "a.y4m: lasts 2.00 s"),
+        (-1.0, None, "nothing at -1 s"),
+        (1.0, Some(1.0), "give a later end"),
+    ] {
+        let error = whole.trimmed(start, end).err().unwrap().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -247,6 +247,23 @@ fn a_cached_transcript_equals_a_fresh_one_and_reads_no_sound() {
 }
 
 #[test]
+fn a_stretch_is_heard_as_a_file_that_holds_only_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut settings = settings("tiny/whisper");
+    settings.cache_dir = Some(folder.path().into());
+    let (engine, speech) = (Engine::new(settings).unwrap(), samples("long.opus"));
+    let (long, cut) = (save(&speech), save(&speech[10 * SECOND..18 * SECOND]));
+    let [long, cut] = [&long, &cut].map(|path| engine.open(path).unwrap());
+    let view = long.trimmed(10.0, Some(18.0)).unwrap();
+    let [whole, view, cut] = [long, view, cut].map(|source| {
+        let transcript = engine.transcribe(&source, &SpeechOptions::default());
+        (transcript.unwrap(), engine.prosody(&source).unwrap())
+    });
+    assert_eq!(view, cut);
+    assert!(!view.0.segments.is_empty() && view != whole);
+}
+
+#[test]
 fn the_timings_are_whole_as_soon_as_a_transcript_is_given() {
     let engine = Engine::new(settings("tiny/whisper")).unwrap();
     for _ in 0..8 {

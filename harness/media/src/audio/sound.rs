@@ -1,5 +1,7 @@
 //! Files that hold sound and no moving picture.
 
+use std::ops::Range;
+
 use ffmpeg_next::{Discard, frame};
 
 use super::tracks::Tracks;
@@ -25,15 +27,43 @@ pub struct Sound {
 impl Sound {
     /// Seconds of sound in the file, measured from its packets rather than taken from its header.
     pub fn duration(&self) -> f64 {
-        self.tracks.clock.duration
+        let span = self.tracks.clock.span();
+        span.end - span.start
     }
 
+    /// If the `default` track gives no sound, the first that does takes its place.
     pub(crate) fn open(
         source: Source,
+        demuxer: Demuxer,
+        default: &StreamInfo,
+        cut_short: bool,
+    ) -> Result<Self, Fault> {
+        let mut others = demuxer
+            .sounds()
+            .into_iter()
+            .filter(|it| it.index != default.index);
+        let mut measured = Self::measure(&source, demuxer, default, cut_short);
+        while let Err(Fault::Damaged(_) | Fault::Unsupported(_)) = measured
+            && let Some(other) = others.next()
+        {
+            measured =
+                Self::measure(&source, Demuxer::open(&source)?, &other, cut_short).or(measured);
+        }
+        let (tracks, origin) = measured?;
+        Ok(Self {
+            source,
+            tracks,
+            origin,
+        })
+    }
+
+    /// Gives the tracks on the clock of `stream`, and that one's origin.
+    fn measure(
+        source: &Source,
         mut demuxer: Demuxer,
         stream: &StreamInfo,
         cut_short: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<(Tracks, f64), Fault> {
         demuxer.select(stream.index);
         let mut decoder = Decoder::new(stream)?;
         let mut frame = frame::Audio::empty();
@@ -70,13 +100,18 @@ impl Sound {
             origin: None,
             splices: Vec::new(),
             duration,
+            stretch: None,
         };
-        let tracks = Tracks::new(&demuxer.sounds(), stream.index, clock);
-        Ok(Self {
-            source,
-            tracks,
-            origin,
-        })
+        Ok((Tracks::new(&demuxer.sounds(), stream.index, clock), origin))
+    }
+
+    /// `stretch` is on the whole file's clock.
+    pub(crate) fn trimmed(&self, stretch: Range<f64>) -> Self {
+        Self {
+            source: self.source.for_stretch(),
+            tracks: self.tracks.trimmed(stretch),
+            origin: self.origin,
+        }
     }
 
     pub(crate) fn source(&self) -> &Source {

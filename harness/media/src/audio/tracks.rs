@@ -4,8 +4,9 @@
 //! of them belong together. A film's tracks are alternatives, and mixing them would garble it.
 
 use std::num::NonZeroU16;
+use std::ops::Range;
 
-use super::Clock;
+use super::{Clock, Samples};
 use crate::error::Fault;
 use crate::libav::{SAMPLE_RATE, StreamInfo};
 use crate::source::{Source, Warning};
@@ -19,7 +20,7 @@ type Extremes = [f32; 2];
 /// A voice has less. Bass drums have more of the first, and snares and cymbals of the second.
 const MAX_VOICE_EXTREMES: Extremes = [0.1, 0.5];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tracks {
     /// In the file's order, by which users number them.
     all: Vec<Track>,
@@ -28,7 +29,7 @@ pub struct Tracks {
     pub clock: Clock,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Track {
     stream: usize,
     /// The file marks it as a commentary or as in another language than the default.
@@ -56,45 +57,62 @@ impl Tracks {
         }
     }
 
-    pub fn decode(&self, source: &Source, chosen: Option<NonZeroU16>) -> Result<Vec<f32>, Fault> {
+    /// The same tracks, of which only these seconds of the file are heard.
+    pub fn trimmed(&self, stretch: Range<f64>) -> Self {
+        let mut tracks = self.clone();
+        tracks.clock.stretch = Some(stretch);
+        tracks
+    }
+
+    pub fn decode(
+        &self,
+        source: &Source,
+        chosen: Option<NonZeroU16>,
+        blank: Samples,
+    ) -> Result<Samples, Fault> {
         let Some(number) = chosen.map(NonZeroU16::get) else {
-            return self.mix(source);
+            return self.mix(source, blank);
         };
         let count = self.all.len();
         let track = self.all.get(usize::from(number) - 1);
         let track = track.ok_or(Fault::NoSuchTrack { number, count })?;
-        self.clock.decode(source, track.stream)
+        self.clock.decode(source, track.stream, blank)
     }
 
-    /// The default track, with each other that has a voice where the mix so far has none.
-    fn mix(&self, source: &Source) -> Result<Vec<f32>, Fault> {
-        let mut mix = self.clock.decode(source, self.default)?;
-        for (track, number) in self.all.iter().zip(1..) {
-            if track.stream == self.default {
-                continue;
+    /// The first track that can be decoded, trying the default first, with each other that has a
+    /// voice where the mix so far has none.
+    fn mix(&self, source: &Source, blank: Samples) -> Result<Samples, Fault> {
+        let mut order: Vec<_> = self.all.iter().zip(1..).collect();
+        order.sort_by_key(|(track, _)| track.stream != self.default);
+        // `measured` is of the mix as it stands. A single track is never measured.
+        let (mut mix, mut measured, mut unreadable) = (None, None, Vec::new());
+        for (track, number) in order {
+            if let (Some(mix), None) = (&mix, &measured) {
+                measured = Some(spoken_seconds(mix)?);
             }
-            let taken = spoken_seconds(&mix);
+            let taken = measured.as_deref().unwrap_or_default();
             let has_voice = taken.iter().any(Option::is_some);
             if track.is_alternative && has_voice {
                 continue;
             }
-            let samples = match self.clock.decode(source, track.stream) {
-                Err(Fault::Damaged(_) | Fault::Unsupported(_)) => {
-                    source.warn(
-                        Warning::UnreadableTrack,
-                        format_args!("its sound track {number} cannot be decoded and is left out; convert it to AAC"),
-                    );
+            let samples = match self.clock.decode(source, track.stream, blank.blank()) {
+                Err(fault @ (Fault::Damaged(_) | Fault::Unsupported(_))) => {
+                    unreadable.push((number, fault));
                     continue;
                 }
                 decoded => decoded?,
             };
-            let spoken = spoken_seconds(&samples);
+            let Some(so_far) = &mix else {
+                mix = Some(samples);
+                continue;
+            };
+            let spoken = spoken_seconds(&samples)?;
             let own = spoken.iter().flatten().count();
-            let shared = (spoken.iter().zip(&taken))
+            let shared = (spoken.iter().zip(taken))
                 .filter_map(|(own, taken)| own.zip(*taken))
                 .filter(|(own, taken)| !is_percussion(taken, own));
             if !has_voice || 2 * shared.count() < own {
-                add(&mut mix, &samples);
+                (mix, measured) = (Some(add(so_far, &samples)?), None);
             } else if own > 0 {
                 source.warn(
                     Warning::TrackLeftOut,
@@ -102,7 +120,17 @@ impl Tracks {
                 );
             }
         }
-        Ok(mix)
+        match (mix, unreadable.into_iter().next()) {
+            (None, Some((_, fault))) => Err(fault),
+            (Some(mix), Some((number, _))) => {
+                source.warn(
+                    Warning::UnreadableTrack,
+                    format_args!("its sound track {number} cannot be decoded and is left out; convert it to AAC"),
+                );
+                Ok(mix)
+            }
+            (mix, None) => Ok(mix.unwrap_or(blank)),
+        }
     }
 }
 
@@ -113,7 +141,7 @@ fn is_percussion(second: &Extremes, other: &Extremes) -> bool {
 }
 
 /// `Some` for each second that comes and goes as syllables do. Most music, noise and hum is steadier.
-fn spoken_seconds(samples: &[f32]) -> Vec<Option<Extremes>> {
+fn spoken_seconds(samples: &Samples) -> Result<Vec<Option<Extremes>>, Fault> {
     let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
     let power = |window: &[f32]| window.iter().map(|x| x * x).sum::<f32>() / WINDOW as f32;
     let if_spoken = |second: &[f32]| {
@@ -135,15 +163,33 @@ fn spoken_seconds(samples: &[f32]) -> Vec<Option<Extremes>> {
         };
         (usual > AUDIBLE && onsets >= 2).then(|| [share_below(60), 1.0 - share_below(2000)])
     };
-    samples
-        .chunks(SAMPLE_RATE as usize)
-        .map(if_spoken)
-        .collect()
+    let mut seconds = Vec::new();
+    for block in Samples::blocks(samples.len()) {
+        seconds.extend(
+            samples
+                .fetch(block)?
+                .chunks(SAMPLE_RATE as usize)
+                .map(if_spoken),
+        );
+    }
+    Ok(seconds)
 }
 
-fn add(mix: &mut Vec<f32>, samples: &[f32]) {
-    mix.resize(mix.len().max(samples.len()), 0.0);
-    mix.iter_mut().zip(samples).for_each(|(sum, x)| *sum += x);
-    let peak = mix.iter().fold(1.0, |peak, x| x.abs().max(peak));
-    mix.iter_mut().for_each(|x| *x /= peak);
+/// The sum, turned down as far as keeps it within full scale.
+fn add(mix: &Samples, track: &Samples) -> Result<Samples, Fault> {
+    let blocks = || Samples::blocks(mix.len().max(track.len()));
+    let sum = |block: Range<usize>| -> Result<Vec<f32>, Fault> {
+        let mut sums = mix.fetch(block.clone())?;
+        sums.resize(block.len(), 0.0);
+        (sums.iter_mut().zip(track.fetch(block)?)).for_each(|(sum, x)| *sum += x);
+        Ok(sums)
+    };
+    let (mut peak, mut both) = (1.0, mix.blank());
+    for block in blocks() {
+        peak = sum(block)?.iter().fold(peak, |peak, x| x.abs().max(peak));
+    }
+    for block in blocks() {
+        both.extend(sum(block)?.iter().map(|x| x / peak))?;
+    }
+    Ok(both)
 }

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub use norms::ProsodyNorms;
 
+use crate::audio::Samples;
+use crate::error::Result;
 use crate::libav::SAMPLE_RATE;
 use loudness::Loudness;
 use periodicity::Periodicity;
@@ -22,6 +24,9 @@ use tracker::Tracker;
 
 /// Samples from one frame to the next.
 const HOP: usize = SAMPLE_RATE as usize / 100;
+/// Samples that are read on either side of a block. They cover the window of any frame that is
+/// still unsettled.
+const MARGIN: usize = (2 * tracker::LAG + 10) * HOP;
 const FRAME_SECONDS: f64 = HOP as f64 / SAMPLE_RATE as f64;
 
 /// Five measures of the voice in a clip. Each is `None` where there is nothing to measure it on.
@@ -48,12 +53,17 @@ impl Prosody {
 
     /// Measures mono sound at [`SAMPLE_RATE`].
     pub fn measure(samples: &[f32]) -> Self {
+        Self::of(&samples.to_vec().into()).expect("samples in memory can be read")
+    }
+
+    /// As [`Prosody::measure`], reading a minute at a time.
+    pub fn of(samples: &Samples) -> Result<Self> {
         let (mut loudness, mut tally) = (Loudness::new(), Tally::default());
-        track(samples, |frame| match frame.pitch {
-            Some(pitch) => tally.voiced(pitch, frame.level, loudness.at(samples, frame.centre)),
+        track(samples, |frame, near, centre| match frame.pitch {
+            Some(pitch) => tally.voiced(pitch, frame.level, loudness.at(near, centre)),
             None => tally.unvoiced(),
-        });
-        tally.finish()
+        })?;
+        Ok(tally.finish())
     }
 }
 
@@ -67,13 +77,24 @@ struct Frame {
     pitch: Option<f32>,
 }
 
-/// Gives `settled` every frame, in order.
-fn track(samples: &[f32], mut settled: impl FnMut(Frame)) {
-    let (mut periodicity, mut tracker) = (Periodicity::new(samples), Tracker::default());
-    for centre in (0..samples.len()).step_by(HOP) {
-        tracker.push(periodicity.at(centre), &mut settled);
+/// Gives `settled` every frame, in order, with the samples near it and its centre among them.
+fn track(samples: &Samples, mut settled: impl FnMut(Frame, &[f32], usize)) -> Result<()> {
+    let (mut periodicity, mut tracker) = (Periodicity::new(samples)?, Tracker::default());
+    for block in Samples::blocks(samples.len()) {
+        let first = block.start.saturating_sub(MARGIN);
+        let near = samples.read(first..block.end + MARGIN)?;
+        let mut settled = |frame: Frame| {
+            let centre = frame.centre - first;
+            settled(frame, &near, centre);
+        };
+        for centre in block.clone().step_by(HOP) {
+            tracker.push(periodicity.at(&near, first, centre), &mut settled);
+        }
+        if block.end == samples.len() {
+            tracker.finish(&mut settled);
+        }
     }
-    tracker.finish(&mut settled);
+    Ok(())
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ use realfft::num_complex::Complex32;
 use realfft::{ComplexToReal, RealFftPlanner};
 
 use super::spectrum::{Spectrum, tame};
+use crate::audio::Samples;
+use crate::error::Result;
 use crate::libav::SAMPLE_RATE;
 
 const LOWEST_HZ: usize = 55;
@@ -54,8 +56,7 @@ pub struct Analysis {
     pub candidates: Vec<Candidate>,
 }
 
-pub struct Periodicity<'a> {
-    samples: &'a [f32],
+pub struct Periodicity {
     background: f32,
     spectrum: Spectrum,
     band: Vec<f32>,
@@ -66,8 +67,8 @@ pub struct Periodicity<'a> {
     scratch: Vec<Complex32>,
 }
 
-impl<'a> Periodicity<'a> {
-    pub fn new(samples: &'a [f32]) -> Self {
+impl Periodicity {
+    pub fn new(samples: &Samples) -> Result<Self> {
         let spectrum = Spectrum::new(WINDOW, 0.0, SIZE);
         let passed = |hz: f32| {
             1.0 / ((1.0 + (hz / LOW_PASS_HZ).powi(4)) * (1.0 + (HIGH_PASS_HZ / hz).powi(8)))
@@ -75,9 +76,8 @@ impl<'a> Periodicity<'a> {
         let window = spectrum.window();
         let overlap = |lag: usize| window.iter().zip(&window[lag..]).map(|(a, b)| a * b).sum();
         let inverse = RealFftPlanner::new().plan_fft_inverse(SIZE);
-        Self {
-            samples,
-            background: (decibels(variance(samples)) - BACKGROUND_DB).max(SILENCE_DB),
+        Ok(Self {
+            background: (decibels(variance(samples)?) - BACKGROUND_DB).max(SILENCE_DB),
             band: spectrum.frequencies().map(passed).collect(),
             window_correlation: (0..=MAX_LAG + 1).map(overlap).collect(),
             power: inverse.make_input_vec(),
@@ -85,11 +85,12 @@ impl<'a> Periodicity<'a> {
             scratch: inverse.make_scratch_vec(),
             spectrum,
             inverse,
-        }
+        })
     }
 
-    pub fn at(&mut self, centre: usize) -> Analysis {
-        let power = self.spectrum.power(self.samples, centre);
+    /// `near` holds the samples from number `first` on.
+    pub fn at(&mut self, near: &[f32], first: usize, centre: usize) -> Analysis {
+        let power = self.spectrum.power(near, centre - first);
         for ((slot, power), passed) in self.power.iter_mut().zip(power).zip(&self.band) {
             *slot = Complex32::from(power * passed);
         }
@@ -163,9 +164,16 @@ fn decibels(power: f32) -> f32 {
     10.0 * power.max(1e-12).log10()
 }
 
-fn variance(samples: &[f32]) -> f32 {
-    let values = || samples.iter().map(|&sample| f64::from(tame(sample)));
-    let count = samples.len().max(1) as f64;
-    let mean = values().sum::<f64>() / count;
-    (values().map(|value| (value - mean).powi(2)).sum::<f64>() / count) as f32
+fn variance(samples: &Samples) -> Result<f32> {
+    let mean_of = |term: &dyn Fn(f64) -> f64| -> Result<f64> {
+        let mut sum = 0.0;
+        for block in Samples::blocks(samples.len()) {
+            for sample in samples.read(block)? {
+                sum += term(f64::from(tame(sample)));
+            }
+        }
+        Ok(sum / samples.len().max(1) as f64)
+    };
+    let mean = mean_of(&|value| value)?;
+    Ok(mean_of(&|value| (value - mean).powi(2))? as f32)
 }

@@ -22,7 +22,10 @@ fn semitones(hz: f32) -> f32 {
 
 fn contour(samples: &[f32]) -> Vec<Option<f32>> {
     let mut pitches = Vec::new();
-    track(samples, |frame| pitches.push(frame.pitch));
+    track(&samples.to_vec().into(), |frame, _, _| {
+        pitches.push(frame.pitch)
+    })
+    .unwrap();
     pitches
 }
 
@@ -251,4 +254,16 @@ fn given_norms_are_checked() {
         let norms = read(&format!(r#"{{"pause": {cuts}}}"#)).unwrap();
         assert!(norms.check().unwrap_err().starts_with("pause = "));
     }
+}
+
+#[test]
+fn a_voice_across_two_blocks_measures_as_one_within_a_block() {
+    let voice = speech("reader");
+    let placed_at = |second: usize| {
+        let mut samples = vec![0.0; 80 * 16_000];
+        samples[second * 16_000..][..voice.len()].copy_from_slice(&voice);
+        Prosody::measure(&samples)
+    };
+    assert!(placed_at(58).voice);
+    assert_eq!(placed_at(58), placed_at(2));
 }

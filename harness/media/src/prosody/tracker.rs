@@ -6,7 +6,7 @@
 use super::Frame;
 use super::periodicity::{Analysis, Candidate, MAX_CANDIDATES};
 
-const LAG: usize = 200;
+pub const LAG: usize = 200;
 /// For each octave between neighbouring frames.
 const JUMP_COST: f32 = 0.5;
 /// For starting or stopping the voice.
@@ -49,7 +49,7 @@ impl Tracker {
         }
     }
 
-    pub fn finish(mut self, settled: &mut impl FnMut(Frame)) {
+    pub fn finish(&mut self, settled: &mut impl FnMut(Frame)) {
         self.settle(self.unsettled.len(), settled);
     }
 

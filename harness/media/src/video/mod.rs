@@ -14,6 +14,7 @@ mod packets;
 mod scan;
 mod timeline;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use image::RgbImage;
@@ -40,9 +41,12 @@ const MIN_LEAD: f64 = 0.15;
 /// thread a [`reader`](Self::reader).
 pub struct Video {
     source: Source,
-    timeline: Timeline,
+    timeline: Arc<Timeline>,
+    /// The seconds of the timeline that are shown, and its numbers for their frames.
+    span: Range<f64>,
+    numbers: Range<usize>,
     size: (u32, u32),
-    frames: Frames,
+    frames: Arc<Frames>,
     tracks: Option<Tracks>,
 }
 
@@ -65,7 +69,7 @@ impl Video {
 
     /// Seconds from the start to the end of the last frame.
     pub fn duration(&self) -> f64 {
-        self.timeline.duration()
+        self.span.end - self.span.start
     }
 
     /// Whether there is a sound track, be it silent.
@@ -76,20 +80,27 @@ impl Video {
     /// The number of frames shown; at least 1. Where the rate varies, a frame that is held counts
     /// as several, so that evenly spaced indices are evenly spaced in time.
     pub fn frame_count(&self) -> usize {
-        self.timeline.count()
+        self.numbers.len()
     }
 
     /// Seconds from the start to this frame, rising strictly. An index past the end counts as the
     /// last. The first frame is at 0 unless sound comes before it.
     pub fn time_of(&self, index: usize) -> f64 {
-        self.timeline.time_of(index)
+        let number = self.numbers.start + index.min(self.frame_count() - 1);
+        let time = self.timeline.time_of(number);
+        // A stretch may begin during its first frame, or end before the video's first.
+        match self.span.contains(&time) {
+            true => time - self.span.start,
+            false => 0.0,
+        }
     }
 
     /// The last frame that starts at or before a time, or the first if none does.
     ///
     /// A time within a microsecond of a frame's start counts as that start.
     pub fn index_at(&self, seconds: f64) -> usize {
-        self.timeline.number_at(seconds)
+        let number = self.timeline.number_at(self.span.start + seconds);
+        (number.saturating_sub(self.numbers.start)).min(self.frame_count() - 1)
     }
 
     /// The first frame of each of `count` equal runs; every frame if there are fewer.
@@ -102,7 +113,7 @@ impl Video {
 
     /// Opens the file for decoding. Readers are independent of one another.
     pub fn reader(&self) -> Result<FrameReader<'_>> {
-        let decoding = match &self.frames {
+        let decoding = match &*self.frames {
             Frames::Coded(index, presentation) => {
                 let renderer = Box::new(Renderer::new(presentation.clone()));
                 Cursor::new(&self.source, index).map(|it| Decoding::Coded(Box::new(it), renderer))
@@ -160,13 +171,13 @@ impl Video {
             origin: Some(index.origin()),
             splices,
             duration: index.duration(),
+            stretch: None,
         };
+        let (timeline, size) = (index.timeline(), presentation.displayed());
+        let frames = Frames::Coded(Box::new(index), presentation);
         Ok(Self {
-            source,
-            timeline: index.timeline(),
-            size: presentation.displayed(),
-            frames: Frames::Coded(Box::new(index), presentation),
             tracks: sound.map(|default| Tracks::new(sounds, default, clock)),
+            ..Self::whole(source, timeline, size, frames)
         })
     }
 
@@ -199,17 +210,40 @@ impl Video {
     ) -> std::result::Result<Self, Fault> {
         let timeline = Timeline::new(Arc::new(times));
         check_hours(timeline.duration())?;
-        Ok(Self {
+        Ok(Self::whole(source, timeline, size, frames))
+    }
+
+    fn whole(source: Source, timeline: Timeline, size: (u32, u32), frames: Frames) -> Self {
+        Self {
             source,
-            timeline,
+            span: 0.0..timeline.duration(),
+            numbers: 0..timeline.count(),
+            timeline: Arc::new(timeline),
             size,
-            frames,
+            frames: Arc::new(frames),
             tracks: None,
-        })
+        }
+    }
+
+    /// `stretch` is on the whole file's clock.
+    pub(crate) fn trimmed(&self, stretch: Range<f64>) -> Self {
+        Self {
+            source: self.source.for_stretch(),
+            timeline: self.timeline.clone(),
+            numbers: self.timeline.numbers_in(&stretch),
+            size: self.size,
+            frames: self.frames.clone(),
+            tracks: self.tracks().map(|it| it.trimmed(stretch.clone())),
+            span: stretch,
+        }
+    }
+
+    pub(crate) fn start(&self) -> f64 {
+        self.span.start
     }
 
     pub(crate) fn treatments(&self) -> Vec<Treatment> {
-        let Frames::Coded(index, presentation) = &self.frames else {
+        let Frames::Coded(index, presentation) = &*self.frames else {
             return vec![Treatment::Paging];
         };
         // Only decoding tells, so a few frames stand for all.
@@ -220,10 +254,10 @@ impl Video {
         let all = [
             (is_composited, Treatment::Compositing),
             (
-                self.frame_count() != index.frame_count(),
+                self.timeline.count() != index.frame_count(),
                 Treatment::SteadyRate,
             ),
-            (self.time_of(0) > 0.0, Treatment::EarlyStart),
+            (self.timeline.time_of(0) > 0.0, Treatment::EarlyStart),
             (presentation.is_interlaced, Treatment::Deinterlacing),
             (presentation.profile.is_some(), Treatment::ColourProfile),
         ];
@@ -238,7 +272,7 @@ impl Video {
     }
 
     pub(crate) fn origin(&self) -> f64 {
-        match &self.frames {
+        match &*self.frames {
             Frames::Coded(index, _) => index.origin(),
             _ => 0.0,
         }
@@ -299,7 +333,9 @@ impl FrameReader<'_> {
     /// [warning](crate::Media::warnings). An index past the end is an error.
     pub fn read(&mut self, index: usize) -> Result<RgbImage> {
         let (video, count) = (self.video, self.video.frame_count());
-        let stored = video.timeline.stored(index);
+        let stored = video
+            .timeline
+            .stored(video.numbers.start + index.min(count - 1));
         let pixels = match &mut self.decoding {
             _ if index >= count => Err(Fault::NoSuchFrame { index, count }),
             Decoding::Coded(cursor, renderer) => {

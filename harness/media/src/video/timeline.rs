@@ -4,6 +4,7 @@
 //! as it does on a screen, so evenly spaced numbers are evenly spaced times for every caller.
 //! Each stored frame keeps its own start time, and a constant-rate video its own numbers.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::limits::MAX_FRAMES;
@@ -59,6 +60,12 @@ impl Timeline {
             .saturating_sub(1);
         let repeats = (seconds + ROUNDING - starts[stored]) / self.period(stored);
         (self.number(stored).saturating_add(repeats as usize)).min(self.number(stored + 1) - 1)
+    }
+
+    /// The numbers that are on show at some time in `seconds`. There is at least one.
+    pub fn numbers_in(&self, seconds: &Range<f64>) -> Range<usize> {
+        let first = self.number_at(seconds.start);
+        first..self.number_at(seconds.end - 2.0 * ROUNDING).max(first) + 1
     }
 
     fn number(&self, stored: usize) -> usize {

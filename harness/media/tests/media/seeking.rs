@@ -211,3 +211,33 @@ fn a_long_video_is_not_read_whole() {
         std::fs::remove_file(path).unwrap();
     }
 }
+
+#[test]
+fn a_stretch_shows_the_frames_of_its_place_in_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.mp4");
+    ffmpeg("-f lavfi -i testsrc=s=64x48:r=10:d=6 -g 12", &path, "");
+    let media = Media::open(&path).unwrap();
+    let frames = read_all(video(&media));
+    for (seconds, shown, second_time) in [
+        (2.0..3.0, 20..30, 0.1),
+        (2.07..3.01, 20..31, 0.03),
+        (5.5..6.0, 55..60, 0.1),
+        (1.01..1.02, 10..11, 0.0),
+    ] {
+        let view = media.trimmed(seconds.clone()).unwrap();
+        assert_eq!(view.start(), seconds.start);
+        assert_eq!(view.duration(), seconds.end - seconds.start);
+        let (part, count) = (video(&view), shown.len());
+        assert!(read_all(part) == frames[shown], "{seconds:?}");
+        assert!(part.time_of(0) == 0.0 && (part.time_of(1) - second_time).abs() < 1e-9);
+        assert!((0..count).all(|index| part.index_at(part.time_of(index)) == index));
+        assert_eq!([-1.0, 9.0].map(|it| part.index_at(it)), [0, count - 1]);
+        assert!(part.reader().unwrap().read(count).is_err());
+    }
+    let inner = media.trimmed(1.0..5.0).unwrap().trimmed(1.0..2.0).unwrap();
+    assert!(inner.start() == 2.0 && read_all(video(&inner)) == frames[20..30]);
+    for (start, end) in [(-1.0, 2.0), (2.0, 2.0), (2.0, 7.0), (f64::NAN, 2.0)] {
+        assert!(media.trimmed(start..end).is_none());
+    }
+}

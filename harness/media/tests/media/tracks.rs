@@ -1,6 +1,7 @@
 //! Which sound is heard. A "voice" here is a tone that comes and goes four times a second.
 
 use std::f32::consts::TAU;
+use std::fs;
 use std::num::NonZeroU16;
 
 use tempfile::TempDir;
@@ -9,6 +10,7 @@ use vlrig_media::{Media, SAMPLE_RATE};
 use crate::fixtures::{ffmpeg, video};
 
 const PICTURE: &str = "-f lavfi -i color=s=32x32:r=5:d=6";
+const SECOND: usize = SAMPLE_RATE as usize;
 const SILENCE: &str = "0";
 /// The pitch of each track in turn.
 const PITCHES: [f32; 3] = [300.0, 700.0, 1100.0];
@@ -166,5 +168,105 @@ fn sound_before_the_picture_is_kept_and_stays_in_step() {
         let is_heard = |samples| levels(samples).map(|level| level > 0.2);
         assert_eq!(is_heard(before), [true, false, false], "{name}");
         assert_eq!(is_heard(&after[..2000]), [false, true, false], "{name}");
+    }
+}
+
+#[test]
+fn another_track_is_heard_if_the_default_is_empty_or_undecodable() {
+    let tracks = [&*voice(0, 0, 6), &voice(1, 0, 6)];
+    let (empty, garbled) = ("-filter:a:0 aselect=0", "-bsf:a:0 noise=amount=1");
+    for name in ["a.mkv", "a.mka"] {
+        let (media, _folder) = with_tracks(name, &tracks, empty);
+        assert_eq!((heard(&media, 0), media.warnings()), (vec![2], vec![]));
+
+        let (media, _folder) = with_tracks(name, &tracks, garbled);
+        assert_eq!(heard(&media, 0), [2], "{name}");
+        assert!(media.warnings()[0].contains("track 1 cannot be decoded"));
+    }
+    let (media, _folder) = with_tracks("a.mkv", &tracks[..1], garbled);
+    let error = media.audio().map(drop).unwrap_err().to_string();
+    assert!(error.contains("none of its sound"), "{error}");
+}
+
+#[test]
+fn long_sound_is_the_same_on_disk_as_in_memory() {
+    // The two are loud enough together to be turned down.
+    let tracks = [format!("3*{}", hum(0)), voice(1, 0, 6)].map(|it| input(&it));
+    let looped = "-map 0 -map 1 -filter:a aloop=52:192000 -c:a pcm_s16le";
+    let (media, folder) = make("a.mka", &format!("{} {looped}", tracks.join(" ")));
+    let held = media.audio().unwrap().unwrap();
+    assert_eq!(held.len(), 318 * SECOND);
+    assert_eq!(held.iter().fold(0.0, |peak, x| x.abs().max(peak)), 1.0);
+    assert!(levels(&held[310 * SECOND..])[1] > 0.2);
+    // The second folder cannot be made.
+    for name in ["cache", "a.mka/cache"] {
+        let cache = folder.path().join(name);
+        let samples = media.samples(None, &cache).unwrap().unwrap();
+        assert!(samples.read(0..usize::MAX).unwrap() == held);
+        for start in [7, 295 * SECOND, 305 * SECOND] {
+            let range = start..start + 10 * SECOND;
+            assert!(samples.read(range.clone()).unwrap() == held[range]);
+        }
+        assert_eq!(fs::read_dir(cache).into_iter().flatten().count(), 0);
+    }
+}
+
+/// A beep from 16 to 17 s, in 24 s. At 48 kHz that is whole packets, so a join has no overlap.
+fn beep(rate: u32) -> String {
+    format!(
+        "-f lavfi -i aevalsrc='{}*between(t,16,17)':d=24:s={rate}",
+        hum(0)
+    )
+}
+
+/// The beep is where the whole file has it, to the millisecond that Matroska keeps times in.
+fn check_stretch(media: &Media, start: usize, name: &str) {
+    let whole = media.audio().unwrap().unwrap();
+    let warnings = media.warnings();
+    let view = media.trimmed(start as f64..start as f64 + 4.0).unwrap();
+    let samples = view.audio().unwrap().unwrap();
+    assert_eq!(
+        (view.duration(), samples.len()),
+        (4.0, 4 * SECOND),
+        "{name}"
+    );
+    let onset = |samples: &[f32]| samples.iter().position(|&x| x > 0.15).expect(name);
+    let (found, expected) = (onset(&samples), onset(&whole[start * SECOND..]));
+    assert!(
+        found.abs_diff(expected) <= 16,
+        "{name}: {found}, not {expected}"
+    );
+    assert_eq!(view.warnings(), warnings);
+}
+
+#[test]
+fn a_stretch_has_the_sound_of_its_place_in_the_file() {
+    let sound = beep(44_100);
+    for name in [
+        "a.wav", "a.flac", "a.mp3", "a.m4a", "a.aac", "a.ogg", "a.opus", "a.wma",
+    ] {
+        let (media, _folder) = make(name, &sound);
+        check_stretch(&media, 15, name);
+    }
+    for name in ["a.mp4", "a.mkv", "a.ts", "a.avi", "a.mpg"] {
+        let picture = "-f lavfi -i color=s=32x32:r=25:d=24";
+        let (media, _folder) = make(name, &format!("{sound} {picture}"));
+        check_stretch(&media, 15, name);
+    }
+    let (media, _folder) = make("a.flac", &beep(SAMPLE_RATE));
+    let whole = media.audio().unwrap().unwrap();
+    for (start, end) in [(0, 17), (2, 17), (16, 20)] {
+        let view = media.trimmed(start as f64..end as f64).unwrap();
+        assert!(view.audio().unwrap().unwrap() == whole[start * SECOND..end * SECOND]);
+    }
+}
+
+#[test]
+fn a_stretch_is_found_after_the_clock_restarts() {
+    for picture in ["", "-f lavfi -i color=s=32x32:r=25:d=24"] {
+        let (_, folder) = make("a.ts", &format!("{} {picture}", beep(48_000)));
+        let path = folder.path().join("a.ts");
+        fs::write(&path, fs::read(&path).unwrap().repeat(2)).unwrap();
+        check_stretch(&Media::open(&path).unwrap(), 39, picture);
     }
 }

@@ -91,19 +91,19 @@ pub fn transcribe(
     let key = identity
         .and(source.audio_digest().0)
         .and(format!("transcript {RULES_VERSION}, language {language:?}"));
-    if let Some(known) = context.disk.cache_get(CacheKind::Speech, key) {
+    if let Some(known) = context.disk.cache_get_large(CacheKind::Speech, key) {
         return Ok(Transcript {
             cached: true,
             ..known
         });
     }
-    let samples = context.time(|stage| &mut stage.prepare_sound, || source.audio())?;
-    let (samples, mut bookmark) = (
-        samples.unwrap_or_default(),
-        Bookmark::new(&context.disk, CacheKind::Speech, key),
-    );
+    let decode = || source.samples(context.settings.cache_dir.as_deref());
+    let samples = context.time(|stage| &mut stage.prepare_sound, decode)?;
+    let mut bookmark = Bookmark::new(&context.disk, CacheKind::Speech, key);
     let transcript = windows::transcribe(context, model, &samples, language, &mut bookmark)?;
-    context.disk.cache_put(CacheKind::Speech, key, &transcript);
+    context
+        .disk
+        .cache_put_large(CacheKind::Speech, key, &transcript);
     bookmark.remove();
     Ok(transcript)
 }

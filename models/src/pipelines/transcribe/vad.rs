@@ -8,8 +8,11 @@
 
 use std::ops::Range;
 
+use vlrig_media::Samples;
+
 use crate::arch::speech::{self, TICK_SAMPLES, TICKS_PER_SECOND};
 use crate::nn::mel::Spectrum;
+use crate::types::Result;
 
 const FRAME: usize = 512;
 /// In bins of 31.25 Hz: bands of 250 Hz from 125 Hz up, and four wide ones for hissed sounds.
@@ -55,15 +58,16 @@ pub struct Voice {
 }
 
 impl Voice {
-    pub fn find(samples: &[f32]) -> Self {
+    pub fn find(samples: &Samples) -> Result<Self> {
         let ticks = samples.len() / TICK_SAMPLES;
         let (mut spectrum, mut runs) = (Spectrum::new(FRAME), Vec::<Range<usize>>::new());
         for start in (0..ticks).step_by(BLOCK) {
             let context = 2 * BACKGROUND + SMOOTHING;
             let seen = start.saturating_sub(context)..ticks.min(start + BLOCK + context);
-            let powers: Vec<_> = seen
-                .clone()
-                .map(|tick| band_powers(&mut spectrum, samples, tick))
+            let first = frame_of(seen.start, samples.len()).start;
+            let near = samples.read(first..frame_of(seen.end - 1, samples.len()).end)?;
+            let powers: Vec<_> = (seen.clone().map(|tick| frame_of(tick, samples.len())))
+                .map(|it| band_powers(&mut spectrum, &near[it.start - first..it.end - first]))
                 .collect();
             let levels = around(&powers, SMOOTHING, median);
             let lowest = around(&levels, BACKGROUND, |near| extreme(near, f32::min));
@@ -79,7 +83,7 @@ impl Voice {
             let fringed = run.start.saturating_sub(FRINGE)..ticks.min(run.end + FRINGE);
             join(&mut sounds, fringed);
         }
-        Self { sounds, ticks }
+        Ok(Self { sounds, ticks })
     }
 
     fn within(&self, span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -170,12 +174,16 @@ fn join(spans: &mut Vec<Range<usize>>, next: Range<usize>) {
     }
 }
 
-fn band_powers(spectrum: &mut Spectrum, samples: &[f32], tick: usize) -> Bands {
+/// The samples that stand for a tick, in a recording of `length` samples.
+fn frame_of(tick: usize, length: usize) -> Range<usize> {
     // Kept inside the recording, whose edges would otherwise look like a rise and a fall.
     let start = (tick * TICK_SAMPLES)
         .saturating_sub((FRAME - TICK_SAMPLES) / 2)
-        .min(samples.len().saturating_sub(FRAME));
-    let frame = &samples[start..samples.len().min(start + FRAME)];
+        .min(length.saturating_sub(FRAME));
+    start..length.min(start + FRAME)
+}
+
+fn band_powers(spectrum: &mut Spectrum, frame: &[f32]) -> Bands {
     if frame.iter().all(|&sample| sample == 0.0) {
         return [MIN_POWER; BANDS];
     }

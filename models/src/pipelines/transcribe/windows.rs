@@ -3,12 +3,14 @@
 //! No window is prompted with the text before it, so the stretches between pauses decode side by
 //! side, and one mistake cannot spread. Only a few windows' features exist at once.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use vlrig_media::Samples;
 
 use super::SpeechModel;
 use super::decoding::{Verdict, WindowDecoding};
@@ -28,21 +30,21 @@ const MIN_REMAINDER: usize = TICKS_PER_SECOND / 2;
 
 /// How far a transcription has come.
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct Place<'a> {
     /// The ticks still to be heard.
     waiting: VecDeque<Range<usize>>,
-    drafts: Drafts,
+    drafts: Cow<'a, Drafts>,
 }
 
 pub fn transcribe(
     context: &Context,
     model: &Arc<SpeechModel>,
-    samples: &[f32],
+    samples: &Samples,
     language: Option<String>,
     bookmark: &mut Bookmark,
 ) -> Result<Transcript> {
     let window = model.family.window_ticks();
-    let voice = context.time(|stage| &mut stage.prepare_sound, || Voice::find(samples));
+    let voice = context.time(|stage| &mut stage.prepare_sound, || Voice::find(samples))?;
     let mut waiting = VecDeque::from(voice.stretches(window));
     if waiting.is_empty() {
         return Ok(Transcript::default());
@@ -50,7 +52,7 @@ pub fn transcribe(
     let ticks = |stretches: &VecDeque<Range<usize>>| stretches.iter().map(Range::len).sum();
     let (total, mut drafts): (usize, _) = (ticks(&waiting), Drafts::new());
     if let Some(place) = bookmark.read::<Place>() {
-        (waiting, drafts) = (place.waiting, place.drafts);
+        (waiting, drafts) = (place.waiting, place.drafts.into_owned());
     }
     let report = |left: usize| {
         let seconds = total.div_ceil(TICKS_PER_SECOND);
@@ -77,7 +79,7 @@ pub fn transcribe(
                 report(ticks(&waiting));
                 bookmark.save_if_due(|| Place {
                     waiting,
-                    drafts: drafts.clone(),
+                    drafts: Cow::Borrowed(drafts),
                 });
             }
         },
@@ -97,7 +99,7 @@ pub fn transcribe(
 struct Recording<'a> {
     context: &'a Context,
     model: &'a Arc<SpeechModel>,
-    samples: &'a [f32],
+    samples: &'a Samples,
     voice: Voice,
 }
 
@@ -117,7 +119,7 @@ impl Recording<'_> {
                 && let Some(stretch) = waiting.pop_front()
             {
                 let span = stretch.start..stretch.end.min(stretch.start + window);
-                let pending = self.start(&span, language);
+                let pending = self.start(&span, language)?;
                 running.push_back((span, stretch.end, pending));
             }
             let Some((span, stretch_end, pending)) = running.pop_front() else {
@@ -161,12 +163,14 @@ impl Recording<'_> {
         }
     }
 
-    fn start(&self, span: &Range<usize>, language: Option<&str>) -> Pending<Verdict> {
-        let samples = &self.samples[span.start * TICK_SAMPLES..span.end * TICK_SAMPLES];
+    fn start(&self, span: &Range<usize>, language: Option<&str>) -> Result<Pending<Verdict>> {
+        let samples = self
+            .samples
+            .read(span.start * TICK_SAMPLES..span.end * TICK_SAMPLES)?;
         let preprocess = || {
             let peak = samples.iter().fold(1e-6, |peak, x| x.abs().max(peak));
             let gain = (MIN_PEAK / peak).max(1.0);
-            self.model.family.preprocess(samples, gain)
+            self.model.family.preprocess(&samples, gain)
         };
         let features = self
             .context
@@ -181,6 +185,6 @@ impl Recording<'_> {
             ticks: span.len(),
             result,
         });
-        pending
+        Ok(pending)
     }
 }
