@@ -34,8 +34,8 @@ pub mod text;
 mod treatment;
 mod video;
 
-pub use clip::cut_clip;
 pub use audio::{Samples, Sound};
+pub use clip::cut_clip;
 pub use error::{Error, Result};
 pub use image::RgbImage;
 pub use libav::{SAMPLE_RATE, VideoWriter};

@@ -21,7 +21,7 @@ use crate::checkpoint::Checkpoint;
 use crate::engine::{JobQueue, SpeechRunner, Window};
 use crate::registry;
 use crate::text::Tokenizer;
-use crate::types::{Error, Result, Role, Source, SpeechOptions, Transcript};
+use crate::types::{Digest, Error, Result, Role, Source, SpeechOptions, Transcript};
 
 /// Goes into each transcript's key. Raise it when a rule in this module changes transcripts.
 const RULES_VERSION: u32 = 2;
@@ -73,6 +73,12 @@ impl SpeechModel {
             ))),
         }
     }
+}
+
+/// Changes whenever the same sound would give another transcript.
+pub fn identity(context: &Context) -> Result<Digest> {
+    let model = SpeechModel::open(context)?.identity;
+    Ok(model.and(format!("transcript {RULES_VERSION}")))
 }
 
 pub fn transcribe(
