@@ -3,8 +3,10 @@
 mod adapter;
 mod hub;
 mod names;
+mod open_file;
 mod pull;
 mod snapshot;
+mod table;
 mod tensor_files;
 mod weights;
 
@@ -18,13 +20,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use snapshot::Snapshot;
+use tensor_files::TensorFile;
 
 use crate::cache::DiskCache;
 use crate::types::{Digest, Error, Observer, Result};
 
 pub use adapter::with_adapter;
 pub use pull::Pulled;
-pub use tensor_files::Stored;
+pub use table::StoredTable;
 pub use weights::{WeightFiles, Weights};
 
 pub const CONFIG: &str = "config.json";
@@ -377,16 +380,18 @@ impl Checkpoint {
     }
 
     pub fn weights(&self) -> Result<WeightFiles> {
-        let paths = self
-            .weight_files()?
-            .iter()
-            .map(|file| self.path(file))
+        let shards = (self.weight_files()?.iter())
+            .map(|file| self.open_tensors(&self.path(file)?))
             .collect::<Result<Vec<_>>>()?;
-        let mut files = WeightFiles::open(&self.name, &paths)?;
+        let mut files = WeightFiles::new(&self.name, shards);
         if let Some(adapter) = self.open_adapter()? {
             files.adapt(adapter)?;
         }
         Ok(files)
+    }
+
+    fn open_tensors(&self, path: &Path) -> Result<TensorFile> {
+        TensorFile::open(path, self.is_local(path))
     }
 
     /// Whether the weights are stored in BF16: by their files, or else as the config says.

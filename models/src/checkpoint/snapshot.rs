@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use super::{Checkpoint, holds_base_weights};
 use crate::types::{Digest, Error, Result, Stamp, stamp};
 
+pub const CHANGED: &str = "changed after the model was opened; let it finish writing and start vlrig again, or give vlrig a copy of the folder";
+
 type Stamps = BTreeMap<PathBuf, Stamp>;
 
 pub struct Snapshot {
@@ -98,16 +100,13 @@ impl Checkpoint {
         Ok(local.map(|path| (path.clone(), stamp(&path))).collect())
     }
 
-    fn is_local(&self, path: &Path) -> bool {
+    pub(super) fn is_local(&self, path: &Path) -> bool {
         let mut parts = [Some(self), self.adapter.as_deref()].into_iter().flatten();
         parts.any(|part| part.origin.is_none() && path.parent() == Some(part.folder.as_path()))
     }
 
     fn changed(&self, path: &Path) -> Error {
-        self.error(format!(
-            "{} changed after the model was opened; let it finish writing and start vlrig again, or give vlrig a copy of the folder",
-            file_name(path)
-        ))
+        self.error(format!("{} {CHANGED}", file_name(path)))
     }
 }
 

@@ -1,26 +1,31 @@
 //! The two formats that weights come in.
 //!
-//! A safetensors tensor is mapped alone and unmapped once it is packed or uploaded, so loading
+//! A safetensors tensor is read alone and dropped once it is packed or uploaded, so loading
 //! needs no memory beyond the model's own. A PyTorch pickle goes through candle's reader, which
 //! runs none of the code that a pickle can name.
 
-use std::fs::File;
-use std::ops::Deref;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use candle_core::pickle::PthTensors;
 use candle_core::{DType, Device, Tensor};
-use memmap2::{Mmap, MmapOptions};
+use safetensors::Dtype;
 use safetensors::tensor::Metadata;
-use safetensors::{Dtype, SafeTensors};
 use vlrig_kernels::StoredMatrix;
 
+use super::open_file::{Bytes, OpenFile};
 use crate::types::{Error, Result, first_line};
 
+/// The safetensors format's own limit.
+const MAX_HEADER_BYTES: usize = 100_000_000;
+
 /// A tensor's bytes as the checkpoint has them.
+#[derive(Clone)]
 pub struct Stored {
     pub dtype: DType,
-    pub bytes: Box<dyn Deref<Target = [u8]>>,
+    pub bytes: Bytes,
 }
 
 impl Stored {
@@ -29,7 +34,7 @@ impl Stored {
         tensor.write_bytes(&mut bytes)?;
         Ok(Self {
             dtype: tensor.dtype(),
-            bytes: Box::new(bytes),
+            bytes: Rc::new(bytes),
         })
     }
 
@@ -49,6 +54,22 @@ impl Stored {
     }
 }
 
+/// Where a tensor lies in a safetensors file.
+pub struct Extent {
+    pub file: Arc<OpenFile>,
+    pub range: Range<usize>,
+    pub dtype: DType,
+}
+
+impl Extent {
+    pub fn read(&self) -> Result<Stored> {
+        Ok(Stored {
+            dtype: self.dtype,
+            bytes: self.file.read(&self.range)?,
+        })
+    }
+}
+
 pub struct TensorFile {
     path: PathBuf,
     format: Format,
@@ -56,34 +77,46 @@ pub struct TensorFile {
 
 enum Format {
     Safetensors {
-        file: File,
+        file: Arc<OpenFile>,
         data_start: usize,
         metadata: Metadata,
     },
     Pickle(PthTensors),
 }
 
-#[allow(unsafe_code)]
-fn map(path: &Path, file: &File, options: &MmapOptions) -> Result<Mmap> {
-    // SAFETY: the map is read-only, and is sound while nobody rewrites the file in place. The Hub
-    // cache never does, and the manual asks the same of a folder whose model is running.
-    unsafe { options.map(file) }.map_err(|error| Error::file(path, error))
+/// The header, and where the tensors start. The library's own reader needs the whole file mapped.
+fn read_header(file: &OpenFile) -> Result<(Metadata, usize)> {
+    let misfit = || Error::damaged(&file.path, "its size does not match its safetensors header");
+    let (size, mut length) = (file.size()?, [0; size_of::<u64>()]);
+    let room = size.checked_sub(length.len()).ok_or_else(misfit)?;
+    file.fill(&mut length, 0)?;
+    let header_len = u64::from_le_bytes(length) as usize;
+    if header_len > room.min(MAX_HEADER_BYTES) {
+        return Err(misfit());
+    }
+    let mut header = vec![0; header_len];
+    file.fill(&mut header, length.len())?;
+    let metadata: Metadata =
+        serde_json::from_slice(&header).map_err(|error| Error::damaged(&file.path, error))?;
+    match metadata.data_len() == room - header_len {
+        true => Ok((metadata, length.len() + header_len)),
+        false => Err(misfit()),
+    }
 }
 
 impl TensorFile {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, may_change: bool) -> Result<Self> {
         let format = if path.extension().is_some_and(|extension| extension == "bin") {
             Format::Pickle(
                 PthTensors::new(path, None)
                     .map_err(|error| Error::damaged(path, first_line(&error)))?,
             )
         } else {
-            let file = File::open(path).map_err(|error| Error::file(path, error))?;
-            let header = SafeTensors::read_metadata(&map(path, &file, &MmapOptions::new())?);
-            let (header_len, metadata) = header.map_err(|error| Error::damaged(path, error))?;
+            let file = Arc::new(OpenFile::new(path, may_change)?);
+            let (metadata, data_start) = read_header(&file)?;
             Format::Safetensors {
                 file,
-                data_start: size_of::<u64>() + header_len,
+                data_start,
                 metadata,
             }
         };
@@ -115,46 +148,47 @@ impl TensorFile {
         }
     }
 
+    /// `None` in a pickle.
+    pub fn extent(&self, name: &str) -> Result<Option<Extent>> {
+        let Format::Safetensors {
+            file,
+            data_start,
+            metadata,
+        } = &self.format
+        else {
+            return Ok(None);
+        };
+        let info = metadata.info(name).ok_or_else(|| self.absent(name))?;
+        let dtype = match info.dtype {
+            Dtype::F32 => DType::F32,
+            Dtype::BF16 => DType::BF16,
+            Dtype::F16 => DType::F16,
+            other => {
+                return Err(Error::Checkpoint(format!(
+                    "{}: {name} is {other}; use an unquantised checkpoint (F32, BF16 or F16)",
+                    self.path.display()
+                )));
+            }
+        };
+        let (start, end) = info.data_offsets;
+        Ok(Some(Extent {
+            file: file.clone(),
+            range: data_start + start..data_start + end,
+            dtype,
+        }))
+    }
+
     pub fn read(&self, name: &str) -> Result<Stored> {
-        let absent = || Error::damaged(&self.path, format!("cannot read {name}"));
-        match &self.format {
-            Format::Safetensors {
-                file,
-                data_start,
-                metadata,
-            } => {
-                let info = metadata.info(name).ok_or_else(absent)?;
-                let dtype = match info.dtype {
-                    Dtype::F32 => DType::F32,
-                    Dtype::BF16 => DType::BF16,
-                    Dtype::F16 => DType::F16,
-                    other => {
-                        return Err(Error::Checkpoint(format!(
-                            "{}: {name} is {other}; use an unquantised checkpoint (F32, BF16 or F16)",
-                            self.path.display()
-                        )));
-                    }
-                };
-                let (start, end) = info.data_offsets;
-                let bytes = map(
-                    &self.path,
-                    file,
-                    MmapOptions::new()
-                        .offset((data_start + start) as u64)
-                        .len(end - start),
-                )?;
-                Ok(Stored {
-                    dtype,
-                    bytes: Box::new(bytes),
-                })
-            }
-            Format::Pickle(tensors) => {
-                let tensor = tensors
-                    .get(name)
-                    .map_err(|error| Error::damaged(&self.path, first_line(&error)))?
-                    .ok_or_else(absent)?;
-                Stored::of(&tensor)
-            }
-        }
+        let Format::Pickle(tensors) = &self.format else {
+            return self.extent(name)?.ok_or_else(|| self.absent(name))?.read();
+        };
+        let tensor = tensors
+            .get(name)
+            .map_err(|error| Error::damaged(&self.path, first_line(&error)))?;
+        Stored::of(&tensor.ok_or_else(|| self.absent(name))?)
+    }
+
+    fn absent(&self, name: &str) -> Error {
+        Error::damaged(&self.path, format!("cannot read {name}"))
     }
 }

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use candle_core::{DType, Tensor};
 use vlrig_kernels::{Kernels, Linear};
 
 use super::adapter::{Adapter, Change, Kind, Lora};
 use super::names;
+use super::table::StoredTable;
 use super::tensor_files::{Stored, TensorFile};
 use crate::types::{Error, Result};
 
@@ -37,11 +37,7 @@ impl Entry {
 }
 
 impl WeightFiles {
-    pub fn open(model: &str, paths: &[PathBuf]) -> Result<Self> {
-        let shards = paths
-            .iter()
-            .map(|path| TensorFile::open(path))
-            .collect::<Result<Vec<_>>>()?;
+    pub(super) fn new(model: &str, shards: Vec<TensorFile>) -> Self {
         let mut tensors = BTreeMap::new();
         for (shard, file) in shards.iter().enumerate() {
             tensors.extend(file.shapes().into_iter().map(|(name, shape, is_bf16)| {
@@ -58,11 +54,11 @@ impl WeightFiles {
                 )
             }));
         }
-        Ok(Self {
+        Self {
             model: model.into(),
             shards,
             tensors,
-        })
+        }
     }
 
     /// From now on the tensors are read as `adapter` changes them.
@@ -199,7 +195,8 @@ impl Weights<'_> {
         self.files.has_own_head()
     }
 
-    pub fn stored(&self, name: &str, shape: &[usize]) -> Result<Stored> {
+    /// Marks it as used.
+    fn entry(&self, name: &str, shape: &[usize]) -> Result<&Entry> {
         let name = format!("{}{name}", self.prefix);
         let entry = self
             .files
@@ -214,7 +211,25 @@ impl Weights<'_> {
             )));
         }
         entry.used.set(true);
-        let shards = &self.files.shards;
+        Ok(entry)
+    }
+
+    pub fn table(&self, name: &str, vocab_size: usize, hidden_size: usize) -> Result<StoredTable> {
+        let shape = [vocab_size, hidden_size];
+        let entry = self.entry(name, &shape)?;
+        let extent = self.files.shards[entry.shard].extent(&entry.key)?;
+        match extent.filter(|_| entry.lora.is_none()) {
+            Some(extent) => StoredTable::in_file(extent, hidden_size),
+            None => Ok(StoredTable::in_memory(
+                self.stored(name, &shape)?,
+                hidden_size,
+            )),
+        }
+    }
+
+    /// The bytes may be mapped from the file, so they must not be kept after loading.
+    pub fn stored(&self, name: &str, shape: &[usize]) -> Result<Stored> {
+        let (entry, shards) = (self.entry(name, shape)?, &self.files.shards);
         let stored = shards[entry.shard].read(&entry.key)?;
         let Some((lora, adapter)) = entry.lora.as_ref().zip(shards.last()) else {
             return Ok(stored);

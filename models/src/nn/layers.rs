@@ -4,7 +4,7 @@ use candle_core::{DType, Device, Tensor};
 use serde::{Deserialize, Deserializer};
 use vlrig_kernels::{Activation, Kernels, Linear, NormWeights};
 
-use crate::checkpoint::{Stored, Weights};
+use crate::checkpoint::{StoredTable, Weights};
 use crate::types::{Error, Result};
 
 /// `index_select` gives a row of zeros for this index, which is how windows are padded.
@@ -131,15 +131,15 @@ pub struct EmbeddingTable {
 }
 
 enum Rows {
-    /// A prompt touches few rows, so on the CPU the rest need never be read.
-    Mapped(Stored),
+    /// A prompt touches few rows, so on the CPU the rest need not be in memory.
+    Stored(StoredTable),
     Resident(Tensor),
 }
 
 impl EmbeddingTable {
     pub fn load(weights: &Weights, vocab_size: usize, hidden_size: usize) -> Result<Self> {
         let rows = match weights.kernels.is_gpu() {
-            false => Rows::Mapped(weights.stored("weight", &[vocab_size, hidden_size])?),
+            false => Rows::Stored(weights.table("weight", vocab_size, hidden_size)?),
             true => Rows::Resident(weights.tensor("weight", &[vocab_size, hidden_size])?),
         };
         Ok(Self {
@@ -153,9 +153,10 @@ impl EmbeddingTable {
     /// The table as an output matrix.
     pub fn as_linear(&self) -> Result<Linear> {
         Ok(match &self.rows {
-            Rows::Mapped(stored) => self
-                .kernels
-                .linear(&[stored.matrix(self.vocab_size, self.hidden_size)], None)?,
+            Rows::Stored(table) => self.kernels.linear(
+                &[table.whole()?.matrix(self.vocab_size, self.hidden_size)],
+                None,
+            )?,
             Rows::Resident(table) => self.kernels.linear_over(table)?,
         })
     }
@@ -168,20 +169,9 @@ impl EmbeddingTable {
             )));
         }
         Ok(match &self.rows {
-            Rows::Mapped(Stored { dtype, bytes }) => {
-                let row_bytes = self.hidden_size * dtype.size_in_bytes();
-                let rows: Vec<_> = ids
-                    .iter()
-                    .map(|&id| &bytes[id as usize * row_bytes..][..row_bytes])
-                    .collect();
-                Tensor::from_raw_buffer(
-                    &rows.concat(),
-                    *dtype,
-                    &[ids.len(), self.hidden_size],
-                    &Device::Cpu,
-                )?
-                .to_dtype(self.kernels.dtype())?
-            }
+            Rows::Stored(table) => (table.rows(ids)?)
+                .to_tensor(&[ids.len(), self.hidden_size])?
+                .to_dtype(self.kernels.dtype())?,
             Rows::Resident(table) => table.index_select(&Tensor::new(ids, table.device())?, 0)?,
         })
     }

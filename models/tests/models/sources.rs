@@ -1,9 +1,9 @@
 //! What is cached from a file is of that file, and comes with its warnings.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use vlrig_models::{Engine, Source};
+use vlrig_models::{Engine, Part, Request, Settings, Source};
 
 use crate::support::{fixture, tiny};
 
@@ -51,6 +51,75 @@ fn an_overwritten_video_fails_and_leaves_nothing_in_the_cache() {
         // The same bytes will do, however they came back.
         write(&path, &grey_video(40));
         assert_eq!(embed(&cached, &source, 1).unwrap(), expected);
+    }
+}
+
+/// A generator's and an embedder's result for `text`.
+const USES: [(&str, Use); 2] = [
+    ("tiny/smolvlm", |engine, text| {
+        let request = Request::new(vec![Part::Text(text.into())], 4);
+        Ok(engine.generate(&request)?.logprobs)
+    }),
+    ("tiny/siglip", |engine, text| {
+        let embeddings = engine.embed_texts(&[text.into()])?;
+        Ok(engine.vectors(&embeddings)?.concat())
+    }),
+];
+type Use = fn(&Engine, &str) -> vlrig_models::Result<Vec<f32>>;
+
+/// An engine on a copy of `model` in `folder`, with the path of its weights.
+fn engine_on_copy(model: &str, folder: &Path, is_cached: bool) -> (Engine, PathBuf) {
+    for entry in fs::read_dir(fixture(model)).unwrap().flatten() {
+        let bytes = fs::read(entry.path()).unwrap();
+        fs::write(folder.join(entry.file_name()), bytes).unwrap();
+    }
+    let name = folder.display().to_string();
+    let mut settings = Settings::new(name.clone(), name);
+    settings.cache_dir = is_cached.then(|| folder.join("cache"));
+    let weights = folder.join("model.safetensors");
+    (Engine::new(settings).unwrap(), weights)
+}
+
+/// A safetensors file with the same header, and with other values.
+fn trained(weights: &[u8]) -> Vec<u8> {
+    let start = 8 + u64::from_le_bytes(weights[..8].try_into().unwrap()) as usize;
+    let mut trained = weights.to_vec();
+    (trained[start..].iter_mut().step_by(4)).for_each(|byte| *byte ^= 1);
+    trained
+}
+
+#[test]
+fn weights_that_are_overwritten_after_loading_fail_and_leave_nothing_in_the_cache() {
+    for (model, run) in USES {
+        let [folder, untouched] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let expected = run(&engine_on_copy(model, untouched.path(), false).0, "dog").unwrap();
+        for is_cached in [false, true] {
+            let (engine, path) = engine_on_copy(model, folder.path(), is_cached);
+            let original = fs::read(&path).unwrap();
+            run(&engine, "cat").unwrap();
+            for bytes in [trained(&original), Vec::new()] {
+                overwrite(&path, &bytes);
+                let error = run(&engine, "dog").unwrap_err().to_string();
+                assert!(error.contains("model.safetensors changed after"), "{error}");
+            }
+            overwrite(&path, &original);
+            assert_eq!(run(&engine, "dog").unwrap(), expected, "{model}");
+        }
+    }
+}
+
+#[test]
+fn a_loaded_model_outlives_weights_that_are_replaced_or_deleted() {
+    for (model, run) in USES {
+        let [folder, untouched] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (engine, path) = engine_on_copy(model, folder.path(), false);
+        let (other, _) = engine_on_copy(model, untouched.path(), false);
+        let agree = |text| assert_eq!(run(&engine, text).unwrap(), run(&other, text).unwrap());
+        agree("cat");
+        replace(&path, &trained(&fs::read(&path).unwrap()));
+        agree("dog");
+        fs::remove_file(&path).unwrap();
+        agree("bird");
     }
 }
 

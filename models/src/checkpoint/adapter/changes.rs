@@ -78,12 +78,13 @@ impl Adapter {
         let path = checkpoint.path(name)?;
         for side in SIDE_FILES {
             let side_path = path.with_file_name(side);
-            let is_empty = || TensorFile::open(&side_path).is_ok_and(|it| it.shapes().is_empty());
+            let is_empty =
+                || (checkpoint.open_tensors(&side_path)).is_ok_and(|it| it.shapes().is_empty());
             if side_path.is_file() && !is_empty() {
                 return Err(unsupported(checkpoint, format!("the weights in {side}")));
             }
         }
-        let file = TensorFile::open(&path)?;
+        let file = checkpoint.open_tensors(&path)?;
         let shapes = file.shapes().into_iter();
         let shapes = BTreeMap::from_iter(shapes.map(|(key, shape, _)| (key, shape)));
         if shapes.is_empty() {
