@@ -205,7 +205,7 @@ fn mention(
         [
             r"(?:\b(?:image|picture|photo|figure|frame|row|column|shelf|step|not)|#) @|@ (?:st|nd|rd|th|d|%|°)(?: |$)|[0-9] [x×] @ (?:grid|array)|@ [x×] [0-9]+ (?:grid|array)",
             r"\b(?:the|this) \w+ @",
-            r"\b(?:than|over|under|minus|negative) @|@ (?:dozen|[mb]illion|thirds?|quarters?)\b",
+            r"\b(?:than|over|under|minus|negative) @|@ (?:(?:dozen|hundred|thousand|[mb]illion)s|thirds?|quarters?)\b",
             r"@ (?:(?:row|column|group|image|picture|photo|frame|time|second|minute|year|side|angle)s?|[ck]?m|kg)\b",
             r"\b(?:in|into|on|at|from|across|(?:out|rows|columns|groups) of)(?: the| all)? @",
             r"@(?: \pL+){0,3} (?:each|per)\b|\beach(?: \pL+){0,3} @",
@@ -273,6 +273,7 @@ mod tests {
         let replies = [
             "12",
             "Twelve.",
+            "There are a dozen apples.",
             r"\boxed{12}, seen from 2 sides",
             r#"{"count": 12, "confidence": 0.9}"#,
             "共有12个",
@@ -327,6 +328,9 @@ mod tests {
                 ("In this image 5 cats sit.", Some(5)),
                 ("Let me count: 1, 2, 3, 4.", Some(4)),
                 ("1 + 1 = 2", Some(2)),
+                ("There are 1.5 million cats.", Some(1_500_000)),
+                ("2 thousand", Some(2000)),
+                ("I see a hundred cats and 3 dogs.", Some(100)),
             ],
         );
         let each = ("There are 4 apples in each of the 3 rows.", Some(4));
@@ -349,6 +353,9 @@ mod tests {
             "I cannot tell from image 1.",
             "I looked at 8 frames.",
             "2.5",
+            "Two and a half cats.",
+            "Over a million cats.",
+            "A few hundred.",
             "3/4",
             "It is -3",
             "99999999999999999999",

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::normalize::tokens;
 use crate::dataset::question::whole;
 use crate::text::pattern;
 
@@ -44,6 +45,15 @@ pub fn measurement(text: &str) -> Option<f64> {
     let size: f64 = last["digits"].replace(',', "").parse().ok()?;
     let sign = last.name("sign").map_or(1.0, |_| -1.0);
     (size.is_finite() && last.name("denominator").is_none()).then_some(sign * size)
+}
+
+/// As [`measurement`], where "1.5 thousand" is 1500.
+pub fn scaled_measurement(text: &str) -> Option<f64> {
+    static SCALED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)(?:[0-9][0-9,]*)?\.?[0-9]+(?: (?:hundred|thousand|(?:m|b|tr)illion)\b)+")
+    });
+    let in_digits = |found: &Captures| tokens(&found[0].to_lowercase()).join(" ");
+    measurement(&SCALED.replace_all(text, in_digits))
 }
 
 /// The last number, if it is whole.

@@ -85,7 +85,7 @@ impl Question {
                 one(announced_first(reply, extract::meant_yes_or_no).map(yes_or_no))
             }
             Answer::Measure(_) => {
-                one(announced_first(reply, extract::measurement).map(|it| it.to_string()))
+                one(announced_first(reply, extract::scaled_measurement).map(|it| it.to_string()))
             }
             Answer::Motion(_) => {
                 one(motion::parse(extract::final_answer(reply)).map(|it| motion::format(&it)))
@@ -322,6 +322,10 @@ mod tests {
             (Answer::Count(0), "There are no cats.", 1.0, 0.0),
             (Answer::Count(0), "There are no fewer than two.", 0.0, 0.0),
             (Answer::Count(2), "Two dozen.", 0.0, 0.0),
+            (Answer::Count(2000), "2 thousand", 1.0, 0.0),
+            (Answer::Count(2), "2 thousand", 0.0, 1.0),
+            (Answer::Measure(1500.0), "About 1.5 thousand mm.", 1.0, 0.0),
+            (Answer::Measure(1.5), "About 1.5 thousand mm.", 0.0, 1.0),
             (
                 Answer::Measure(2.5),
                 "The answer is 2.5 m. It is in frame 9.",

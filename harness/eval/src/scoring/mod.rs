@@ -8,6 +8,7 @@ mod extract;
 mod grade;
 pub(crate) mod judge;
 mod normalize;
+mod numerals;
 mod open;
 
 use std::str::FromStr;

@@ -2,40 +2,26 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use unicode_normalization::UnicodeNormalization;
 
+use super::numerals::{digits, is_in_digits, is_scale, with_digits};
 use crate::text::pattern;
 
-const SMALL: [&str; 20] = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-    "thirteen",
-    "fourteen",
-    "fifteen",
-    "sixteen",
-    "seventeen",
-    "eighteen",
-    "nineteen",
+/// Words that are another thing as initials: "us" is not "U.S.", though "US" is.
+const ALSO_INITIALS: [&str; 12] = [
+    "an", "as", "at", "in", "is", "it", "me", "no", "on", "or", "us", "who",
 ];
-const TENS: [&str; 8] = [
-    "twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety",
-];
+
+/// Two numbers or short formulas in brackets.
+static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+    let end = r"((?:[^\pL,;()\[\]]|\\[a-z]+|inf(?:inity)?|pi|π|[a-zA-Z]\b)+)";
+    pattern(&format!(r"([\[(]){end}[,;]{end}([\])])"))
+});
 
 /// Without LaTeX, and with one form of each letter, quote and dash.
 pub fn plain(text: &str) -> String {
-    static REWRITES: LazyLock<[(Regex, &str); 11]> = LazyLock::new(|| {
+    static REWRITES: LazyLock<[(Regex, &str); 14]> = LazyLock::new(|| {
         [
             // NFKC alone would make 102 of 10², and 11/2 of 1½.
             ("[⁰¹²³⁴-⁹⁻]+", "^$0"),
@@ -46,6 +32,9 @@ pub fn plain(text: &str) -> String {
             ("[−–‐‑]", "-"),
             (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", "$1"),
             (r"\\[dt]?frac\{(\w+)\}\{(\w+)\}", "$1/$2"),
+            (r"\\(?:left|right)\b", ""),
+            (r"\\infty\b", "∞"),
+            (r"\\cup\b", "∪"),
             (r"\^\{?\\circ\}?", "°"),
             (
                 r"\$([^$\s](?:[^$]*[^$\s])?)\$|\{(,)\}|\\([%$])|\\[()\[\]!]|\*\*",
@@ -83,8 +72,17 @@ fn words(text: &str) -> Vec<&str> {
     words.filter(|word| !word.is_empty()).collect()
 }
 
-/// Lower-case words, without a leading article or the punctuation around them.
+/// The same for two texts only if they are equivalent, since a score compares these.
 pub fn normal_text(text: &str) -> String {
+    if interval_brackets(text).is_empty() {
+        return bare_text(text);
+    }
+    let words = plain(text).to_lowercase();
+    Vec::from_iter(words.trim_end_matches('.').split_whitespace()).join(" ")
+}
+
+/// Lower-case words, without a leading article or the punctuation around them.
+fn bare_text(text: &str) -> String {
     // Before these a capital A is a key, a blood group or a grade.
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -104,9 +102,52 @@ pub fn normal_text(text: &str) -> String {
 }
 
 pub fn is_equivalent(one: &str, other: &str) -> bool {
+    let have_same_ends = match [interval_brackets(one), interval_brackets(other)] {
+        // A point or a list may be given without its brackets.
+        [none, some] | [some, none] if none.is_empty() => {
+            some.iter().all(|it| it == "()" || it == "[]")
+        }
+        [ours, theirs] => ours == theirs,
+    };
+    have_same_ends
+        && (have_same_words(one, other) || have_same_words(&respelled(one), &respelled(other)))
+}
+
+/// Such as `[)`, for each pair that may be an interval. One that descends is a point or a list.
+fn interval_brackets(text: &str) -> Vec<String> {
+    let number = |end: &str| end.trim().parse::<f64>().ok();
+    let descends = |pair: &Captures| {
+        (number(&pair[2]).zip(number(&pair[3]))).is_some_and(|(start, end)| start > end)
+    };
+    let text = plain(text);
+    let intervals = PAIR.captures_iter(&text).filter(|pair| !descends(pair));
+    Vec::from_iter(intervals.map(|pair| format!("{}{}", &pair[1], &pair[4])))
+}
+
+/// With one spelling of each abbreviation, and with the ends of `[0,100)` set apart.
+fn respelled(text: &str) -> String {
+    static ABBREVIATION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?i:(?:\b|[0-9])[a-z]{1,2}(?:\.[a-z]{1,2}\b)+\.?|\b[a-z](?:\. [a-z]\b)+\.?)|",
+            r"\b[A-Z]{2,3}\b"
+        ))
+    });
+    let respell = |found: &Captures| {
+        let letters = found[0].replace(['.', ' '], "").to_lowercase();
+        match ALSO_INITIALS.contains(&letters.as_str()) {
+            true => Vec::from_iter(letters.chars().map(String::from)).join("."),
+            false => letters,
+        }
+    };
+    let text = plain(text);
+    let text = PAIR.replace_all(&text, " ${1}${2}, ${3}${4} ");
+    ABBREVIATION.replace_all(&text, respell).into_owned()
+}
+
+fn have_same_words(one: &str, other: &str) -> bool {
     let whole = |text| tokens(&words(&plain(text)).join(" ").to_lowercase());
-    let normal = tokens(&normal_text(one));
-    let theirs = tokens(&normal_text(other));
+    let normal = tokens(&bare_text(one));
+    let theirs = tokens(&bare_text(other));
     let is_same =
         normal == theirs || is_fraction_of(&normal, &theirs) || is_fraction_of(&theirs, &normal);
     !normal.is_empty() && (is_same || whole(one) == whole(other))
@@ -131,8 +172,16 @@ pub fn tokens(text: &str) -> Vec<String> {
             r"(?<number>(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+)|\S"
         ))
     });
-    let text = HYPHEN.replace_all(text, "$1 $2");
-    let token = |found: regex::Captures| match (&found[0], found.name("number")) {
+    // Without a currency, 5m may be metres and 4k a resolution.
+    static SHORT_SCALE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(\p{Sc} ?[0-9][0-9.,]*) ?(k|mn?|bn?)\b"));
+    let text = SHORT_SCALE.replace_all(text, |found: &Captures| match &found[2] {
+        "k" => format!("{} thousand", &found[1]),
+        "m" | "mn" => format!("{} million", &found[1]),
+        _ => format!("{} billion", &found[1]),
+    });
+    let text = HYPHEN.replace_all(&text, "$1 $2");
+    let token = |found: Captures| match (&found[0], found.name("number")) {
         ("percent", _) => "%".into(),
         ("degrees", _) => "°".into(),
         ("&", _) => "and".into(),
@@ -140,55 +189,7 @@ pub fn tokens(text: &str) -> Vec<String> {
         (other, None) => other.to_owned(),
     };
     let all = TOKEN.captures_iter(&text).map(token);
-    with_digits(Vec::from_iter(all.filter(|token| token != ",")))
-}
-
-/// As text, so that no length loses a digit. Leading zeros stay, since 007 is a name.
-fn digits(number: &str) -> String {
-    let number = number.replace(',', "");
-    let (whole, part) = number.split_once('.').unwrap_or((&number, ""));
-    let whole = if whole.is_empty() { "0" } else { whole };
-    match part.trim_end_matches('0') {
-        "" => whole.to_owned(),
-        part => format!("{whole}.{part}"),
-    }
-}
-
-/// Turns "two hundred and five" into 205, and "one two" into two numbers.
-fn with_digits(tokens: Vec<String>) -> Vec<String> {
-    let (mut all, mut rest) = (Vec::new(), &tokens[..]);
-    while let Some(first) = rest.first() {
-        let (token, length) = spelled(rest, &[("thousand", 1000), ("hundred", 100)]).map_or_else(
-            || (first.clone(), 1),
-            |(value, length)| (value.to_string(), length),
-        );
-        all.push(token);
-        rest = &rest[length..];
-    }
-    all
-}
-
-/// The number that `words` begin with, and how many words it takes.
-fn spelled(words: &[String], scales: &[(&str, usize)]) -> Option<(usize, usize)> {
-    let among = |names: &[&str], at: usize| {
-        names
-            .iter()
-            .position(|it| words.get(at).is_some_and(|word| word == it))
-    };
-    let Some((&(name, scale), smaller)) = scales.split_first() else {
-        let units = among(&SMALL[1..10], 1).map_or(0, |place| place + 1);
-        let tens = among(&TENS, 0).map(|place| (20 + 10 * place + units, 1 + units.min(1)));
-        return tens.or(among(&SMALL, 0).map(|value| (value, 1)));
-    };
-    let (value, length) = spelled(words, smaller)?;
-    if among(&[name], length).is_none() {
-        return Some((value, length));
-    }
-    let next = length + 1 + usize::from(among(&["and"], length + 1).is_some());
-    Some(match spelled(&words[next..], smaller) {
-        Some((rest, more)) => (value * scale + rest, next + more),
-        None => (value * scale, length + 1),
-    })
+    with_digits(&Vec::from_iter(all.filter(|token| token != ",")))
 }
 
 /// The only number, clock time or fraction in `text`, unless it is a pronoun or part of a name, a
@@ -197,11 +198,18 @@ pub fn sole_number(text: &str) -> Option<String> {
     static PART_OF_MORE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"(?i)\b(?:no|the|this|that|which|each|any)(?: \w+)? one\b|\bone of\b|",
-            r"\b(?:minus|negative|half|(?:third|quarter|fourth|fifth|tenth|dozen)s?|[mb]illion|squared|cubed|root)\b|",
-            r"(?:[-<>≤≥≠+^√/]\s?|[a-z]\(?|sqrt\{)[0-9]|[0-9](?:[+^π\\]|[dkxy]\b)"
+            r"(?:[-<>≤≥≠+^√/]\s?|[a-z]\(?|sqrt\{)[0-9]|[0-9](?:[+^π\\]|[dxy]\b)|(?:^|[^\p{Sc}0-9.,])[0-9.,]+k\b"
         ))
     });
-    let mut numbers = tokens(&normal_text(text));
-    numbers.retain(|token| token.starts_with(|c: char| c.is_ascii_digit()));
-    (numbers.pop()).filter(|_| numbers.is_empty() && !PART_OF_MORE.is_match(text))
+    // Matched against the words that are left once amounts are in digits.
+    static MODIFIER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^(?:minus|negative|half|(?:third|quarter|fourth|fifth|tenth)s?|∞|infinity|squared|cubed|root)$",
+        )
+    });
+    let mut numbers = tokens(&bare_text(text));
+    let modifies = |word: &String| MODIFIER.is_match(word) || is_scale(word.trim_end_matches('s'));
+    let is_part = PART_OF_MORE.is_match(text) || numbers.iter().any(modifies);
+    numbers.retain(|token| is_in_digits(token));
+    (numbers.pop()).filter(|_| numbers.is_empty() && !is_part)
 }

@@ -5,7 +5,7 @@
 use std::iter::successors;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::extract;
 use super::normalize::{is_equivalent, normal_text, plain, sole_number, tokens};
@@ -154,13 +154,19 @@ fn first_sentence(text: &str) -> (&str, &str) {
     static END: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"\b(?<short>\p{Lu}|Dr|Mrs?|Ms|Mt|St)\. |[.!] |[\n。]|,? because ")
     });
-    let end = END
-        .captures_iter(text)
-        .find(|it| it.name("short").is_none());
-    let end = end.and_then(|it| it.get(0));
-    end.map_or((text, ""), |it| {
-        (&text[..it.start()], text[it.end()..].trim_start())
-    })
+    // That of "U.S." does, before a word with which sentences begin.
+    static OPENER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:Its?|The[ny]?|There|This|That|I|You)\b"));
+    let cut = |found: Captures| {
+        let end = found.get(0)?;
+        let (before, rest) = (&text[..end.start()], text[end.end()..].trim_start());
+        match found.name("short") {
+            Some(short) => (before.ends_with('.') && OPENER.is_match(rest))
+                .then(|| (&text[..short.end()], rest)),
+            None => Some((before, rest)),
+        }
+    };
+    END.captures_iter(text).find_map(cut).unwrap_or((text, ""))
 }
 
 /// "Yes, there is a cat", or "B) the nurse".
@@ -186,7 +192,7 @@ fn says_yes(text: &str) -> bool {
 /// "There are 3 cats" or "The sign says exit", with no denial, bound or alternative.
 fn asserts(sentence: &str, answer: &str) -> bool {
     static BOUND: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)\b(?:least|most|over|under|up to|hundreds?|thousands?)\b"));
+        LazyLock::new(|| pattern(r"(?i)\b(?:least|most|over|under|up to)\b"));
     static VERB: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"(?i)^(?:(?:in|from|based on|looking at) (?:the|this) \w+, )?",
@@ -327,6 +333,107 @@ mod tests {
                 ("yes", "No one is outside, but yes, there is a dog."),
                 ("yes", "No doubt about it: yes."),
                 ("no", "The leash hangs on its hook. So, no."),
+            ],
+        );
+    }
+
+    #[test]
+    fn scale_words_are_part_of_their_number() {
+        check(
+            true,
+            &[
+                ("1000000", "1 million"),
+                ("1 million", "1,000,000"),
+                ("1500000000", "1.5 billion"),
+                ("1.5 billion", "1500 Million"),
+                ("2000", "2 thousand"),
+                ("200", "There are two hundred sheep."),
+                ("100", "A hundred."),
+                ("500000", "It holds half a million litres."),
+                ("24", "two dozen"),
+                ("$2 million", "$2M"),
+                ("10000", "It costs $10k."),
+            ],
+        );
+        check(
+            false,
+            &[
+                ("1", "1 million"),
+                ("1000000", "1 billion"),
+                ("1000000", "over a million"),
+                ("1000000", "half a million"),
+                ("1000000", "a third of a million"),
+                ("3000000", "2 to 3 million"),
+                ("100", "a few hundred"),
+                ("3", "3 hundreds"),
+                ("4", "4K"),
+                ("5000000", "5m"),
+            ],
+        );
+    }
+
+    #[test]
+    fn an_abbreviation_needs_no_dots_unless_it_spells_a_word() {
+        check(
+            true,
+            &[
+                ("U.S.", "US"),
+                ("US", "The U.S."),
+                ("u.s.", "It is the US."),
+                ("US", "U. S."),
+                ("US", "U.S. The flag has stars and stripes."),
+                ("U.S.A.", "usa"),
+                ("U.S. Army", "US army"),
+                ("Washington, D.C.", "Washington DC"),
+                ("J. K. Rowling", "JK Rowling"),
+                ("9 a.m.", "9am"),
+                ("9 PM", "9p.m."),
+                ("PhD", "Ph.D."),
+                ("about us", "ABOUT US"),
+            ],
+        );
+        check(
+            false,
+            &[
+                ("U.S.", "us"),
+                ("U.S.", "Us."),
+                ("us", "U.S."),
+                ("W.H.O.", "Who?"),
+                ("U.S.", "U.K."),
+                ("US", "U.S. Army"),
+                ("9 a.m.", "9 pm"),
+            ],
+        );
+    }
+
+    #[test]
+    fn an_intervals_brackets_count() {
+        check(
+            true,
+            &[
+                ("[0, 1)", "[0,1)"),
+                ("[0, 100)", "The range is [0,100)."),
+                ("[0, 1)", r"\boxed{\left[0, 1.0\right)}"),
+                ("(-∞, 2] ∪ (3, 4)", r"$(-\infty,2]\cup(3,4)$"),
+                ("(1, 2)", "1, 2"),
+                ("(4, 3)", "[4, 3]"),
+                ("(1, 2, 3)", "[1, 2, 3]"),
+                ("(red, blue)", "[red, blue]"),
+            ],
+        );
+        check(
+            false,
+            &[
+                ("[0, 1)", "[0, 1]"),
+                ("[0, 1)", "(0, 1]"),
+                ("[0, 1)", "0, 1"),
+                ("[0, 1]", "The answer is [0, 1)."),
+                ("(0, 1)", "[0, 1]"),
+                ("(a, b]", "(a, b)"),
+                (r"[0, 2\pi)", r"[0, 2\pi]"),
+                ("[1, ∞)", "(1, ∞)"),
+                ("1", "[1, ∞)"),
+                ("(0, 1) ∪ [2, 3)", "(0, 1] ∪ [2, 3)"),
             ],
         );
     }
