@@ -5,7 +5,6 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use memmap2::MmapOptions;
 use rayon::prelude::*;
@@ -16,7 +15,7 @@ use crate::types::{Error, Result};
 /// How much one thread reads at once.
 const CHUNK_BYTES: usize = 4 << 20;
 
-pub type Bytes = Rc<dyn Deref<Target = [u8]>>;
+pub type Bytes = Box<dyn Deref<Target = [u8]>>;
 
 /// It stays readable if it is deleted, or if another is renamed over it.
 pub struct OpenFile {
@@ -51,13 +50,13 @@ impl OpenFile {
             let mut bytes = vec![0; range.len()];
             (bytes.par_chunks_mut(CHUNK_BYTES).enumerate())
                 .try_for_each(|(at, chunk)| self.fill(chunk, range.start + at * CHUNK_BYTES))?;
-            return Ok(Rc::new(bytes));
+            return Ok(Box::new(bytes));
         }
         let mut options = MmapOptions::new();
         options.offset(range.start as u64).len(range.len());
         // SAFETY: the map is read-only, and the Hub cache never rewrites a file in place.
         let map = unsafe { options.map(&self.file) };
-        Ok(Rc::new(map.map_err(|error| self.error(error))?))
+        Ok(Box::new(map.map_err(|error| self.error(error))?))
     }
 
     pub fn changed(&self) -> Error {

@@ -4,7 +4,6 @@
 //! from that time, so a file that was overwritten since gives an error and never another result.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::rc::Rc;
 
 use rayon::prelude::*;
 
@@ -64,7 +63,10 @@ impl StoredTable {
     pub fn whole(&self) -> Result<Stored> {
         match &self.place {
             Place::File(extent, _) => extent.read(),
-            Place::Memory(stored) => Ok(stored.clone()),
+            Place::Memory(stored) => Ok(Stored {
+                dtype: stored.dtype,
+                bytes: Box::new(stored.bytes.to_vec()),
+            }),
         }
     }
 
@@ -89,7 +91,7 @@ impl StoredTable {
             &self.place;
         Ok(Stored {
             dtype: *dtype,
-            bytes: Rc::new(bytes),
+            bytes: Box::new(bytes),
         })
     }
 }

@@ -6,7 +6,6 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use candle_core::pickle::PthTensors;
@@ -22,7 +21,6 @@ use crate::types::{Error, Result, first_line};
 const MAX_HEADER_BYTES: usize = 100_000_000;
 
 /// A tensor's bytes as the checkpoint has them.
-#[derive(Clone)]
 pub struct Stored {
     pub dtype: DType,
     pub bytes: Bytes,
@@ -34,7 +32,7 @@ impl Stored {
         tensor.write_bytes(&mut bytes)?;
         Ok(Self {
             dtype: tensor.dtype(),
-            bytes: Rc::new(bytes),
+            bytes: Box::new(bytes),
         })
     }
 
