@@ -5,6 +5,7 @@
  *
  *     export const params = {};                      // optional: see `Params`
  *     export const editable = ["prompt.txt"];        // optional: the files that a search may rewrite
+ *     export const readsHistory = true;              // optional: see `Item.history`
  *     export async function ingest(video) {}         // optional: see `Ingest`
  *     export async function answer(item, memory) {}  // see `Answer`
  *
@@ -38,6 +39,23 @@ declare module "vlrig" {
   /** The reply's text; vlrig finds the chosen option in it. `details` go to the trace, as JSON. */
   export type Reply = string | { reply: string; details?: unknown };
 
+  /** Keys of `details` that the user is shown. */
+  export interface Details {
+    /** What the reply rests on. Without it, the frames, pictures and quotes of the last call are cited. */
+    citations?: readonly Citation[];
+    /** What the user should know, such as that nothing matched the question. */
+    notice?: string;
+  }
+
+  /** A stretch of `item.media[medium]`, in seconds. A picture's is from 0 to 0. */
+  export interface Citation {
+    medium: number;
+    start: number;
+    end: number;
+    source?: Entry["source"];
+    text?: string;
+  }
+
   export interface Item {
     readonly question: string;
     /** The options' texts, without letters; the first is A. Empty for an open question. */
@@ -45,6 +63,17 @@ declare module "vlrig" {
     readonly media: readonly Media[];
     /** Present if the options are labels, of which a reply names one or several. */
     readonly labelling?: Labelling;
+    /**
+     * The earlier questions of a conversation, oldest first. The server also writes them before
+     * `question`, unless the harness exports `readsHistory`. Only an item that a script made lacks it.
+     */
+    readonly history?: readonly Turn[];
+  }
+
+  export interface Turn {
+    readonly question: string;
+    readonly reply: string;
+    readonly citations: readonly Readonly<Citation>[];
   }
 
   export interface Labelling {
@@ -104,6 +133,8 @@ declare module "vlrig" {
     readonly kind: "video";
     readonly width: number;
     readonly height: number;
+    /** Seconds into the file at which this stretch starts: 0 unless the user chose one. All other times count from here. */
+    readonly start: number;
     /** In seconds. */
     readonly duration: number;
     /** Where the rate varies, a held frame counts as several, so evenly spaced indices are evenly spaced in time. */
@@ -166,6 +197,9 @@ declare module "vlrig" {
 
   export interface Sound {
     readonly kind: "sound";
+    /** As a video's. */
+    readonly start: number;
+    readonly duration: number;
   }
 
   // The engine. Calls started together (`Promise.all`) run as one batch, and settle in the order
@@ -184,6 +218,12 @@ declare module "vlrig" {
    */
   export function embed(inputs: string | Image | readonly string[] | readonly Image[]): Promise<Embeddings>;
 
+  /**
+   * One vector for each text, by the sentence embedder; null if the user has turned that off. They
+   * compare texts by meaning, better than those of `embed`, and cannot be compared with those.
+   */
+  export function embedSentences(texts: string | readonly string[]): Promise<Embeddings | null>;
+
   /** Cosine similarities: a row for each query, a column for each key. */
   export function similarities(queries: Embeddings, keys: Embeddings): Promise<number[][]>;
 
@@ -193,6 +233,46 @@ declare module "vlrig" {
   export interface Neighbour {
     /** The position among the keys. */
     index: number;
+    score: number;
+  }
+
+  /**
+   * One index for each medium, in one call. An index has the frames at which the picture changes, and
+   * passages of the speech and the subtitles. It is kept on disk, and a memory may hold it.
+   */
+  export function index(media: Media | readonly Media[]): Promise<Index[]>;
+
+  export interface Index {
+    readonly kind: "index";
+    readonly frames: number;
+    readonly passages: number;
+  }
+
+  /** The entries that overlap a stretch, by default all, in time order. It returns at once. */
+  export function entries(index: Index, stretch?: { start?: number; end?: number }): Entry[];
+
+  /** A kept frame with the stretch that it stands for, or a passage of about a sentence. */
+  export interface Entry {
+    source: "picture" | "speech" | "subtitle";
+    /** Which of the subtitle tracks has it, from 0. */
+    track: number;
+    start: number;
+    end: number;
+    /** The frame's time, for `framesAt`, or the middle of the passage. */
+    time: number;
+    /** Whether the picture changes abruptly at `start`. */
+    cut: boolean;
+    /** Empty for a picture. A passage that stands whole in a prompt counts as shown to the model. */
+    text: string;
+  }
+
+  /** The entries that best match `query`, best first: the `top` (20, at most 1,000) of each source. */
+  export function find(indexes: readonly Index[], query: string, options?: { top?: number }): Promise<Match[]>;
+
+  export interface Match extends Entry {
+    /** The position among `indexes`. */
+    index: number;
+    /** In standard deviations above chance, so all sources share one scale. */
     score: number;
   }
 

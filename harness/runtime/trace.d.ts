@@ -19,8 +19,16 @@ export interface Call {
   reused_tokens: number;
   /** The time of each video frame shown, in seconds. */
   frame_times: number[];
+  /** For each of `frame_times`, the position of its video in the question's media. */
+  frame_media: number[];
   /** The time of each frame shown as a thumbnail on a contact sheet. */
   sheet_times: number[];
+  /** Likewise, for each of `sheet_times`. */
+  sheet_media: number[];
+  /** The position of each of the question's pictures that is shown, whole, in part or on a sheet. */
+  picture_media: number[];
+  /** The speech and subtitles that the host gave the script, and that stand in the prompt. */
+  quotes: Quote[];
   token_ids: number[];
   logprobs: number[];
   /**
@@ -53,6 +61,15 @@ export interface PerceptionCall {
 
 /** Which of the harness's exports made a call. Ingesting is a cost of the video, not the question. */
 export type Phase = "ingest" | "answer";
+
+/** A passage or a segment of a transcript that a prompt holds. */
+export interface Quote {
+  /** The position in the question's media. */
+  medium: number;
+  source: "speech" | "subtitle";
+  start: number;
+  end: number;
+}
 
 /** One step of a trajectory that a harness reports, such as a tool call and what it showed. */
 export interface Step {

@@ -166,8 +166,13 @@ pub fn suite(runs: &[(String, &Summary)], mean: Option<f64>) -> String {
 }
 
 fn evidence_line(evidence: &EvidenceSummary) -> String {
+    let quoted = evidence.quote_visibility.filter(|&share| share > 0.0);
+    let apart = quoted.map_or(String::new(), |quoted| {
+        let in_frames = percent(evidence.frame_visibility);
+        format!(" ({in_frames} in frames, {} in quotes)", percent(quoted))
+    });
     format!(
-        "seen for {} of {} items, {:.1} frames inside; score {} when seen, {} when missed",
+        "seen for {} of {} items{apart}, {:.1} frames inside; score {} when seen, {} when missed",
         percent(evidence.visibility),
         evidence.items,
         evidence.mean_frames_inside,

@@ -15,6 +15,7 @@ mod generation;
 mod harnesses;
 mod help;
 mod hub;
+mod index_api;
 mod interrupt;
 mod limits;
 mod logging;

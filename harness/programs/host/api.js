@@ -9,6 +9,7 @@ import { pack } from "vlrig/host/values";
 export { RequestError } from "vlrig/host/channel";
 export * from "vlrig/host/chat";
 export * from "vlrig/host/perception";
+export * from "vlrig/host/search";
 export * from "vlrig/host/web";
 
 /** @type {typeof Api.limits} */

@@ -1,4 +1,4 @@
-// Handles to media and embeddings.
+// Handles to media, embeddings and indexes.
 
 import { ask } from "vlrig/host/channel";
 import { array, integer, mismatch } from "vlrig/host/check";
@@ -44,8 +44,9 @@ class Image extends Handle {
 
 class Sound extends Handle {}
 class Embeddings extends Handle {}
+class Index extends Handle {}
 
-register({ video: Video, frame: Image, picture: Image, sheet: Image, sound: Sound, embeddings: Embeddings });
+register({ video: Video, frame: Image, picture: Image, sheet: Image, sound: Sound, embeddings: Embeddings, index: Index });
 
 /**
  * @param {string} what
@@ -95,5 +96,24 @@ export function audibleId(what, value) {
  */
 export function embeddingsId(what, value) {
   if (!(value instanceof Embeddings)) throw mismatch(what, "a result of embed", value);
+  return idOf(value);
+}
+
+/**
+ * @param {string} what
+ * @param {unknown} value
+ */
+export function mediumId(what, value) {
+  const isPicture = value instanceof Image && Reflect.get(value, "kind") === "picture";
+  if (!(isPicture || value instanceof Video || value instanceof Sound)) throw mismatch(what, "a video, a sound or a picture", value);
+  return idOf(value);
+}
+
+/**
+ * @param {string} what
+ * @param {unknown} value
+ */
+export function indexId(what, value) {
+  if (!(value instanceof Index)) throw mismatch(what, "one of the results of index", value);
   return idOf(value);
 }

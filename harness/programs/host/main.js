@@ -11,7 +11,7 @@ export { flush } from "vlrig/host/channel";
 
 /** @type {Record<string, (harness: any, task: any) => unknown>} */
 const TASKS = {
-  describe({ params = {}, editable, ingest, answer }) {
+  describe({ params = {}, editable, readsHistory = false, ingest, answer }) {
     if (typeof answer !== "function") throw mismatch("the export `answer`", "a function", answer);
     if (ingest !== undefined && typeof ingest !== "function") {
       throw mismatch("the export `ingest`", "a function", ingest);
@@ -22,7 +22,8 @@ const TASKS = {
     if (editable !== undefined && !(Array.isArray(editable) && editable.every((name) => typeof name === "string"))) {
       throw mismatch("the export `editable`", "a list of file names", editable);
     }
-    return { params, editable, ingests: ingest !== undefined };
+    if (typeof readsHistory !== "boolean") throw mismatch("the export `readsHistory`", "true or false", readsHistory);
+    return { params, editable, ingests: ingest !== undefined, reads_history: readsHistory };
   },
 
   async ingest(harness, { video }) {
@@ -30,11 +31,12 @@ const TASKS = {
     return pack(memory, (found) => `ingest returned ${found}; a memory holds only JSON values and handles`);
   },
 
-  async answer(harness, { question, options, labelling, media, memories }) {
+  async answer(harness, { question, options, labelling, history, media, memories }) {
     const item = Object.freeze({
       question,
       options: Object.freeze(options),
       media: Object.freeze(media.map(adopt)),
+      history: unpack({ json: JSON.stringify(history), first_handle: 0 }),
       ...(labelling && { labelling: Object.freeze(labelling) }),
     });
     const result = await harness.answer(item, ...memories.map((/** @type {any} */ memory) => unpack(memory)));

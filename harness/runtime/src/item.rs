@@ -1,7 +1,7 @@
 //! A question, as the runner takes it.
 
 use serde::{Deserialize, Serialize};
-use vlrig_models::Source;
+use vlrig_models::{Channel, Source};
 
 /// All that a harness learns of a question. There is no place in it for a label or an id.
 #[derive(Clone)]
@@ -16,6 +16,34 @@ pub struct Item {
     /// Starts and ends in the first video, in seconds. The host reads them to choose the oracle's
     /// frames; they never reach a script.
     pub evidence: Vec<[f64; 2]>,
+    /// The earlier questions of a conversation about the same media, oldest first.
+    pub history: Vec<Turn>,
+}
+
+/// An earlier question, and what came of it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Turn {
+    pub question: String,
+    pub reply: String,
+    pub citations: Vec<Citation>,
+}
+
+/// A stretch of a medium that a reply rests on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Citation {
+    /// The position in [`Item::media`].
+    pub medium: usize,
+    /// In seconds on the medium's own clock, to which [`Source::start`] is not added. A frame
+    /// starts and ends at its time, and a picture at 0.
+    #[serde(default)]
+    pub start: f64,
+    #[serde(default)]
+    pub end: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Channel>,
+    /// What is said or written there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 /// What kind of labels a question asks for, and how many.
@@ -35,6 +63,14 @@ impl Item {
             media,
             labelling: None,
             evidence: Vec::new(),
+            history: Vec::new(),
         }
+    }
+
+    /// All the text that a harness is given with it.
+    pub(crate) fn texts(&self) -> Vec<&str> {
+        let earlier = self.history.iter().flat_map(|it| [&it.question, &it.reply]);
+        let own = [&self.question].into_iter().chain(&self.options);
+        own.chain(earlier).map(String::as_str).collect()
     }
 }

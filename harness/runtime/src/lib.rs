@@ -36,7 +36,7 @@ mod watch;
 pub use answers::{chosen_options, lists_labels, normal_label, parse_choice, parse_labels};
 pub use details::{Details, Evidence, Hypothesis, ToolDetection, ToolOffer};
 pub use error::Error;
-pub use item::{Item, Labelling};
+pub use item::{Citation, Item, Labelling, Turn};
 pub use model::{Completion, Model};
 pub use outcome::{Outcome, Status};
 pub use program::Harness;
@@ -44,6 +44,7 @@ pub use program::scaffold::{HOST_API_TYPES, scaffold};
 pub use runner::{Ingested, Runner};
 pub use sandbox::{SANDBOX_ARGUMENT, sandbox_main};
 pub use trace::{
-    AudioCall, AudioResult, Call, EmbedCount, Event, PerceptionCall, Phase, Step, Trace, WebCall,
+    AudioCall, AudioResult, Call, EmbedCount, Event, Indexed, PerceptionCall, Phase, Quote, Step,
+    Trace, WebCall,
 };
 pub use watch::{Progress, Watch};

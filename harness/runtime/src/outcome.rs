@@ -1,11 +1,13 @@
 //! What came of a question: its status, its reply and the trace of how it was reached.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use vlrig_models::Finish;
 
 use crate::error::Fault;
-use crate::trace::{Recorder, Trace};
+use crate::trace::{Indexed, Recorder, Trace};
 
 /// The result and trace of one question.
 ///
@@ -30,6 +32,9 @@ pub struct Outcome {
     /// Whether it failed because of the settings, and so would fail again under the same.
     #[serde(skip)]
     pub unworkable: bool,
+    /// The media that the harness indexed, by their positions in the item's.
+    #[serde(skip)]
+    pub indexed: BTreeMap<usize, Indexed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +56,7 @@ pub(crate) struct Reply {
 }
 
 impl Outcome {
-    pub(crate) fn new(result: Result<Reply, Fault>, recorder: Recorder) -> Self {
+    pub(crate) fn new(result: Result<Reply, Fault>, mut recorder: Recorder) -> Self {
         let unworkable = matches!(result, Err(Fault::Settings(_)));
         let (status, reply, details, error) = match result {
             Ok(Reply { reply, details }) => (Status::Ok, Some(reply), details, None),
@@ -61,6 +66,7 @@ impl Outcome {
             }
         };
         let (script_seconds, model_unusable) = (recorder.script_seconds, recorder.model_unusable);
+        let indexed = std::mem::take(&mut recorder.indexed);
         let trace = recorder.finish();
         Self {
             status,
@@ -71,6 +77,7 @@ impl Outcome {
             script_seconds,
             model_unusable,
             unworkable,
+            indexed,
         }
     }
 

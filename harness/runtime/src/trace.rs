@@ -3,13 +3,14 @@
 //! Its JSON groups the events by kind, under the key that each variant of [`Event`] names. Whoever
 //! prints or stores a trace embeds it whole, so a new variant needs no change outside this file.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use strum::{IntoStaticStr, VariantNames};
-use vlrig_models::{Finish, Image};
+use vlrig_models::{Channel, Digest, Finish, Image};
 
 const MAX_LOG_LINES: usize = 1000;
 const MAX_LOG_BYTES: usize = 256 << 10;
@@ -134,6 +135,17 @@ pub(crate) struct Recorder {
     pub step_bytes: usize,
     pub script_seconds: f64,
     pub model_unusable: bool,
+    pub indexed: BTreeMap<usize, Indexed>,
+}
+
+/// What indexing a medium came upon.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Indexed {
+    /// Of the subtitle files beside it. A reply depends on them as on the medium's own bytes.
+    pub subtitles: Option<Digest>,
+    /// What is wrong with the medium or its subtitles. It may repeat the medium's own warnings.
+    pub warnings: Vec<String>,
 }
 
 impl Recorder {
@@ -191,8 +203,16 @@ pub struct Call {
     pub reused_tokens: usize,
     /// The time of each video frame shown, in seconds.
     pub frame_times: Vec<f64>,
+    /// For each of `frame_times`, the position of its video in the question's media.
+    pub frame_media: Vec<usize>,
     /// The time of each frame shown as a thumbnail on a contact sheet.
     pub sheet_times: Vec<f64>,
+    /// Likewise, for each of `sheet_times`.
+    pub sheet_media: Vec<usize>,
+    /// The position of each of the question's pictures that is shown, whole, in part or on a sheet.
+    pub picture_media: Vec<usize>,
+    /// The speech and subtitles that the host gave the script, and that stand in the prompt.
+    pub quotes: Vec<Quote>,
     pub token_ids: Vec<u32>,
     pub logprobs: Vec<f32>,
     /// For `score`, each choice with its log-probability; such a call has no reply. JSON has null
@@ -204,6 +224,21 @@ pub struct Call {
     #[cfg_attr(test, ts(type = r#""stop" | "length""#))]
     pub finish_reason: Finish,
     pub seconds: f64,
+}
+
+/// A passage or a segment of a transcript that a prompt holds.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
+pub struct Quote {
+    /// The position in the question's media.
+    pub medium: usize,
+    #[cfg_attr(test, ts(type = r#""speech" | "subtitle""#))]
+    pub source: Channel,
+    pub start: f64,
+    pub end: f64,
+    #[serde(skip)]
+    pub text: String,
 }
 
 /// How many images were embedded.
@@ -295,6 +330,8 @@ pub struct Step {
     pub after_calls: usize,
     #[serde(skip)]
     pub images: Vec<Image>,
+    #[serde(skip)]
+    pub image_media: Vec<Option<usize>>,
     /// In a stored run, the digests of its images.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(optional))]

@@ -17,8 +17,9 @@ pub struct Watch<'a> {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Progress<'a> {
-    /// The model is about to be shown these.
-    Showing(&'a [Image]),
+    /// The model is about to be shown these images. Each has its position in the item's media, unless
+    /// it is a sheet or comes from elsewhere.
+    Showing(&'a [Image], &'a [Option<usize>]),
     Called(&'a Call),
     Stepped(&'a Step),
 }

@@ -107,9 +107,14 @@ fn cause(entry: &Entry, result: &ItemResult, details: &Details) -> String {
             .as_ref()
             .map(|_| predicted.as_slice().join(", "))
     }) else {
-        return match result.evidence.map(|hits| hits.seen()) {
-            Some(false) => "no frame from the evidence was shown".into(),
-            Some(true) => "the evidence was shown, yet the answer is wrong".into(),
+        return match result.evidence {
+            Some(hits) if hits.frames_inside > 0 => {
+                "the evidence was shown, yet the answer is wrong".into()
+            }
+            Some(hits) if hits.is_quoted() => {
+                "the evidence was quoted, with no frame of it, and the answer is wrong".into()
+            }
+            Some(_) => "no frame from the evidence was shown".into(),
             None => format!(
                 "wrong{}",
                 question

@@ -31,13 +31,10 @@ pub fn of(entry: &Entry, run: &Run) -> Result<Vec<(String, Vec<u8>)>> {
     let trace = run.item_trace(&question.id)?.unwrap_or_default();
     let calls = trace["calls"].as_array().into_iter().flatten();
     let last_shown = calls
-        .filter_map(|call| call["frame_times"].as_array())
-        .rfind(|times| !times.is_empty());
-    let shown: Vec<_> = last_shown
-        .into_iter()
-        .flatten()
-        .filter_map(|time| time.as_f64())
-        .collect();
+        .map(|call| run.frames_of(question, call))
+        .rfind(|frames| !frames.is_empty());
+    let of_first = (last_shown.into_iter().flatten()).filter(|(medium, _)| *medium == 0);
+    let shown = Vec::from_iter(of_first.map(|(_, time)| time));
 
     let mut moments: Vec<_> = question
         .evidence

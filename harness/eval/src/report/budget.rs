@@ -10,8 +10,10 @@ use crate::scoring::EvidenceHits;
 
 /// What one run showed for an item.
 pub struct Shown<'a> {
-    pub media: Vec<&'a MediumResult>,
-    pub times: Vec<f64>,
+    /// The question's media, of which the run may not have opened all.
+    pub media: Vec<Option<&'a MediumResult>>,
+    /// Each with its position among those.
+    pub frames: Vec<(usize, f64)>,
     /// The digests of its steps' pictures.
     pub steps: Vec<&'a str>,
 }
@@ -32,35 +34,32 @@ impl<'a> Budget<'a> {
         let (mut first, mut chosen) = (Vec::new(), Vec::new());
         for Shown {
             media,
-            times,
+            frames,
             steps,
         } in runs
         {
             chosen.push(steps.into_iter().map(|digest| (digest, 0.0)).collect());
-            let (videos, pictures): (Vec<_>, Vec<_>) = media
-                .into_iter()
-                .partition(|medium| medium.duration.is_some());
+            let opened =
+                (media.into_iter().enumerate()).filter_map(|(place, it)| Some((place, it?)));
+            let (videos, pictures): (Vec<_>, Vec<_>) =
+                opened.partition(|(_, it)| it.duration.is_some());
             first.extend(
                 pictures
                     .iter()
-                    .map(|picture| (picture.picture.as_deref().unwrap_or(&picture.digest), 0.0)),
+                    .map(|(_, it)| (it.picture.as_deref().unwrap_or(&it.digest), 0.0)),
             );
-            let Some(video) = videos.first().map(|video| video.digest.as_str()) else {
-                continue;
-            };
-            first.extend(
-                windows
-                    .iter()
-                    .map(|[start, end]| (video, (start + end) / 2.0)),
-            );
-            // A trace does not say which of several videos a frame is from.
-            if videos.len() == 1 {
-                chosen.push(
-                    ranked(times, windows)
-                        .into_iter()
-                        .map(|time| (video, time))
-                        .collect(),
+            for (nth, (place, video)) in videos.into_iter().enumerate() {
+                // The evidence is in the first video.
+                let (digest, windows) =
+                    (video.digest.as_str(), if nth == 0 { windows } else { &[] });
+                first.extend(
+                    windows
+                        .iter()
+                        .map(|[start, end]| (digest, (start + end) / 2.0)),
                 );
+                let own = frames.iter().filter(|(medium, _)| *medium == place);
+                let times = ranked(own.map(|(_, time)| *time).collect(), windows);
+                chosen.push(times.into_iter().map(|time| (digest, time)).collect());
             }
         }
         first.extend(in_turns(&chosen));
@@ -99,7 +98,7 @@ fn ranked(mut times: Vec<f64>, windows: &[[f64; 2]]) -> Vec<f64> {
     times.dedup();
     let distances = times
         .iter()
-        .filter_map(|&time| Some((time, EvidenceHits::new(windows, &[time]).distance?)));
+        .filter_map(|&time| Some((time, EvidenceHits::of_frames(windows, &[time]).distance?)));
     let nearest = distances
         .min_by(|a, b| a.1.total_cmp(&b.1))
         .map(|(time, _)| time);
@@ -136,13 +135,13 @@ mod tests {
                 (false, [31.0, 33.0]),
                 (false, [76.0, 78.0]),
             ] {
-                let times = (1..=8).map(|step| f64::from(step) * 10.0).collect();
+                let frames = (1..=8).map(|step| (0, f64::from(step) * 10.0)).collect();
                 budget.request(
                     is_right,
                     &[window],
                     vec![Shown {
-                        media: vec![&video],
-                        times,
+                        media: vec![Some(&video)],
+                        frames,
                         steps: Vec::new(),
                     }],
                 );

@@ -180,15 +180,9 @@ impl<'a> Row<'a> {
                     .filter_map(|digest| run.pictures().get(digest.as_str()?))
                     .map(String::as_str)
                     .collect(),
-                media: question
-                    .media
-                    .iter()
-                    .filter_map(|name| run.medium(name))
-                    .collect(),
-                times: calls
-                    .filter_map(|call| call["frame_times"].as_array())
-                    .flatten()
-                    .filter_map(Value::as_f64)
+                media: question.media.iter().map(|name| run.medium(name)).collect(),
+                frames: calls
+                    .flat_map(|call| run.frames_of(question, call))
                     .collect(),
             });
             traces.push(Some(trace));

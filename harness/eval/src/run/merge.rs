@@ -7,6 +7,7 @@ use std::path::Path;
 use super::manifest::Manifest;
 use super::metrics::Summary;
 use super::plan::Entry;
+use super::record::{Subtitles, add_subtitles};
 use super::store::{ITEMS, MEDIA, Run};
 use super::writer::RunLock;
 use super::{manifest, pictures};
@@ -43,6 +44,15 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
     }
 
     let lock = RunLock::new(out)?;
+    let mut subtitles = Subtitles::new();
+    for run in shards.iter().chain(&lock.earlier) {
+        add_subtitles(&mut subtitles, &run.subtitles()).map_err(|difference| {
+            Error::Run(format!(
+                "{} cannot be merged with the other shards: {difference}; run it again with the same files",
+                run.folder.display()
+            ))
+        })?;
+    }
     let has_other_version = |run: &Run| run.manifest.results_version != manifest.results_version;
     if lock.earlier.as_ref().is_some_and(has_other_version) {
         let difference = "the results and the shards' are from either side of a mended fault";

@@ -2,6 +2,8 @@
 //!
 //! A line is a small result followed by its trace. Summaries read only the results.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use vlrig_runtime::{Call, Outcome, Status};
@@ -9,6 +11,8 @@ use vlrig_runtime::{Call, Outcome, Status};
 use super::pictures::Picture;
 use crate::dataset::Question;
 use crate::scoring::{Detection, EvidenceHits, Predicted};
+
+pub type Subtitles = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -23,6 +27,9 @@ pub struct ItemResult {
     pub cost: Option<Cost>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<EvidenceHits>,
+    /// For each file that the harness indexed, by name, the digest of any subtitle files beside it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub subtitles: Subtitles,
     /// What was known by then to be wrong with its media, such as damaged frames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -43,6 +50,16 @@ pub struct ItemResult {
         skip_serializing
     )]
     pub truncated: bool,
+}
+
+/// Adds `more` to `known`, unless they disagree on a file, and then says on which.
+pub(crate) fn add_subtitles(known: &mut Subtitles, more: &Subtitles) -> Result<(), String> {
+    for (name, digest) in more {
+        if known.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
+            return Err(format!("the subtitle files beside {name} differ"));
+        }
+    }
+    Ok(())
 }
 
 fn any_cut<'de, D: Deserializer<'de>>(calls: D) -> Result<bool, D::Error> {
@@ -72,6 +89,7 @@ impl ItemResult {
             prediction,
             cost: None,
             evidence: None,
+            subtitles: Subtitles::new(),
             warnings: Vec::new(),
             boxes: Vec::new(),
             verdict: None,

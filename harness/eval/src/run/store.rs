@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::manifest::Manifest;
 use super::plan::{Entry, join_copies};
-use super::record::{ItemResult, MediumResult};
+use super::record::{ItemResult, MediumResult, Subtitles};
 use super::{jsonl, manifest, pictures};
+use crate::dataset::Question;
 use crate::error::{Error, Result};
 use crate::storage::write_atomic;
 
@@ -90,9 +91,31 @@ impl Run {
             .filter_map(|(entry, result)| Some((entry, result?, result?.score?)))
     }
 
+    /// The subtitle files that its kept items depend on.
+    pub(super) fn subtitles(&self) -> Subtitles {
+        let items = self.items.results.values().map(|(_, item)| item);
+        let kept = items.filter(|item| item.is_kept());
+        kept.flat_map(|item| item.subtitles.clone()).collect()
+    }
+
     /// An item's whole line, with its `reply`, `error`, `details`, `logs` and `calls`.
     pub fn item_trace(&self, id: &str) -> Result<Option<Value>> {
         self.items.whole(id)
+    }
+
+    /// The time of each frame that a stored `call` of `question` showed, with its medium's position.
+    /// An earlier release did not record that, so its frames are listed only if there is one video.
+    pub fn frames_of(&self, question: &Question, call: &Value) -> Vec<(usize, f64)> {
+        let is_video = |name: &String| self.medium(name).is_some_and(|it| it.duration.is_some());
+        let videos = (0..question.media.len()).filter(|&it| is_video(&question.media[it]));
+        let videos = Vec::from_iter(videos);
+        let only_video = videos.first().copied().filter(|_| videos.len() == 1);
+        let frame = |(place, time): (usize, &Value)| {
+            let medium = call["frame_media"][place].as_u64().map(|it| it as usize);
+            medium.or(only_video).zip(time.as_f64())
+        };
+        let times = call["frame_times"].as_array().into_iter().flatten();
+        times.enumerate().filter_map(frame).collect()
     }
 
     /// The files that were opened, by name.

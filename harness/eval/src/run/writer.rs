@@ -18,7 +18,7 @@ use super::manifest::{self, DEPTH_SIDE, Manifest, Model, RESULTS_VERSION};
 use super::metrics::Summary;
 use super::pictures;
 use super::plan::{Entry, Plan};
-use super::record::{ItemResult, Line, MediumResult, Trace};
+use super::record::{ItemResult, Line, MediumResult, Subtitles, Trace, add_subtitles};
 use super::store::{ITEMS, Log, MEDIA, QUESTIONS, Run, SUMMARY, source_path};
 use super::tools::Tools;
 use crate::dataset::{MediaFolder, Shard};
@@ -237,6 +237,7 @@ pub struct Writer {
     /// The tools that those items had.
     earlier_tools: Option<Tools>,
     media_digests: HashMap<String, String>,
+    subtitles: Subtitles,
 }
 
 impl Writer {
@@ -251,6 +252,11 @@ impl Writer {
         remove(&lock.folder.join(SUMMARY))?;
         let (items_path, mut ends) = (lock.folder.join(ITEMS), (0, 0));
         let (mut earlier, mut media_digests) = (None, HashMap::new());
+        let subtitles = lock
+            .earlier
+            .as_ref()
+            .map(Run::subtitles)
+            .unwrap_or_default();
         if let Some(Run { items, media, .. }) = lock.earlier.take() {
             ends = (items.compact(ItemResult::is_kept)?, media.end);
             earlier = Some(items);
@@ -269,6 +275,7 @@ impl Writer {
             manifest,
             earlier,
             media_digests,
+            subtitles,
         })
     }
 
@@ -363,7 +370,12 @@ impl Writer {
         (trace.pictures.iter()).try_for_each(|picture| picture.store(&self.lock.folder))
     }
 
+    /// Refuses an item that read other subtitles than the items before it.
     pub fn add_item(&mut self, line: &Line<ItemResult>) -> Result<()> {
+        if line.result.is_kept() {
+            add_subtitles(&mut self.subtitles, &line.result.subtitles)
+                .map_err(|difference| self.lock.refusal(&[difference]))?;
+        }
         self.store_pictures(&line.trace)?;
         self.items.append(line)
     }

@@ -52,7 +52,7 @@ impl<T> Calls<T> {
 /// Every host call. The script's side of each kind is in `programs/host/channel.js`.
 #[derive(Default)]
 pub struct Api {
-    pub immediate: Calls<Result<Value, String>>,
+    pub immediate: Calls<Result<Value, HostError>>,
     pub awaited: Calls<Result<Started, HostError>>,
     /// The results that `vlrig.d.ts` declares.
     #[cfg(test)]
@@ -61,12 +61,19 @@ pub struct Api {
 
 impl Api {
     /// Declares a call for `ask`: it returns at once, and its error ends the script.
-    pub fn immediate<A: DeserializeOwned + 'static, R: Serialize + 'static>(
+    pub fn immediate<A, R, E>(
         &mut self,
         name: &'static str,
-        serve: fn(&mut Host, A) -> Result<R, String>,
-    ) {
-        let serve = move |host: &mut Host, arguments| Ok(json!(serve(host, arguments)?));
+        serve: fn(&mut Host, A) -> Result<R, E>,
+    ) where
+        A: DeserializeOwned + 'static,
+        R: Serialize + 'static,
+        E: Into<HostError> + 'static,
+    {
+        let serve = move |host: &mut Host, arguments| {
+            let result = serve(host, arguments).map_err(E::into);
+            result.map(|result| json!(result))
+        };
         self.immediate.add(name, serve);
     }
 

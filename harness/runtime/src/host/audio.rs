@@ -1,13 +1,16 @@
 //! `transcribe` and `prosody`: what is said in a medium, and how.
 
 use serde::Serialize;
-use vlrig_models::SpeechOptions;
+use vlrig_models::{Channel, SpeechOptions};
 
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
 use super::handles::HandleId;
 use crate::trace::{AudioCall, AudioResult, Event};
+
+/// `passages` in `programs/library/speech.js` divides a longer segment, and harnesses quote its parts.
+const MAX_PASSAGE_SECONDS: f64 = 10.0;
 
 pub fn register(api: &mut Api) {
     api.awaited("transcribe", transcribe);
@@ -47,7 +50,7 @@ fn transcribe(host: &mut Host, medium: HandleId) -> Result<Pending<Transcript>, 
     let source = host.handles.audible(medium)?.clone();
     Ok(Pending::blocking(
         move |engine| engine.transcribe(&source, &SpeechOptions::default()),
-        |host, transcript, seconds| {
+        move |host, transcript, seconds| {
             let spoken = |start, end, text| Spoken { start, end, text };
             let segments = transcript.segments.into_iter().map(|segment| {
                 let words = segment.words.into_iter();
@@ -57,6 +60,9 @@ fn transcribe(host: &mut Host, medium: HandleId) -> Result<Pending<Transcript>, 
                 }
             });
             let segments = Vec::from_iter(segments);
+            if let Some(medium) = host.handles.origin(medium).medium() {
+                segments.iter().for_each(|it| give(host, medium, it));
+            }
             let result = AudioResult::Transcribe {
                 words: segments.iter().map(|segment| segment.words.len()).sum(),
                 cached: transcript.cached,
@@ -69,6 +75,20 @@ fn transcribe(host: &mut Host, medium: HandleId) -> Result<Pending<Transcript>, 
             })
         },
     ))
+}
+
+/// Notes that the script has this segment's text, and so may quote it.
+fn give(host: &mut Host, medium: usize, SpokenSegment { whole, words }: &SpokenSegment) {
+    let mut add =
+        |span, text: &str| (host.handles.passages).add(medium, Channel::Speech, span, text);
+    add([whole.start, whole.end], &whole.text);
+    let parts = ((whole.end - whole.start) / MAX_PASSAGE_SECONDS).ceil() as usize;
+    let parts = parts.min(words.len());
+    for part in (0..parts).filter(|_| parts > 1) {
+        let run = &words[part * words.len() / parts..(part + 1) * words.len() / parts];
+        let text = Vec::from_iter(run.iter().map(|word| word.text.as_str())).join(" ");
+        add([run[0].start, run[run.len() - 1].end], &text);
+    }
 }
 
 /// A feature is null where there is nothing to measure it on, as in silence.
@@ -114,7 +134,7 @@ fn prosody(host: &mut Host, medium: HandleId) -> Result<Pending<Prosody>, HostEr
     ))
 }
 
-fn record(host: &mut Host, heard: AudioResult, seconds: f64) {
+pub fn record(host: &mut Host, heard: AudioResult, seconds: f64) {
     host.recorder.push(Event::Audio(AudioCall {
         phase: host.phase,
         heard,

@@ -9,6 +9,7 @@ use vlrig_models::{Finish, Part, Request, Sampling, Tool, ToolCall, ToolChoice, 
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
+use super::handles::Origin;
 use super::prompt::{FrameBudget, OpenCall, PromptPart, describe, token_limit};
 use crate::model::{Completion, Model, PromptSize};
 
@@ -63,9 +64,9 @@ struct ChatReply {
 
 fn chat(host: &mut Host, args: ChatArgs) -> Result<Pending<ChatReply>, HostError> {
     let model = Model::named(host.engine, "")?;
-    let request = args.into_request(host, &model, host.protocol.frames)?;
-    let parts = request.history.iter().flat_map(parts_of);
-    let (call, pending) = OpenCall::start(host, parts, || model.start(&request))?;
+    let (request, origins) = args.into_request(host, &model, host.protocol.frames)?;
+    let parts = Vec::from_iter(request.history.iter().flat_map(prompt_parts));
+    let (call, pending) = OpenCall::start(host, &parts, &origins, || model.start(&request))?;
     Ok(Pending::deferred(move |host| {
         let completion = pending.wait()?;
         let number = host.recorder.trace().calls().count() + 1;
@@ -86,7 +87,7 @@ fn measure(host: &mut Host, args: ChatArgs) -> Result<Pending<PromptSize>, HostE
     let model = Model::named(host.engine, "")?;
     let is_media = |part: &&PromptPart| !matches!(part, PromptPart::Text(_));
     let k = args.parts().filter(is_media).count();
-    let request = args.into_request(host, &model, k.max(host.protocol.frames))?;
+    let (request, _) = args.into_request(host, &model, k.max(host.protocol.frames))?;
     Ok(Pending::ready(model.measure(&request)?))
 }
 
@@ -98,7 +99,12 @@ impl ChatArgs {
         })
     }
 
-    fn into_request(self, host: &Host, model: &Model, k: usize) -> Result<Request, HostError> {
+    fn into_request(
+        self,
+        host: &Host,
+        model: &Model,
+        k: usize,
+    ) -> Result<(Request, Vec<Origin>), HostError> {
         let mut budget = FrameBudget::new(self.parts(), k)?;
         let mut turns = Vec::new();
         for message in self.messages {
@@ -116,7 +122,7 @@ impl ChatArgs {
         let mut request = Request::conversation(turns, token_limit(host, self.max_tokens));
         (request.tools, request.tool_choice) = (self.tools, self.tool_choice);
         (request.sampling, request.parallel_calls) = (self.sampling, self.parallel_calls);
-        Ok(request)
+        Ok((request, budget.origins))
     }
 }
 
@@ -125,6 +131,15 @@ fn parts_of(turn: &Turn) -> &[Part] {
         Turn::User(parts) | Turn::Tool { parts, .. } => parts,
         _ => &[],
     }
+}
+
+/// The parts of a turn that may quote or show the media, and a break after them.
+fn prompt_parts(turn: &Turn) -> Vec<Part> {
+    let (parts, text) = match turn {
+        Turn::System(text) => (&[][..], text.as_str()),
+        other => (parts_of(other), ""),
+    };
+    [parts, &[Part::Text(format!("{text}\n"))]].concat()
 }
 
 /// What the trace has shown of conversations, so that a call need show only its new turns.

@@ -1,4 +1,4 @@
-//! `embed`, `similarities` and `nearest`. The vectors stay in the engine.
+//! `embed`, `embedSentences`, `similarities` and `nearest`. The vectors stay in the engine.
 
 use serde::{Deserialize, Serialize};
 use vlrig_models::Embeddings;
@@ -6,7 +6,7 @@ use vlrig_models::Embeddings;
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
-use super::handles::{Handle, HandleId, Handles, Resource};
+use super::handles::{Handle, HandleId, Handles, Resource, Space};
 use crate::trace::{EmbedCount, Event};
 
 /// Bounds the memory that one comparison of embeddings takes in the host.
@@ -15,6 +15,7 @@ const MAX_SCORES: usize = 1 << 20;
 pub fn register(api: &mut Api) {
     api.awaited("embed_images", embed_images);
     api.awaited("embed_texts", embed_texts);
+    api.awaited("embed_sentences", embed_sentences);
     api.awaited("similarities", similarities);
     api.awaited("nearest", nearest);
     #[cfg(test)]
@@ -39,7 +40,11 @@ fn embed_images(
                 images_computed: embeddings.computed(),
                 images_cached: embeddings.len() - embeddings.computed(),
             }));
-            Ok(add_embeddings(&mut host.handles, embeddings)?)
+            Ok(add_embeddings(
+                &mut host.handles,
+                embeddings,
+                Space::Embedder,
+            )?)
         },
     ))
 }
@@ -57,16 +62,39 @@ fn embed_texts(_: &mut Host, args: TextArgs) -> Result<Pending<Handle<Embeddings
             true => engine.embed_texts(&args.texts),
             false => engine.embed_excerpts(&args.texts),
         },
-        |host, embeddings, _| Ok(add_embeddings(&mut host.handles, embeddings)?),
+        |host, embeddings, _| {
+            Ok(add_embeddings(
+                &mut host.handles,
+                embeddings,
+                Space::Embedder,
+            )?)
+        },
+    ))
+}
+
+fn embed_sentences(
+    _: &mut Host,
+    texts: Vec<String>,
+) -> Result<Pending<Option<Handle<EmbeddingsInfo>>>, HostError> {
+    Ok(Pending::blocking(
+        move |engine| engine.embed_sentences(&texts),
+        |host, embeddings, _| {
+            let add = |it| add_embeddings(&mut host.handles, it, Space::Sentences);
+            Ok(embeddings.map(add).transpose()?)
+        },
     ))
 }
 
 fn add_embeddings(
     handles: &mut Handles,
     embeddings: Embeddings,
+    space: Space,
 ) -> Result<Handle<EmbeddingsInfo>, String> {
     let length = embeddings.len();
-    handles.add(Resource::Embeddings(embeddings), EmbeddingsInfo { length })
+    handles.add(
+        Resource::Embeddings(embeddings, space),
+        EmbeddingsInfo { length },
+    )
 }
 
 #[derive(Deserialize)]
@@ -77,8 +105,15 @@ struct Comparison {
 
 impl Comparison {
     fn resolve(self, handles: &Handles) -> Result<(&Embeddings, &Embeddings), String> {
-        let queries = handles.embeddings(self.queries)?;
-        let keys = handles.embeddings(self.keys)?;
+        let (queries, space) = handles.embeddings(self.queries)?;
+        let (keys, keys_space) = handles.embeddings(self.keys)?;
+        if space != keys_space {
+            return Err(
+                "the vectors of embed and of embedSentences come from different models, \
+                        and cannot be compared; make the queries and the keys with the same one"
+                    .into(),
+            );
+        }
         if queries.len().saturating_mul(keys.len()) > MAX_SCORES {
             return Err(format!(
                 "comparing {} queries with {} keys exceeds the limit of {MAX_SCORES} scores in \

@@ -1,4 +1,4 @@
-//! Why an awaited call has no result. The supervisor decides from the variant who is to blame.
+//! Why a call has no result. The supervisor decides from the variant who is to blame.
 
 use std::error::Error as _;
 

@@ -6,6 +6,7 @@ use vlrig_models::{Part, Request, Sampling};
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
+use super::handles::Origin;
 use super::prompt::{FrameBudget, OpenCall, PromptPart, describe, token_limit};
 use crate::model::Model;
 
@@ -35,10 +36,11 @@ fn summarise(host: &mut Host, args: GenerateArgs) -> Result<Pending<String>, Hos
 /// `model` is as [`Model::named`] takes it.
 fn generate_on(host: &Host, model: &str, args: GenerateArgs) -> Result<Pending<String>, HostError> {
     let model = Model::named(host.engine, model)?;
-    let parts = message(host, &model, args.parts)?;
+    let (parts, origins) = message(host, &model, args.parts)?;
     let mut request = Request::new(parts, token_limit(host, args.max_tokens));
     request.sampling = args.sampling;
-    let (call, pending) = OpenCall::start(host, &request.parts, || model.start(&request))?;
+    let (call, pending) =
+        OpenCall::start(host, &request.parts, &origins, || model.start(&request))?;
     let prompt = describe(&request.parts);
     Ok(Pending::deferred(move |host| {
         let completion = pending.wait()?;
@@ -68,9 +70,9 @@ fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostEr
             "score needs a model's log-probabilities, and {name} is hosted; use generate, or a local --model"
         )));
     }
-    let parts = message(host, &Model::named(host.engine, "")?, args.parts)?;
+    let (parts, origins) = message(host, &Model::named(host.engine, "")?, args.parts)?;
     let submit = || host.engine.start_scoring(&parts, &args.choices);
-    let (call, ticket) = OpenCall::start(host, &parts, submit)?;
+    let (call, ticket) = OpenCall::start(host, &parts, &origins, submit)?;
     let prompt = describe(&parts);
     Ok(Pending::deferred(move |host| {
         let scored = ticket.wait()?;
@@ -85,6 +87,11 @@ fn score(host: &mut Host, args: ScoreArgs) -> Result<Pending<Vec<Score>>, HostEr
     }))
 }
 
-fn message(host: &Host, model: &Model, parts: Vec<PromptPart>) -> Result<Vec<Part>, HostError> {
-    FrameBudget::new(&parts, host.protocol.frames)?.resolve(parts, &host.handles, model)
+fn message(
+    host: &Host,
+    model: &Model,
+    parts: Vec<PromptPart>,
+) -> Result<(Vec<Part>, Vec<Origin>), HostError> {
+    let mut budget = FrameBudget::new(&parts, host.protocol.frames)?;
+    Ok((budget.resolve(parts, &host.handles, model)?, budget.origins))
 }

@@ -31,7 +31,8 @@ struct CropArgs {
 fn crop(host: &mut Host, args: CropArgs) -> Result<Handle<MediaInfo>, String> {
     let crop = host.handles.image(args.image)?.crop(args.bounds);
     let crop = crop.map_err(|error| error.to_string())?;
-    host.handles.add_image(crop)
+    let origin = host.handles.origin(args.image);
+    host.handles.add_image(origin, crop)
 }
 
 /// From one image's pixels to another's, if they are views of the same picture.
@@ -74,7 +75,8 @@ fn depth_map(host: &mut Host, args: DepthMapArgs) -> Result<Handle<DepthInfo>, S
     let map = DepthMap::from_values(image, args.values, args.size, args.unit, args.intrinsics);
     host.handles.charge(bytes)?;
     let map = map.map_err(|error| error.to_string())?;
-    host.handles.add_depth(map)
+    let origin = host.handles.origin(args.image);
+    host.handles.add_depth(origin, map)
 }
 
 #[derive(Deserialize)]

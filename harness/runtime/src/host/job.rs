@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use vlrig_models::Protocol;
 
 use super::handles::{Handle, HandleId, MediaInfo};
-use crate::item::Labelling;
+use crate::item::{Labelling, Turn};
 
 #[derive(Serialize)]
 pub struct Input<'a> {
@@ -51,6 +51,7 @@ pub enum Task<'a> {
         question: &'a str,
         options: &'a [String],
         labelling: Option<&'a Labelling>,
+        history: &'a [Turn],
         media: Vec<Handle<MediaInfo>>,
         memories: Vec<Packed<'a>>,
     },

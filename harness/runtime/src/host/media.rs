@@ -22,11 +22,12 @@ struct FramesArgs {
 
 fn frames(host: &mut Host, args: FramesArgs) -> Result<Vec<Handle<MediaInfo>>, String> {
     let source = host.handles.video(args.video)?.0.clone();
+    let origin = host.handles.origin(args.video);
     let add = |index| {
         let frame = source.image(index);
         let frame = frame.ok_or_else(|| format!("there is no frame {index}"))?;
         let frame = frame.shrunk_to(host.protocol.frame_side);
-        host.handles.add_image(frame)
+        host.handles.add_image(origin.clone(), frame)
     };
     args.indices.into_iter().map(add).collect()
 }
@@ -53,7 +54,8 @@ struct ResizeArgs {
 fn resize(host: &mut Host, args: ResizeArgs) -> Result<Handle<MediaInfo>, String> {
     let image = host.handles.image(args.image)?;
     let resized = image.shrunk_to(args.long_side.max(1));
-    host.handles.add_image(resized)
+    let origin = host.handles.origin(args.image);
+    host.handles.add_image(origin, resized)
 }
 
 /// The arguments of [`Image::sheet`].
@@ -69,5 +71,5 @@ fn grid(host: &mut Host, args: GridArgs) -> Result<Handle<MediaInfo>, String> {
     let images = host.handles.images(&args.images)?;
     let sheet = Image::sheet(&images, args.columns, args.cell, args.labels);
     let sheet = sheet.map_err(|error| error.to_string())?;
-    host.handles.add_sheet(sheet)
+    host.handles.add_sheet(sheet, &args.images)
 }

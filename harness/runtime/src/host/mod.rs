@@ -10,6 +10,7 @@ mod error;
 mod handles;
 mod job;
 mod prompt;
+mod quotes;
 mod supervisor;
 
 // The groups of calls.
@@ -20,6 +21,7 @@ mod code;
 mod embed;
 mod generate;
 mod geometry;
+mod index;
 mod media;
 mod perception;
 mod steps;
@@ -32,7 +34,7 @@ use vlrig_models::{Engine, Protocol};
 use vlrig_web::WebSettings;
 
 use self::api::Api;
-pub use self::handles::Handles;
+pub use self::handles::{Handles, Origin};
 pub use self::job::{Input, Packed, Task, random_state};
 pub use self::supervisor::supervise;
 use crate::trace::{Phase, Recorder};
@@ -47,6 +49,7 @@ static API: LazyLock<Api> = LazyLock::new(|| {
     embed::register(&mut api);
     generate::register(&mut api);
     geometry::register(&mut api);
+    index::register(&mut api);
     media::register(&mut api);
     perception::register(&mut api);
     steps::register(&mut api);
@@ -64,6 +67,8 @@ pub struct Host<'a> {
     recorder: &'a mut Recorder,
     pub handles: Handles,
     pub watch: Watch<'a>,
+    /// The item's own texts. Their words in a prompt are no quote.
+    pub asked: Vec<&'a str>,
     /// A built-in harness keeps within any settings that can work, so a limit it meets is theirs.
     pub is_built_in: bool,
     /// Whether the script is code that a model wrote, which may make no awaited call.
@@ -90,6 +95,7 @@ impl<'a> Host<'a> {
             recorder,
             handles: Handles::default(),
             watch: Watch::NONE,
+            asked: Vec::new(),
             is_built_in: false,
             serves_code: false,
             conversations: chat::Conversations::default(),

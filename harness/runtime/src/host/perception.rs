@@ -14,7 +14,7 @@ use vlrig_models::{
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
-use super::handles::{DepthInfo, Handle, HandleId, Handles, MediaInfo, Resource};
+use super::handles::{DepthInfo, Handle, HandleId, Handles, MediaInfo, Origin, Resource};
 use crate::model::Model;
 use crate::trace::{Event, PerceptionCall};
 
@@ -211,13 +211,14 @@ fn ocr(host: &mut Host, args: OcrArgs) -> Result<Pending<OcrResult>, HostError> 
 }
 
 fn depth(host: &mut Host, image: HandleId) -> Result<Pending<Handle<DepthInfo>>, HostError> {
+    let origin = host.handles.origin(image);
     let image = host.handles.image(image)?.clone();
     Ok(Pending::blocking(
         move |engine| engine.depth(&image),
         |host, map, seconds| {
             let scale = json!(map.scale()).as_str().unwrap_or_default().to_owned();
             record(host, "depth", scale, map.cached(), seconds);
-            Ok(host.handles.add_depth(map)?)
+            Ok(host.handles.add_depth(origin, map)?)
         },
     ))
 }
@@ -240,15 +241,15 @@ struct View {
 
 fn camera(
     host: &mut Host,
-    images: Vec<HandleId>,
+    ids: Vec<HandleId>,
 ) -> Result<Pending<Handle<TrajectoryInfo>>, HostError> {
-    let images = host.handles.images(&images)?;
+    let images = host.handles.images(&ids)?;
     Ok(Pending::blocking(
         move |engine| engine.camera(&images),
-        |host, path, seconds| {
+        move |host, path, seconds| {
             let count = format!("{} views", path.views.len());
             record(host, "camera", count, path.cached, seconds);
-            Ok(add_trajectory(&mut host.handles, path)?)
+            Ok(add_trajectory(&mut host.handles, path, &ids)?)
         },
     ))
 }
@@ -256,14 +257,15 @@ fn camera(
 fn add_trajectory(
     handles: &mut Handles,
     path: Trajectory,
+    images: &[HandleId],
 ) -> Result<Handle<TrajectoryInfo>, String> {
     let mut views = Vec::new();
-    for view in &path.views {
+    for (view, &image) in path.views.iter().zip(images) {
         views.push(View {
             intrinsics: view.intrinsics,
             pose: view.pose,
             motion: view.motion,
-            depth: handles.add_depth(view.depth.clone())?,
+            depth: handles.add_depth(handles.origin(image), view.depth.clone())?,
         });
     }
     let unit = match path.metric {
@@ -296,7 +298,8 @@ fn overlay(host: &mut Host, args: OverlayArgs) -> Result<Pending<Handle<MediaInf
         .iter()
         .map(|(bounds, mask)| (*bounds, mask.as_deref()));
     let picture = image.overlay(&Vec::from_iter(marks))?;
-    Ok(Pending::ready(host.handles.add_pixels(picture)?))
+    let origin = host.handles.origin(args.image);
+    Ok(Pending::ready(host.handles.add_pixels(origin, picture)?))
 }
 
 #[derive(Deserialize)]
@@ -314,10 +317,13 @@ fn depth_picture(
         false => Palette::Inferno,
     };
     let picture = host.handles.depth(args.map)?.picture(palette)?;
-    Ok(Pending::ready(host.handles.add_pixels(picture)?))
+    let origin = host.handles.origin(args.map);
+    Ok(Pending::ready(host.handles.add_pixels(origin, picture)?))
 }
 
 fn plot(host: &mut Host, path: HandleId) -> Result<Pending<Handle<MediaInfo>>, HostError> {
     let plot = host.handles.trajectory(path)?.plot();
-    Ok(Pending::ready(host.handles.add_pixels(plot)?))
+    Ok(Pending::ready(
+        host.handles.add_pixels(Origin::Elsewhere, plot)?,
+    ))
 }

@@ -8,7 +8,7 @@ use vlrig_models::{Finish, Image, Part, Usage};
 
 use super::Host;
 use super::error::HostError;
-use super::handles::{HandleId, Handles};
+use super::handles::{HandleId, Handles, Origin};
 use crate::model::{Completion, Model};
 use crate::trace::{Call, Event};
 use crate::watch::Progress;
@@ -26,6 +26,8 @@ pub enum PromptPart {
 pub struct FrameBudget {
     spare: usize,
     videos: usize,
+    /// One for each image that it has resolved.
+    pub origins: Vec<Origin>,
 }
 
 impl FrameBudget {
@@ -45,7 +47,11 @@ impl FrameBudget {
             )));
         }
         let spare = k - images;
-        Ok(Self { spare, videos })
+        Ok(Self {
+            spare,
+            videos,
+            origins: Vec::new(),
+        })
     }
 
     /// Looks up the handles of some of the parts that it was made for, and samples their videos.
@@ -58,12 +64,16 @@ impl FrameBudget {
         let part = |part| {
             Ok(match part {
                 PromptPart::Text(text) => Part::Text(text),
-                PromptPart::Image(id) => Part::Image(handles.image(id)?.clone()),
+                PromptPart::Image(id) => {
+                    self.origins.push(handles.origin(id));
+                    Part::Image(handles.image(id)?.clone())
+                }
                 PromptPart::Video(id) => {
                     let (source, _) = handles.video(id)?;
                     let frames = model.sample_frames(source, self.spare.div_ceil(self.videos))?;
                     self.spare -= frames.len();
                     self.videos -= 1;
+                    self.origins.extend(vec![handles.origin(id); frames.len()]);
                     Part::Video(frames)
                 }
             })
@@ -83,17 +93,20 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    /// Tells the watcher which images `parts` show, and then submits the request.
+    /// Tells the watcher which images `parts` show, and then submits the request. `origins` has
+    /// one for each of those images.
     pub fn start<'a, T>(
         host: &Host,
         parts: impl IntoIterator<Item = &'a Part>,
+        origins: &[Origin],
         submit: impl FnOnce() -> vlrig_models::Result<T>,
     ) -> Result<(Self, T), HostError> {
-        let shown = Vec::from_iter(parts.into_iter().flat_map(Part::images).cloned());
-        host.watch.tell(Progress::Showing(&shown));
-        let frames = shown.iter().filter(|image| image.thumbnails().is_none());
-        let thumbnails = shown.iter().filter_map(Image::thumbnails).flatten();
-        let call = Call {
+        let parts = Vec::from_iter(parts);
+        let shown = Vec::from_iter(parts.iter().flat_map(|part| part.images()).cloned());
+        let media = Vec::from_iter(origins.iter().map(Origin::medium));
+        host.watch.tell(Progress::Showing(&shown, &media));
+        let text = || Vec::from_iter(parts.iter().map(|part| text_of(part))).concat();
+        let mut call = Call {
             phase: host.phase,
             prompt: String::new(),
             reply: String::new(),
@@ -101,8 +114,12 @@ impl OpenCall {
             reply_tokens: 0,
             visual_tokens: 0,
             reused_tokens: 0,
-            frame_times: frames.filter_map(Image::time).collect(),
-            sheet_times: thumbnails.filter_map(Image::time).collect(),
+            frame_times: Vec::new(),
+            frame_media: Vec::new(),
+            sheet_times: Vec::new(),
+            sheet_media: Vec::new(),
+            picture_media: Vec::new(),
+            quotes: host.handles.passages.quoted_in(text, &host.asked),
             token_ids: Vec::new(),
             logprobs: Vec::new(),
             scores: Vec::new(),
@@ -110,6 +127,9 @@ impl OpenCall {
             finish_reason: Finish::Stop,
             seconds: 0.0,
         };
+        for (image, origin) in shown.iter().zip(origins) {
+            add_shown(&mut call, image, origin);
+        }
         let started = Instant::now();
         match submit().map_err(HostError::from) {
             // How many frames a built-in harness shows, and how large, is up to the settings.
@@ -164,6 +184,39 @@ impl OpenCall {
         }
         host.watch.tell(Progress::Called(&call));
         host.recorder.push(Event::Call(call));
+    }
+}
+
+/// Lists an image, or a sheet's thumbnails, under the media that they come from.
+fn add_shown(call: &mut Call, image: &Image, origin: &Origin) {
+    let (times, media, images) = match (image.thumbnails(), origin) {
+        (Some(thumbnails), Origin::Sheet(of_each)) => {
+            let images = Vec::from_iter(thumbnails.iter().zip(of_each.iter().copied()));
+            (&mut call.sheet_times, &mut call.sheet_media, images)
+        }
+        _ => (
+            &mut call.frame_times,
+            &mut call.frame_media,
+            vec![(image, origin.medium())],
+        ),
+    };
+    for (image, medium) in images {
+        match (image.time(), medium) {
+            (Some(time), Some(medium)) => {
+                times.push(time);
+                media.push(medium);
+            }
+            (None, Some(medium)) => call.picture_media.push(medium),
+            (_, None) => {}
+        }
+    }
+}
+
+/// An image parts the words on either side of it.
+fn text_of(part: &Part) -> &str {
+    match part {
+        Part::Text(text) => text,
+        _ => " ",
     }
 }
 

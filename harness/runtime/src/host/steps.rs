@@ -51,6 +51,7 @@ fn step(host: &mut Host, args: StepArgs) -> Result<(), String> {
         failed: args.failed,
         after_calls: host.recorder.trace().calls().count(),
         images: host.handles.images(&args.images)?,
+        image_media: host.handles.media(&args.images),
         pictures: None,
     };
     host.watch.tell(Progress::Stepped(&step));

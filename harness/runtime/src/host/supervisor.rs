@@ -81,7 +81,10 @@ impl Supervisor<'_, '_> {
                     let serve = serve.map_err(|error| self.unreadable(&error))?;
                     let _span = trace_span!("call", name = request.name).entered();
                     let stack = request.stack.unwrap_or_default();
-                    serve(self.host).map_err(|cause| self.blame(&cause, &stack))?
+                    serve(self.host).map_err(|error| match error {
+                        HostError::Failed(error) => Fault::System(error),
+                        cause => self.blame(&cause.to_string(), &stack),
+                    })?
                 }
                 Message::Calls(requests) => {
                     let bind = |request: Request| Ok((API.awaited.bind(&request)?, request));

@@ -9,7 +9,7 @@ use vlrig_web::{Found, Request, Web, one_line};
 use super::Host;
 use super::api::{Api, Pending};
 use super::error::HostError;
-use super::handles::{Handle, HandleId, MediaInfo};
+use super::handles::{Handle, HandleId, MediaInfo, Origin};
 use crate::trace::{Event, WebCall};
 
 /// Each leaves up to ten decoded pictures in the host, where the script's limit does not reach.
@@ -170,7 +170,9 @@ fn hits(host: &mut Host, found: Found, record: &mut WebCall) -> Result<Hits, Hos
     };
     record.dropped_pictures = dropped;
     let convert = |hit: vlrig_web::Hit| {
-        let image = hit.image.map(|image| host.handles.add_pixels(image));
+        let image = hit
+            .image
+            .map(|image| host.handles.add_pixels(Origin::Elsewhere, image));
         let image = image.transpose()?;
         record.urls.push(hit.url.clone());
         Ok(Hit {

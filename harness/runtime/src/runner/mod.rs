@@ -17,12 +17,12 @@ use vlrig_models::{Digest, Engine, Protocol, Source};
 use vlrig_web::{Web, WebSettings};
 
 use crate::error::{Error, Fault};
-use crate::host::{Handles, Host, Input, Packed, Task, random_state, supervise};
+use crate::host::{Handles, Host, Input, Origin, Packed, Task, random_state, supervise};
 use crate::item::Item;
 use crate::outcome::{Outcome, Reply};
 use crate::program::{Harness, params};
 use crate::sandbox::Sandbox;
-use crate::trace::{Phase, Recorder};
+use crate::trace::{Indexed, Phase, Recorder};
 use crate::watch::Watch;
 
 /// A memory holds its embeddings. Ingesting again mostly hits the engine's caches.
@@ -36,6 +36,7 @@ pub struct Runner {
     declared: Map<String, Value>,
     settings: Map<String, Value>,
     ingests: bool,
+    reads_history: bool,
     editable: Vec<String>,
     idle_sandboxes: Mutex<Vec<Sandbox>>,
     memories: Mutex<LruCache<Digest, Arc<MemorySlot>>>,
@@ -61,6 +62,7 @@ pub struct Ingested {
 struct Exports {
     params: Map<String, Value>,
     ingests: bool,
+    reads_history: bool,
     editable: Option<Vec<String>>,
 }
 
@@ -80,6 +82,7 @@ impl Runner {
             declared: Map::new(),
             settings: Map::new(),
             ingests: false,
+            reads_history: false,
             editable: Vec::new(),
             idle_sandboxes: Mutex::default(),
             memories: Mutex::new(LruCache::new(MAX_CACHED_MEMORIES)),
@@ -90,6 +93,7 @@ impl Runner {
         runner.settings = params::resolve(&runner.harness, &exports.params, params)?;
         runner.declared = exports.params;
         runner.ingests = exports.ingests;
+        runner.reads_history = exports.reads_history;
         runner.editable = editable_files(&runner.harness, exports.editable)?;
         Ok(runner)
     }
@@ -126,6 +130,12 @@ impl Runner {
         &self.editable
     }
 
+    /// Whether the harness exports `readsHistory`. Any other knows of a conversation only what its
+    /// question says.
+    pub fn reads_history(&self) -> bool {
+        self.reads_history
+    }
+
     /// What the results of the web functions depend on, as [`Web::identity`] gives it.
     pub fn web_identity(&self) -> Value {
         let identity = |web: Arc<Web>| web.identity(|| self.harness.uses_web());
@@ -140,9 +150,8 @@ impl Runner {
     /// As [`Runner::answer`], telling `watch` of each step, and giving up once its token is cancelled.
     pub fn answer_watched(&self, item: &Item, watch: &Watch) -> Outcome {
         let mut recorder = Recorder::default();
-        let videos = item.media.iter().filter(|source| self.needs_ingest(source));
-        let memories: Result<Vec<_>, _> = videos
-            .map(|video| self.cached_memory(video, &mut recorder, watch))
+        let memories: Result<Vec<_>, _> = (self.to_ingest(item))
+            .map(|medium| self.cached_memory(&item.media[medium], medium, &mut recorder, watch))
             .collect();
         let result =
             memories.and_then(|memories| self.run_answer(item, &memories, &mut recorder, watch));
@@ -155,7 +164,7 @@ impl Runner {
         self.needs_ingest(source).then(|| {
             let mut recorder = Recorder::default();
             let memory = self
-                .run_ingest(source, &mut recorder, &Watch::NONE)
+                .run_ingest(source, 0, &mut recorder, &Watch::NONE)
                 .map(Arc::new);
             let outcome = Outcome::new(memory.clone().map(|_| Reply::default()), recorder);
             Ingested { outcome, memory }
@@ -174,6 +183,11 @@ impl Runner {
 
     fn needs_ingest(&self, source: &Source) -> bool {
         self.ingests && matches!(source.media(), Media::Video(_))
+    }
+
+    /// The positions of the item's media that have a memory.
+    fn to_ingest(&self, item: &Item) -> impl Iterator<Item = usize> {
+        (0..item.media.len()).filter(move |&medium| self.needs_ingest(&item.media[medium]))
     }
 
     /// Fails before any model is downloaded, if the frames that the harness will show cannot fit.
@@ -203,7 +217,7 @@ impl Runner {
             .try_for_each(|source| self.check_frames(source))?;
         let engine = self.engine_for(watch);
         let mut host = self.host(&engine, Phase::Answer, recorder);
-        host.watch = *watch;
+        (host.watch, host.asked) = (*watch, item.texts());
         let media: Result<Vec<_>, _> = if self.harness.is_oracle() {
             let Protocol {
                 frames, frame_side, ..
@@ -211,45 +225,72 @@ impl Runner {
             let images = oracle::images(&item.media, &item.evidence, frames, frame_side);
             images
                 .into_iter()
-                .map(|image| host.handles.add_image(image))
+                .map(|(medium, image)| host.handles.add_image(Origin::Medium(medium), image))
                 .collect()
         } else {
             item.media
                 .iter()
-                .map(|source| host.handles.add_medium(source))
+                .enumerate()
+                .map(|(medium, source)| host.handles.add_medium(source, medium))
                 .collect()
         };
         let media = media.map_err(Fault::System)?;
-        let memories = memories.iter().map(|memory| Packed {
-            json: &memory.json,
-            first_handle: host.handles.append(&memory.handles),
-        });
+        let memories = memories
+            .iter()
+            .zip(self.to_ingest(item))
+            .map(|(memory, medium)| Packed {
+                json: &memory.json,
+                first_handle: host.handles.append(&memory.handles, medium),
+            });
         let task = Task::Answer {
             question: &item.question,
             options: &item.options,
             labelling: item.labelling.as_ref(),
+            history: &item.history,
             media,
             memories: memories.collect(),
         };
-        self.run(task, item.question.as_bytes(), &mut host)
+        let reply = self.run(task, item.question.as_bytes(), &mut host);
+        let handles = host.handles;
+        for (medium, held) in handles.indexes() {
+            let (subtitles, warnings) = (held.subtitles, held.index.warnings().to_vec());
+            recorder.indexed.insert(
+                medium,
+                Indexed {
+                    subtitles,
+                    warnings,
+                },
+            );
+        }
+        reply
+    }
+
+    /// Equal for videos that can share a memory.
+    fn memory_key(&self, video: &Source) -> Digest {
+        match self.engine.subtitles_digest(video) {
+            Ok(None) => video.digest(),
+            // A memory reads its video from the path that it first had, and subtitles from beside it.
+            // An error is for `index` to report, should the harness call it.
+            subtitles => (video.digest()).and(format!("{:?}, {subtitles:?}", video.path())),
+        }
     }
 
     fn cached_memory(
         &self,
         video: &Source,
+        medium: usize,
         recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Arc<Memory>, Fault> {
-        let slot = Arc::clone(
-            self.memories
-                .lock()
-                .get_or_insert(video.digest(), Arc::default),
-        );
+        let key = self.memory_key(video);
+        let slot = Arc::clone(self.memories.lock().get_or_insert(key, Arc::default));
         let mut slot = slot.lock();
         if let Some(known) = &*slot {
             return known.clone();
         }
-        let result = self.run_ingest(video, recorder, watch).map(Arc::new);
+        let result = self
+            .run_ingest(video, medium, recorder, watch)
+            .map(Arc::new);
         // A script's fault would only recur, perhaps after a whole timeout; the system's may pass.
         if !matches!(result, Err(Fault::System(_))) {
             *slot = Some(result.clone());
@@ -257,9 +298,11 @@ impl Runner {
         result
     }
 
+    /// `medium` is the position under which the trace lists the video's frames.
     fn run_ingest(
         &self,
         video: &Source,
+        medium: usize,
         recorder: &mut Recorder,
         watch: &Watch,
     ) -> Result<Memory, Fault> {
@@ -268,7 +311,10 @@ impl Runner {
         let engine = self.engine_for(watch);
         let mut host = self.host(&engine, Phase::Ingest, recorder);
         host.watch = *watch;
-        let video = host.handles.add_medium(video).map_err(Fault::System)?;
+        let video = host
+            .handles
+            .add_medium(video, medium)
+            .map_err(Fault::System)?;
         let json = self.run(Task::Ingest { video }, &[], &mut host)?;
         Ok(Memory {
             json,

@@ -7,16 +7,21 @@ use vlrig_media::Media;
 use vlrig_models::{Image, Source};
 
 /// `k` frames of the first video, spread evenly over the windows; over all of it without any.
-/// Pictures are shown too, and count towards `k`.
-pub fn images(media: &[Source], windows: &[[f64; 2]], k: usize, long_side: u32) -> Vec<Image> {
+/// Pictures are shown too, and count towards `k`. Each image comes with its medium's position.
+pub fn images(
+    media: &[Source],
+    windows: &[[f64; 2]],
+    k: usize,
+    long_side: u32,
+) -> Vec<(usize, Image)> {
     let is_picture = |source: &&Source| matches!(source.media(), Media::Picture(_));
     let mut spare = k
         .saturating_sub(media.iter().filter(is_picture).count())
         .max(1);
     let mut images = Vec::new();
-    for source in media {
+    for (medium, source) in media.iter().enumerate() {
         let Media::Video(video) = source.media() else {
-            images.extend(source.image(0));
+            images.extend(source.image(0).map(|picture| (medium, picture)));
             continue;
         };
         let whole = [[0.0, video.duration()]];
@@ -27,7 +32,7 @@ pub fn images(media: &[Source], windows: &[[f64; 2]], k: usize, long_side: u32) 
         indices.sort_unstable();
         indices.dedup();
         let frames = indices.into_iter().filter_map(|index| source.image(index));
-        images.extend(frames.map(|frame| frame.shrunk_to(long_side)));
+        images.extend(frames.map(|frame| (medium, frame.shrunk_to(long_side))));
     }
     images
 }

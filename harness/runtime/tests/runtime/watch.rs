@@ -33,7 +33,7 @@ pub fn a_watcher_is_told_what_is_shown_and_then_what_was_said() {
     let told = RefCell::new(Vec::new());
     let observer = &|progress: Progress| {
         told.borrow_mut().push(match progress {
-            Progress::Showing(images) => format!("{} images", images.len()),
+            Progress::Showing(images, _) => format!("{} images", images.len()),
             Progress::Called(call) => call.reply.clone(),
             _ => "something else".into(),
         })

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use vlrig_media::Media;
 use vlrig_models::Source;
+use vlrig_runtime::Outcome;
 
 use crate::limits;
 use crate::response::{ApiError, Result};
@@ -54,6 +55,24 @@ impl<'a> RequestMedia<'a> {
             warnings.map(|warning| opened.hide_path(&warning, param))
         });
         each.collect()
+    }
+
+    /// Those and the ones that came of indexing the files, which are counted in the order of opening.
+    pub fn warnings_after(&self, outcome: &Outcome) -> Vec<String> {
+        let mut all = self.warnings();
+        for (&medium, indexed) in &outcome.indexed {
+            let (opened, param) = &self.opened[medium];
+            // A warning about a subtitle file names it by its whole path.
+            let folder = opened.source.path().with_file_name("");
+            for warning in &indexed.warnings {
+                let warning =
+                    (opened.hide_path(warning, param)).replace(&*folder.to_string_lossy(), "");
+                if !all.contains(&warning) {
+                    all.push(warning);
+                }
+            }
+        }
+        all
     }
 
     /// If `error` names one of the files, as when a frame will not decode, blames the field that

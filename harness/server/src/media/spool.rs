@@ -1,8 +1,9 @@
-//! The temporary folder through which the engine reads every request's media.
+//! The temporary folder through which the engine reads a request's media.
 //!
 //! A file is named by its content. A harness remembers a video by its content too, and reads its
 //! frames from the path that it first had, so that path must lead to the same bytes whenever a
-//! request brings them again, be it as a data URL, an upload or a local file.
+//! request brings them again, be it as a data URL, an upload or a local file. No name has
+//! an extension, so nothing here can pass for the subtitles of another request's video.
 
 use std::collections::HashMap;
 use std::os::unix::fs::{PermissionsExt, symlink};

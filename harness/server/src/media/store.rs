@@ -8,6 +8,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 use tempfile::TempPath;
+use vlrig_media::subtitles;
 use vlrig_models::{Engine, Source};
 
 use super::spool::{Spool, SpooledFile};
@@ -18,13 +19,14 @@ use crate::response::{ApiError, Result};
 /// An opened file, which can be read for as long as this is held.
 pub struct OpenedFile {
     pub source: Source,
-    file: SpooledFile,
+    /// `None` for a local file that is read where it lies.
+    _spooled: Option<SpooledFile>,
 }
 
 impl OpenedFile {
     /// `message`, with `name` in place of a path that would mean nothing to the client.
     pub fn hide_path(&self, message: &str, name: &str) -> String {
-        message.replace(&*self.file.path.to_string_lossy(), name)
+        message.replace(&*self.source.path().to_string_lossy(), name)
     }
 }
 
@@ -56,7 +58,14 @@ impl MediaStore {
             }),
             MediaUrl::Local(name) => {
                 let path = under_root(self.root.as_deref(), name);
-                (self.spool).link(&path.map_err(|problem| ApiError::invalid(param, problem))?)
+                let path = path.map_err(|problem| ApiError::invalid(param, problem))?;
+                if let Some(source) = self.open_subtitled(&path) {
+                    return Ok(Arc::new(OpenedFile {
+                        source,
+                        _spooled: None,
+                    }));
+                }
+                self.spool.link(&path)
             }
             MediaUrl::Upload(id) => {
                 return self.upload(id).ok_or_else(|| {
@@ -70,6 +79,15 @@ impl MediaStore {
             .map(Arc::new)
     }
 
+    /// Opens a local file where it lies, if it has subtitle files, which the spool would hide. The
+    /// engine reads none that resolves outside the file's own folder, and so outside the root.
+    fn open_subtitled(&self, path: &Path) -> Option<Source> {
+        subtitles::beside(path).first()?;
+        // One that does not open goes on to the spool, which reports that.
+        let source = self.engine.open(path).ok()?;
+        self.engine.subtitles_digest(&source).ok()?.map(|_| source)
+    }
+
     /// Opens a file that was made in the spool.
     pub fn open_file(&self, file: TempPath, param: &str) -> Result<OpenedFile> {
         let refuse = |error: vlrig_models::Error, path: &Path| {
@@ -81,7 +99,10 @@ impl MediaStore {
         let file = self.spool.keep(file, digest).map_err(disk_error)?;
         let source = self.engine.open(&file.path);
         let source = source.map_err(|error| refuse(error, &file.path))?;
-        Ok(OpenedFile { source, file })
+        Ok(OpenedFile {
+            source,
+            _spooled: Some(file),
+        })
     }
 
     pub fn keep_upload(&self, opened: OpenedFile, bytes: u64) {

@@ -96,12 +96,13 @@ async function answerQuestion(signal) {
 }
 
 /** @param {Extras} found */
-function conclude({ options = [], answer: letter, details, warnings }) {
+function conclude({ options = [], answer: letter, details, notice, warnings }) {
   const reply = answer.textContent;
   if (letter) answer.textContent = `${letter}. ${options[letter.charCodeAt(0) - "A".charCodeAt(0)]}`;
   if (!answer.textContent) answer.textContent = "(an empty reply)";
   append(
     extras,
+    notice && html("p", { class: "note warning" }, notice),
     options.length > 0 && !letter && warning("the reply chooses none of the options"),
     warnings.map(warning),
     letter && fold("Reply", reply),

@@ -12,6 +12,9 @@ const picker = find("input", "files");
 /** @type {Set<Entry>} */
 const entries = new Set();
 
+/** @type {WeakMap<Upload, HTMLElement>} */
+const rows = new WeakMap();
+
 /** Waits for the uploads, and tries again those that failed, as for want of the key. */
 export async function uploads() {
   const retry = async (/** @type {Entry} */ entry) => (entries.has(entry) ? [await (entry.uploaded = send(entry))] : []);
@@ -23,10 +26,10 @@ export function resend() {
   for (const entry of entries) entry.uploaded = send(entry);
 }
 
-/** Moves the player to a frame, if it is plain which video that is from. @param {number} time */
-export function seek(time) {
-  const players = list.querySelectorAll("video");
-  if (entries.size === 1 && players.length === 1) players[0].currentTime = time;
+/** Moves a video's player, if it still has one. @param {Upload} video @param {number} time */
+export function seek(video, time) {
+  const player = rows.get(video)?.querySelector("video");
+  if (player) player.currentTime = time;
 }
 
 /** @param {Iterable<File>} files */
@@ -53,6 +56,7 @@ function send({ file, row, leaving }) {
   const uploaded = upload(file, leaving.signal);
   uploaded.then(
     (found) => {
+      rows.set(found, row);
       state.textContent = ` ${found.duration === null ? found.kind : clock(found.duration)}`;
       row.prepend(preview(file, found, leaving.signal));
       append(row, found.warnings.map(warning));

@@ -5,7 +5,7 @@ import { clock, find, html } from "./dom.js";
 
 const [figure, track] = [find("figure", "timeline"), find("div", "track")];
 
-/** Null unless it is plain which video a frame is from. @type {number | null} */
+/** Null unless there is exactly one video. @type {number | null} */
 let duration = null;
 
 /** @param {Upload[]} media */

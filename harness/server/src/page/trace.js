@@ -10,8 +10,12 @@ const list = find("ol", "trace");
 /** Each image's pixels by its id, as they come only once in an answer. @type {Map<string, string>} */
 const urls = new Map();
 
+/** The files of the question. @type {Upload[]} */
+let asked = [];
+
 /** @param {Upload[]} media */
 export function beginTrace(media) {
+  asked = media;
   list.replaceChildren();
   urls.clear();
   beginTimeline(media);
@@ -61,16 +65,19 @@ const said = (text) => text && html("p", { class: "said" }, text);
 const gallery = (images) => images.length > 0 && html("div", { class: "images" }, images.map(thumbnail));
 
 /** Pressing it shows it larger, and moves the player to a frame. @param {Thumbnail} image */
-function thumbnail({ id, url, width, height, time, sheet }) {
+function thumbnail({ id, url, width, height, time, sheet, medium }) {
   if (url) urls.set(id, url);
   const src = urls.get(id);
   const still = sheet ? "Contact sheet" : `${width} × ${height}`;
-  const caption = time === null ? still : clock(time);
+  const videos = asked.filter(({ kind }) => kind === "video");
+  const video = videos.length === 1 ? videos[0] : asked[medium ?? -1];
+  const which = video && videos.length > 1 ? `Video ${videos.indexOf(video) + 1}, ` : "";
+  const caption = time === null ? still : which + clock(time);
   const picture = src && html("img", { src, alt: time === null ? "Picture" : "Frame at" });
   const button = html("button", { type: "button", class: url ? "" : "again", "aria-pressed": "false" }, picture, caption);
   button.addEventListener("click", () => {
     button.ariaPressed = String(button.ariaPressed !== "true");
-    if (time !== null) seek(time);
+    if (video && time !== null) seek(video, time);
   });
   return button;
 }

@@ -18,6 +18,8 @@ export interface Thumbnail {
   height: number;
   time: number | null;
   sheet: boolean;
+  /** In a harness's events, the position of its file in the request. */
+  medium?: number | null;
 }
 
 export interface Upload {
@@ -57,6 +59,7 @@ export interface Extras {
   options?: string[];
   answer?: string | null;
   details?: unknown;
+  notice?: string | null;
 }
 
 export interface Chunk {

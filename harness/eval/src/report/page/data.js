@@ -55,7 +55,7 @@ export const OUTCOMES = new Map([
   ["unfinished", (result) => result.status === "unfinished"],
   ["cut-short", (result) => result.score !== null && result.truncated === true],
   ["media-warning", (result) => result.score !== null && result.warned === true],
-  ["evidence-missed", (result) => result.evidence?.frames_inside === 0],
+  ["evidence-missed", (result) => result.evidence?.frames_inside === 0 && !result.evidence.quotes_inside],
   ["fixed", (result, item) => gain(result, item) > 0],
   ["broken", (result, item) => gain(result, item) < 0],
 ]);

@@ -42,7 +42,9 @@ function optionList({ options, answer, results }) {
 /** @param {Result} result */
 function evidenceNote({ evidence }) {
   if (!evidence) return null;
-  if (evidence.frames_inside > 0) return `saw the evidence in ${plural(evidence.frames_inside, "frame")}`;
+  const { frames_inside: frames, quotes_inside: quotes = 0 } = evidence;
+  const hits = [frames > 0 && plural(frames, "frame"), quotes > 0 && plural(quotes, "quote")].filter(Boolean);
+  if (hits.length > 0) return `saw the evidence in ${hits.join(" and ")}`;
   return evidence.distance === null ? "saw no frame" : `missed the evidence by ${decimal(evidence.distance, 1)} s`;
 }
 

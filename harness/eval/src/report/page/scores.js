@@ -125,15 +125,18 @@ function comparisons() {
 }
 
 function evidenceFigures() {
+  const isQuoted = runs.some(({ summary }) => summary.evidence?.quote_visibility);
   const figures = byRun([
     ["Seen", ({ summary: { evidence: e } }) => e && html("strong", {}, percent(e.visibility))],
+    ["In frames", ({ summary: { evidence: e } }) => isQuoted && e && percent(e.frame_visibility)],
+    ["In quotes", ({ summary: { evidence: e } }) => isQuoted && ifShare(e?.quote_visibility)],
     ["Missed", ({ summary: { evidence: e } }, run) => e && [countLink(Math.round(e.items * (1 - e.visibility)), run, "evidence-missed"), ` of ${decimal(e.items)}`]],
     ["Frames inside", ({ summary: { evidence: e } }) => e && decimal(e.mean_frames_inside, 1)],
     ["Median miss", ({ summary: { evidence: e } }) => typeof e?.median_miss === "number" && `${decimal(e.median_miss, 1)} s`],
     ["Score when seen", ({ summary: { evidence: e } }) => ifShare(e?.score_when_seen)],
     ["Score when missed", ({ summary: { evidence: e } }) => ifShare(e?.score_when_missed)],
   ]);
-  const meaning = "The evidence is seen if a frame of the item's own calls lies in its window. Contact sheets and ingest do not count.";
+  const meaning = "The evidence is seen if a frame of the item's own calls, or speech or a subtitle that they quote, lies in its window. Contact sheets and ingest do not count.";
   return figures && section("Evidence", figures, note(meaning));
 }
 

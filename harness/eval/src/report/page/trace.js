@@ -10,6 +10,7 @@ import { toolRequests, trajectory } from "./steps.js";
 function callView(call, index) {
   const usage = dotted(
     call.frame_times.length > 0 && plural(call.frame_times.length, "frame"),
+    call.quotes !== undefined && call.quotes.length > 0 && plural(call.quotes.length, "quote"),
     `${decimal(call.prompt_tokens)} tokens in, ${decimal(call.output_tokens)} out`,
     call.finish_reason === "length" && "cut off",
     call.cached ? "cached" : `${decimal(call.seconds, 2)} s`,

@@ -95,6 +95,8 @@ export interface Summary {
   evidence: {
     items: number;
     visibility: number;
+    frame_visibility: number;
+    quote_visibility: number | null;
     mean_frames_inside: number;
     median_miss: number | null;
     score_when_seen: number | null;
@@ -134,7 +136,7 @@ export interface Result {
   status: "ok" | "harness_error" | "failed" | "unfinished";
   prediction: string[] | null;
   score: number | null;
-  evidence: { frames_inside: number; distance: number | null } | null;
+  evidence: { frames_inside: number; distance: number | null; quotes_inside?: number } | null;
   truncated?: boolean;
   /** Whether its media gave a warning. */
   warned?: boolean;
@@ -164,10 +166,21 @@ export type Corners = [number, number, number, number];
 export type Step = Required<trace.Step>;
 
 /** Its tokens are only counted. */
-export interface Call extends Omit<trace.Call, "token_ids" | "logprobs" | "reply_tokens" | "sheet_times"> {
+export interface Call
+  extends Omit<trace.Call, "token_ids" | "logprobs" | "reply_tokens" | LaterKey>,
+    Partial<Pick<trace.Call, LaterKey>> {
   output_tokens: number;
-  /** The runs of earlier releases lack it. */
-  sheet_times?: number[];
+}
+
+/** The runs of earlier releases lack these. */
+type LaterKey = "sheet_times" | "frame_media" | "sheet_media" | "picture_media" | "quotes";
+
+/** What one run showed and quoted of one video. */
+export interface Shown {
+  video: Medium;
+  frames: number[];
+  thumbnails: number[];
+  quotes: trace.Quote[];
 }
 
 /** A block `thumbnails-DIGEST` lists these. */

@@ -16,7 +16,7 @@ use super::manifest::Manifest;
 use super::metrics::Summary;
 use super::plan::{Entry, Plan};
 use super::progress::{Progress, ProgressTracker};
-use super::record::{ItemResult, Trace};
+use super::record::{ItemResult, Subtitles, Trace, add_subtitles};
 use super::tools::Tools;
 use super::writer::{RunLock, Writer};
 use crate::dataset::{MediaFolder, Question};
@@ -215,6 +215,9 @@ fn resume(
                 )]));
             }
         }
+        let mut then = earlier.subtitles();
+        let now = subtitles_now(&then, folder, engine);
+        add_subtitles(&mut then, &now).map_err(|difference| lock.refusal(&[difference]))?;
     }
     if let Some(warning) =
         lock.upgrade_results_version(plan, &manifest, Some((runner, folder)), is_whole)?
@@ -222,6 +225,16 @@ fn resume(
         observe(Progress::Warning(&warning));
     }
     Writer::open(lock, manifest, &plan.entries, &sources)
+}
+
+/// What lies today beside the files of `earlier`, of those that can be read.
+fn subtitles_now(earlier: &Subtitles, folder: &MediaFolder, engine: &Engine) -> Subtitles {
+    let now = |name: &String| {
+        let source = engine.open(&folder.locate(name).ok()?).ok()?;
+        let digest = engine.subtitles_digest(&source).ok()?;
+        Some((name.clone(), digest.map(|it| it.to_string())))
+    };
+    earlier.keys().filter_map(now).collect()
 }
 
 /// Laid out so that the library's modules lie beside the harness's own files.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use vlrig_media::Media;
 use vlrig_models::Source;
-use vlrig_runtime::{Ingested, Item, Outcome, Runner, Status};
+use vlrig_runtime::{Indexed, Ingested, Item, Outcome, Runner, Status};
 
 use super::media::Batch;
 use crate::dataset::{Question, Readable};
@@ -176,6 +176,7 @@ impl Stage<'_> {
         self.record_model_failure(&outcome);
 
         let cost = Cost::of(&outcome, started.elapsed().as_secs_f64());
+        let indexed = outcome.indexed.clone();
         let Line { mut result, trace } = self.grader.line(question, outcome.status, outcome.into());
         result.cost = Some(cost);
         let media = opened.sources.iter().zip(&opened.files);
@@ -185,16 +186,32 @@ impl Stage<'_> {
         let mut videos = question.media.iter().zip(&opened.sources);
         let video = videos.find_map(|(name, source)| Some((name, duration(source)?)));
         (result.warnings).extend(video.and_then(|(name, end)| past_end(question, name, end)));
-        // A trace does not say which of several videos a frame is from.
-        if !item.evidence.is_empty() && item.media.iter().filter_map(duration).count() <= 1 {
-            let mut times: Vec<_> = trace
-                .calls
-                .iter()
-                .flat_map(|call| call.frame_times.iter().copied())
-                .collect();
-            times.sort_by(f64::total_cmp);
-            times.dedup();
-            result.evidence = Some(EvidenceHits::new(&item.evidence, &times));
+        for (
+            medium,
+            Indexed {
+                subtitles,
+                warnings,
+                ..
+            },
+        ) in indexed
+        {
+            // A picture has no subtitles, so its digest need not be checked when the run resumes.
+            if item.media[medium].duration() > 0.0 {
+                let digest = subtitles.map(|digest| digest.to_string());
+                result
+                    .subtitles
+                    .insert(question.media[medium].clone(), digest);
+            }
+            for warning in warnings.iter().map(|it| opened.files[medium].reword(it)) {
+                if !result.warnings.contains(&warning) {
+                    result.warnings.push(warning);
+                }
+            }
+        }
+        if !item.evidence.is_empty() {
+            let first = |is: fn(&Source) -> bool| item.media.iter().position(is);
+            let medium = first(|it| duration(it).is_some()).or_else(|| first(Source::has_sound));
+            result.evidence = Some(EvidenceHits::of_calls(&item.evidence, medium, &trace.calls));
         }
         Line { result, trace }
     }

@@ -7,6 +7,9 @@ use crate::run::record::ItemResult;
 pub struct Caveats {
     pub truncated: usize,
     pub media_warnings: usize,
+    /// Those whose evidence was quoted, and those that missed it before quotes were counted.
+    quoted: usize,
+    uncounted: usize,
     scored: usize,
 }
 
@@ -15,6 +18,12 @@ impl Caveats {
         items.fold(Self::default(), |counts, item| Self {
             truncated: counts.truncated + usize::from(item.truncated),
             media_warnings: counts.media_warnings + usize::from(!item.warnings.is_empty()),
+            quoted: counts.quoted + usize::from(item.evidence.is_some_and(|it| it.is_quoted())),
+            uncounted: counts.uncounted
+                + usize::from(
+                    item.evidence
+                        .is_some_and(|it| it.quotes_inside.is_none() && !it.seen()),
+                ),
             scored: counts.scored + 1,
         })
     }
@@ -29,6 +38,10 @@ impl Caveats {
             (
                 self.media_warnings,
                 "have warnings about their media; read them in items.jsonl, and mend the files or leave them out with --ids",
+            ),
+            (
+                if self.quoted > 0 { self.uncounted } else { 0 },
+                "were answered by a release that counted only frames as evidence; compare frame_visibility, or run again into a new folder",
             ),
         ];
         let occurring = kinds.into_iter().filter(|(count, _)| *count > 0);

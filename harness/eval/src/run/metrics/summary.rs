@@ -88,8 +88,12 @@ pub struct Tasks {
 #[non_exhaustive]
 pub struct EvidenceSummary {
     pub items: usize,
-    /// The share that were shown a frame inside it.
+    /// The share that were shown a frame or a quote from inside it.
     pub visibility: f64,
+    /// The share for each of the two alone. An item may have both.
+    pub frame_visibility: f64,
+    /// Over the items whose quotes were counted, which an earlier release did not do.
+    pub quote_visibility: Option<f64>,
     pub mean_frames_inside: f64,
     /// In seconds, over those that missed it but were shown some frame.
     pub median_miss: Option<f64>,
@@ -311,6 +315,16 @@ impl EvidenceSummary {
             items: items.len(),
             mean_frames_inside: mean(items.iter().map(|(hits, _)| hits.frames_inside as f64))?,
             visibility: when(true).count() as f64 / items.len() as f64,
+            frame_visibility: mean(
+                items
+                    .iter()
+                    .map(|(hits, _)| f64::from(hits.frames_inside > 0)),
+            )?,
+            quote_visibility: mean(
+                items
+                    .iter()
+                    .filter_map(|(hits, _)| Some(f64::from(hits.quotes_inside? > 0))),
+            ),
             median_miss: (!misses.is_empty()).then(|| quantile(&misses, 0.5)),
             score_when_seen: mean(when(true).map(|(_, score)| *score)),
             score_when_missed: mean(when(false).map(|(_, score)| *score)),

@@ -27,7 +27,7 @@ pub fn answer(
     (request.history, shown) = turns(state, &chat.messages, files)?;
     request.check()?;
     let reporter = ProgressReporter::new(chat, sender);
-    reporter.showing(&shown);
+    reporter.showing(&shown, &[]);
 
     // All begin before any is waited for, so that they share their steps and their prompt.
     let mut tickets = Vec::new();

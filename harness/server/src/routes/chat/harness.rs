@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use serde_json::json;
-use vlrig_runtime::{Call, Item, Outcome, Status, Watch, parse_choice};
+use vlrig_runtime::{Call, Details, Item, Outcome, Status, Turn, Watch, parse_choice};
 
 use super::messages::Message;
 use super::options;
@@ -17,8 +17,7 @@ use crate::state::AppState;
 
 /// What a conversation asks of a harness.
 struct Question<'a> {
-    /// The earlier messages, as text that goes before the question.
-    context: String,
+    earlier: &'a [Message],
     text: String,
     media: Vec<&'a MediaRef>,
 }
@@ -40,10 +39,36 @@ impl<'a> Question<'a> {
         let media = chat.messages.iter().rev().map(media_of);
         let media = media.into_iter().find(|media| !media.is_empty());
         Ok(Self {
-            context: earlier.iter().filter_map(paragraph).collect(),
+            earlier,
             text,
             media: media.unwrap_or_default(),
         })
+    }
+}
+
+/// Each reply with what the user said before it, and the messages that are part of no such turn.
+fn history(mut messages: &[Message]) -> (Vec<Turn>, Vec<&Message>) {
+    let (mut turns, mut others) = (Vec::new(), Vec::new());
+    loop {
+        messages = match messages {
+            [
+                Message::User(asked),
+                Message::Assistant(reply, _),
+                rest @ ..,
+            ] => {
+                turns.push(Turn {
+                    question: text_of(asked),
+                    reply: reply.clone(),
+                    citations: Vec::new(),
+                });
+                rest
+            }
+            [other, rest @ ..] => {
+                others.push(other);
+                rest
+            }
+            [] => return (turns, others),
+        };
     }
 }
 
@@ -84,15 +109,21 @@ pub fn answer(
     sender: &ResponseSender<Update>,
 ) -> Result<Answer> {
     let Question {
-        context,
+        earlier,
         text,
         media,
     } = Question::of(chat)?;
     let media = media.into_iter().map(|reference| files.open(reference));
-    let (question, options) = options::split(&text);
-    let question = format!("{context}{question}");
-    let item = Item::new(question, options, media.collect::<Result<_>>()?);
+    let media = media.collect::<Result<_>>()?;
     let runner = state.catalog.runner(harness)?;
+    let (question, options) = options::split(&text);
+    let (turns, others) = history(earlier);
+    let context: String = match runner.reads_history() {
+        true => others.into_iter().filter_map(paragraph).collect(),
+        false => earlier.iter().filter_map(paragraph).collect(),
+    };
+    let mut item = Item::new(format!("{context}{question}"), options, media);
+    item.history = turns;
     sender.send(Update::Began);
 
     let reporter = ProgressReporter::new(chat, sender);
@@ -118,7 +149,7 @@ pub fn answer(
     }
 
     let sum = |count: fn(&Call) -> usize| outcome.trace.calls().map(count).sum();
-    let mut showings = outcome.trace.calls().map(|call| &call.frame_times);
+    let last_shown = (outcome.trace.calls()).rfind(|call| !call.frame_times.is_empty());
     Ok(Answer {
         choices: vec![Choice {
             text: reply,
@@ -140,10 +171,13 @@ pub fn answer(
             "options": item.options,
             "answer": letter,
             "details": outcome.details,
-            "frame_times": showings.rfind(|times| !times.is_empty()).unwrap_or(&Vec::new()),
+            "frame_times": last_shown.map_or(&[][..], |call| &call.frame_times),
+            "frame_media": last_shown.map_or(&[][..], |call| &call.frame_media),
+            "citations": outcome.citations(&item),
+            "notice": Details::of(&outcome.details).notice,
             "calls": outcome.trace.calls().count(),
             "ignored": chat.ignored,
-            "warnings": files.warnings(),
+            "warnings": files.warnings_after(&outcome),
         }),
     })
 }

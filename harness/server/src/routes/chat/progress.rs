@@ -61,8 +61,8 @@ impl<'a> ProgressReporter<'a> {
 
     pub fn report(&self, progress: Progress) {
         match progress {
-            Progress::Showing(images) => self.showing(images),
-            Progress::Called(call) => self.send(&[], || {
+            Progress::Showing(images, media) => self.showing(images, media),
+            Progress::Called(call) => self.send(&[], &[], || {
                 json!({
                     "event": "called",
                     "phase": call.phase,
@@ -74,7 +74,7 @@ impl<'a> ProgressReporter<'a> {
                     "seconds": call.seconds,
                 })
             }),
-            Progress::Stepped(step) => self.send(&step.images, || {
+            Progress::Stepped(step) => self.send(&step.images, &step.image_media, || {
                 json!({
                     "event": "step",
                     "title": step.title,
@@ -87,25 +87,28 @@ impl<'a> ProgressReporter<'a> {
         }
     }
 
-    pub fn showing(&self, images: &[Image]) {
+    /// `media` has the position of each image's file, as far as it is known.
+    pub fn showing(&self, images: &[Image], media: &[Option<usize>]) {
         if !images.is_empty() {
-            self.send(images, || json!({ "event": "showing" }));
+            self.send(images, media, || json!({ "event": "showing" }));
         }
     }
 
-    fn send(&self, images: &[Image], describe: impl FnOnce() -> Value) {
+    fn send(&self, images: &[Image], media: &[Option<usize>], describe: impl FnOnce() -> Value) {
         let Some(sender) = self.sender else {
             return;
         };
         let wanted = images
             .iter()
             .take_while(|_| !sender.cancellation.is_cancelled());
-        let images = wanted.map(|image| {
+        let images = wanted.enumerate().map(|(place, image)| {
             let mut sent = self.sent.borrow_mut();
-            match sent.len() < MAX_THUMBNAILS && sent.insert(image.digest()) {
+            let mut description = match sent.len() < MAX_THUMBNAILS && sent.insert(image.digest()) {
                 true => thumbnail::describe(image),
                 false => thumbnail::outline(image),
-            }
+            };
+            description["medium"] = json!(media.get(place));
+            description
         });
         let mut event = describe();
         event["images"] = images.collect();

@@ -3,9 +3,13 @@
 //! A harness may return any JSON there. So a key of another shape counts as absent, and an entry of
 //! another shape is left out of its list.
 
+mod citations;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
+
+use crate::item::Citation;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -36,6 +40,12 @@ pub struct Details {
     /// Whether sound and picture point to the same label.
     #[serde(deserialize_with = "lenient")]
     pub modalities_agree: Option<bool>,
+    /// As the harness gave them. [`Outcome::citations`](crate::Outcome::citations) checks them.
+    #[serde(deserialize_with = "lenient_list")]
+    pub citations: Option<Vec<Citation>>,
+    /// What the user should know about the reply, such as that nothing matched the question.
+    #[serde(deserialize_with = "lenient")]
+    pub notice: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
