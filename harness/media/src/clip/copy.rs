@@ -17,6 +17,8 @@ const RUN_UPS: [f64; 3] = [0.0, 15.0, f64::INFINITY];
 const MAX_REORDERING: usize = 64;
 /// Seconds between a broadcast's frames that may be a jump of its clock.
 const MAX_BROADCAST_GAP: f64 = 1.0;
+/// Seconds past its end that a copy may run, for the later frames that its last ones refer to.
+const MAX_OVERRUN: f64 = 0.5;
 
 pub struct Plan<'a> {
     media: &'a Media,
@@ -66,6 +68,9 @@ impl<'a> Plan<'a> {
             if !(sorted.array_windows()).all(|&[a, b]| (1..longest).contains(&b.abs_diff(a))) {
                 return Ok(None);
             }
+            if stream.seconds(sorted[sorted.len() - 1].saturating_sub(end) as f64) > MAX_OVERRUN {
+                return Ok(None);
+            }
             // A frame that is held from before the start would be hidden with those before it.
             let held = sorted[sorted.partition_point(|&time| time <= first) - 1];
             for time in &mut times {
@@ -105,8 +110,14 @@ impl<'a> Plan<'a> {
         }
         for (&time, slot) in self.times.iter().zip(&sorted) {
             let mut packet = demuxer.read()?.ok_or(Fault::Changed)?;
-            let next = sorted.get(sorted.partition_point(|&other| other <= time));
-            let duration = match next.unwrap_or(&self.end) - time {
+            // The muxer ends the track by the last packet, even if that is not the last one shown.
+            let from = if sorted.last() == Some(slot) {
+                *slot
+            } else {
+                time
+            };
+            let next = sorted.get(sorted.partition_point(|&other| other <= from));
+            let duration = match next.unwrap_or(&self.end) - from {
                 ..=0 => self.stream.ticks(self.stream.frame_rate.recip()).ceil() as i64,
                 ticks => ticks,
             };

@@ -72,7 +72,10 @@ fn read_file(source: Source) -> std::result::Result<Vec<Cue>, Fault> {
     if text.contains('\0') {
         return Err(Fault::NotText);
     }
-    Ok(tidy(parse::cues(text)?))
+    let mut cues = parse::cues(text)?;
+    // Authors hide a line by giving it no length.
+    cues.retain(|cue| cue.end != cue.start);
+    Ok(tidy(cues))
 }
 
 /// Decodes as a browser does: by the byte-order mark, or else in the likeliest encoding.

@@ -119,11 +119,8 @@ fn dialogue<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<Cue>, Fault>
                 let field = |place| fields.splitn(count, ',').nth(place).unwrap_or("").trim();
                 let times = span(field(start), field(end));
                 let (start, end) = times.ok_or_else(|| bad(number, line, "0:01:02.50"))?;
-                // Typesetters hide a line by giving it no length.
-                if end > start {
-                    let text = markup::without_overrides(field(count - 1));
-                    push(&mut cues, Cue { start, end, text })?;
-                }
+                let text = markup::without_overrides(field(count - 1));
+                push(&mut cues, Cue { start, end, text })?;
             }
             _ => {}
         }

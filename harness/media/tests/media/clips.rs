@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use vlrig_media::{Media, SAMPLE_RATE, cut_clip};
+use vlrig_media::{Media, SAMPLE_RATE, cut_clip, subtitles};
 
 use crate::fixtures::{check_each, convert, ffmpeg, video};
 
@@ -195,6 +195,29 @@ fn sound_before_or_after_the_picture_is_kept() {
 }
 
 #[test]
+fn a_frame_that_is_held_fills_its_clip_and_no_more() {
+    let folder = tempfile::tempdir().unwrap();
+    let slides = "-vf select='lt(n,30)+not(mod(n,50))' -fps_mode vfr";
+    let path = make(folder.path(), "a.mp4", &format!("{PICTURE} {slides}"));
+    let all = frames(&path);
+    for (start, end, first) in [(2.5, 4.5, 25), (6.0, 8.0, 30), (9.0, 11.0, 30)] {
+        let clip = cut(&path, start, end);
+        assert_eq!(probe(&clip, "", "stream=duration"), "2.000000", "{start}");
+        assert!(distance(&frames(&clip)[0], &all[first]) < 8.0, "{start}");
+    }
+}
+
+#[test]
+fn sound_that_the_header_omits_is_found() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["very_late_audio.ts", "very_late_audio.mpg"] {
+        let media = Media::open(&crate::fixtures::path(name)).unwrap();
+        let clip = cut_clip(&media, 34.0, 38.0, &folder.path().join(name)).unwrap();
+        assert_in_step(&crate::fixtures::path(name), &clip, 34.0);
+    }
+}
+
+#[test]
 fn a_joined_recording_is_cut_by_its_playing_time() {
     let folder = tempfile::tempdir().unwrap();
     let part = |name, picture, sound| {
@@ -216,7 +239,7 @@ fn a_joined_recording_is_cut_by_its_playing_time() {
     )
     .unwrap();
     let clip = cut(&path, 28.0, 30.0);
-    assert_in_step(&path, &clip, 28.0);
+    assert!((onset(&clip) - 1.0).abs() < 0.005);
     assert!(distance(&frames(&clip)[0], &frames(&path)[280]) < 8.0);
 }
 
@@ -273,7 +296,12 @@ fn every_awkward_video_can_be_cut() {
         let clip = cut_clip(&media, start, end, &folder.path().join("clip")).unwrap();
         let clip = Media::open(&clip).unwrap();
         assert!(video(&clip).duration() > end - start - 0.002);
-        assert_eq!(video(&clip).has_audio(), whole.has_audio());
+        let samples = |media: &Media| media.audio().unwrap().unwrap_or_default();
+        let is_loud = |samples: &[f32]| samples.iter().any(|it| it.abs() > 0.05);
+        let [from, to] = [start, end].map(|it| (it * f64::from(SAMPLE_RATE)) as usize);
+        let was_loud = samples(&media).get(from..to).is_some_and(is_loud);
+        assert!(!was_loud || is_loud(&samples(&clip)));
+        assert!(subtitles::embedded(&media).is_ok());
         let wanted = whole.reader().unwrap().read(first).unwrap();
         let shown = video(&clip).reader().unwrap().read(0).unwrap();
         let (width, height) = wanted.dimensions();

@@ -212,7 +212,8 @@ fn every_text_track_is_read() {
         ("a.webm", "-c:v libvpx -c:s webvtt", 1),
         ("a.mkv", "-map 0 -map 1 -map 1 -c:s:0 srt -c:s:1 ass", 2),
         ("none.mp4", "-sn", 0),
-        ("none.tiff", "-frames:v 1", 0),
+        ("none.png", "-frames:v 1", 0),
+        ("none.webp", "-c:v libwebp_anim", 0),
     ] {
         let tracks = embed(name, PICTURE, options);
         assert_eq!(tracks.len(), count, "{name}");
