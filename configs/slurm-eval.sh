@@ -4,6 +4,10 @@
 #
 #   sbatch --array=1-8 --gpus=1 --cpus-per-task=8 --time=12:00:00 slurm-eval.sh 8 OUT DATASET [FLAGS OF EVAL]
 #
+# With --index in place of OUT, the tasks index files and folders into a cache that they share:
+#
+#   sbatch --array=1-8 --gpus=1 --cpus-per-task=8 --time=12:00:00 slurm-eval.sh 8 --index PATH... [FLAGS]
+#
 # A stopped task resumes where it left off, whether it is requeued or submitted again.
 #
 #SBATCH --job-name=vlrig
@@ -25,9 +29,14 @@ index=$((SLURM_ARRAY_TASK_ID == 0 ? count : SLURM_ARRAY_TASK_ID))
 # Slurm does not requeue a task that reaches its time limit, so the task requeues itself just before.
 trap 'scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"' USR1
 # vlrig runs in the background, because a shell runs no trap while it waits for a foreground command.
-"$vlrig" eval "$@" --shard "$index/$count" --out "$out/shard-$index" &
+if [ "$out" = --index ]; then
+  "$vlrig" index "$@" --shard "$index/$count" &
+else
+  "$vlrig" eval "$@" --shard "$index/$count" --out "$out/shard-$index" &
+fi
 wait $!
 trap '' USR1
+[ "$out" != --index ] || exit 0
 
 shards=()
 for ((shard = 1; shard <= count; shard++)); do

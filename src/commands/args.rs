@@ -1,5 +1,6 @@
-//! The arguments that the commands on datasets and runs share.
+//! The arguments that several commands share.
 
+use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use vlrig_eval::dataset::{Dataset, Selection, Shard, Split};
 use vlrig_eval::suite::dataset_name;
 use vlrig_eval::{EvalOptions, Plan, Run, Scorer};
 
-use crate::config::{Config, ScoringTable};
+use crate::config::{Config, ScoringTable, UsageError};
 use crate::output::Terminal;
 
 /// Which questions to take.
@@ -149,4 +150,47 @@ impl JobArgs {
 
 pub fn open_runs(folders: &[PathBuf]) -> vlrig_eval::Result<Vec<Run>> {
     folders.iter().map(|folder| Run::open(folder)).collect()
+}
+
+pub fn seconds(text: &str) -> Result<f64, String> {
+    let field = |field: &str| {
+        field
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|value| value.is_finite() && value.is_sign_positive())
+    };
+    let fields: Option<Vec<_>> = text.split(':').map(field).collect();
+    fields
+        .filter(|fields| fields.len() <= 3)
+        .map(|fields| fields.iter().fold(0.0, |total, field| total * 60.0 + field))
+        .filter(|total: &f64| total.is_finite())
+        .ok_or("give seconds from 0 up, such as 12.5, or a clock such as 1:02:03".into())
+}
+
+/// Takes the question or the query from the end of the paths before it.
+pub fn last_text(inputs: &mut Vec<OsString>, noun: &str) -> Result<String, UsageError> {
+    let last = inputs.pop().unwrap_or_default();
+    let path = Path::new(&last);
+    // A word such as "cats" may be both the query and a folder's name.
+    if path.is_file()
+        || (path.is_dir() && (inputs.is_empty() || path.to_string_lossy().contains('/')))
+    {
+        let (kind, path) = (
+            if path.is_file() { "file" } else { "folder" },
+            path.display(),
+        );
+        return Err(UsageError(format!(
+            "{path} is a {kind}, and the {noun} is missing; put it last, in quotes"
+        )));
+    }
+    let text = last
+        .into_string()
+        .ok()
+        .filter(|text| !text.trim().is_empty());
+    text.ok_or_else(|| {
+        UsageError(format!(
+            "the {noun} is empty or not UTF-8; put it last, in quotes"
+        ))
+    })
 }

@@ -8,6 +8,7 @@ use clap::Args;
 use serde_json::json;
 use vlrig_media::{Media, RgbImage, Video, export};
 
+use super::args::seconds;
 use crate::config::Config;
 use crate::output::format::clock;
 use crate::output::{OutFolder, Terminal};
@@ -27,22 +28,6 @@ pub struct Arguments {
     audio: bool,
 }
 
-fn seconds(text: &str) -> Result<f64, String> {
-    let field = |field: &str| {
-        field
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|value| value.is_finite() && value.is_sign_positive())
-    };
-    let fields: Option<Vec<_>> = text.split(':').map(field).collect();
-    fields
-        .filter(|fields| fields.len() <= 3)
-        .map(|fields| fields.iter().fold(0.0, |total, field| total * 60.0 + field))
-        .filter(|total: &f64| total.is_finite())
-        .ok_or("give seconds from 0 up, such as 12.5, or a clock such as 1:02:03".into())
-}
-
 /// A frame's time, which a picture lacks, and its file.
 type Saved = (Option<f64>, PathBuf);
 
@@ -54,7 +39,7 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         audio,
     } = &arguments;
     let media = Media::open(path)?;
-    let out = &OutFolder::open(out, "frames", std::slice::from_ref(path))?;
+    let out = &OutFolder::open(out, "--out", "frames", std::slice::from_ref(path))?;
     let mut warnings = Vec::new();
     let (size, duration, has_audio, saved) = match &media {
         Media::Video(video) => {

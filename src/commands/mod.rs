@@ -4,12 +4,17 @@ mod args;
 mod ask;
 mod cache;
 mod calibrate;
+mod chat;
 mod compare;
 mod completions;
+mod conversation;
 mod doctor;
 mod eval;
+mod find;
 mod frames;
 mod harness;
+mod index;
+mod library;
 mod merge;
 mod needles;
 mod pull;
@@ -54,6 +59,12 @@ pub struct Cli {
 enum Command {
     /// Answer a question about videos or pictures
     Ask(ask::Arguments),
+    /// Ask one question after another about the same videos or pictures
+    Chat(chat::Arguments),
+    /// Find the moments of a library that show or mention something, and cut them out
+    Find(find::Arguments),
+    /// Index videos, sounds and pictures ahead of their first question
+    Index(index::Arguments),
     /// Score a harness on one dataset or several
     Eval(eval::Arguments),
     /// Score replies that came from anywhere
@@ -98,6 +109,9 @@ impl Cli {
         let config = Config::resolve(&self.flags, assumes_gpu.then_some(DeviceChoice::Cuda(0)))?;
         match self.command {
             Command::Ask(arguments) => ask::run(arguments, &config, terminal),
+            Command::Chat(arguments) => chat::run(arguments, &config, terminal),
+            Command::Find(arguments) => find::run(arguments, &config, terminal),
+            Command::Index(arguments) => index::run(arguments, &config, terminal),
             Command::Eval(arguments) => eval::run(arguments, &config, terminal),
             Command::Score(arguments) => score::run(arguments, &config, terminal),
             Command::Merge(arguments) => merge::run(arguments, terminal),

@@ -80,7 +80,7 @@ pub fn run(
         wanted.push((Some("summariser"), summariser.clone()));
     }
     wanted.retain(|(key, name)| key.is_none() || !Model::is_hosted(name));
-    let out = out.map(|out| OutFolder::open(&out, "pull", &[]));
+    let out = out.map(|out| OutFolder::open(&out, "--out", "pull", &[]));
     let out = out.transpose()?;
     let (mut entries, mut lines, mut carried) = (Vec::new(), Vec::new(), toml::Table::new());
     for (key, name) in wanted {

@@ -1,9 +1,11 @@
 //! What the commands print, and the folders that they write to.
 
-pub mod evidence;
+pub mod answer;
+mod evidence;
 pub mod format;
 pub mod logging;
 pub mod memory_plan;
+pub mod moments;
 mod out_folder;
 pub mod progress;
 pub mod runs;

@@ -16,6 +16,8 @@ use crate::config::UsageError;
 
 pub struct OutFolder {
     path: PathBuf,
+    /// The flag that named it.
+    flag: &'static str,
     list: PathBuf,
     drafts: PathBuf,
     /// Canonical. An earlier result that is read now is not replaced either.
@@ -24,7 +26,12 @@ pub struct OutFolder {
 }
 
 impl OutFolder {
-    pub fn open(path: &Path, command: &str, inputs: &[PathBuf]) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        flag: &'static str,
+        command: &str,
+        inputs: &[PathBuf],
+    ) -> Result<Self> {
         let drafts = path.join(format!(".vlrig-{command}-drafts"));
         let open = || {
             fs::create_dir_all(path)?;
@@ -35,10 +42,11 @@ impl OutFolder {
             _ = fs::remove_dir_all(&drafts);
             fs::create_dir(&drafts).map(|()| lock)
         };
-        let problem = || format!("cannot write to {}; choose another --out", path.display());
+        let problem = || format!("cannot write to {}; choose another {flag}", path.display());
         Ok(Self {
             _lock: open().with_context(problem)?,
             path: path.into(),
+            flag,
             list: path.join(format!(".vlrig-{command}")),
             drafts,
             inputs: inputs.iter().flat_map(fs::canonicalize).collect(),
@@ -62,13 +70,15 @@ impl OutFolder {
 
     /// Puts all the drafts in place, or none. With `alone`, the command's earlier files go.
     pub fn publish(&self, alone: bool) -> Result<()> {
+        let flag = self.flag;
         let listed = fs::read_to_string(&self.list).unwrap_or_default();
         let listed: HashSet<_> = listed.lines().collect();
         let is_input = |file: &Path| {
             file.canonicalize()
                 .is_ok_and(|it| self.inputs.contains(&it))
         };
-        let failed = |file: &Path| format!("cannot write {}; choose another --out", file.display());
+        let failed =
+            |file: &Path| format!("cannot write {}; choose another {flag}", file.display());
 
         let (mut names, mut moves, mut added) = (HashSet::new(), Vec::new(), String::new());
         for draft in WalkDir::new(&self.drafts) {
@@ -92,7 +102,7 @@ impl OutFolder {
                 };
                 let file = file.display();
                 let problem = format!(
-                    "a result would replace {file}, which {what}; move it, or choose another --out"
+                    "a result would replace {file}, which {what}; move it, or choose another {flag}"
                 );
                 return Err(UsageError(problem).into());
             }

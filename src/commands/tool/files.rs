@@ -21,7 +21,7 @@ type Written = Result<Option<String>>;
 
 impl Folder {
     pub fn new(path: Option<&Path>, inputs: &[PathBuf]) -> Result<Self> {
-        let out = path.map(|path| OutFolder::open(path, "tool", inputs));
+        let out = path.map(|path| OutFolder::open(path, "--out", "tool", inputs));
         Ok(Self {
             out: out.transpose()?,
             written: Vec::new(),
