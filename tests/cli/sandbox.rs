@@ -336,11 +336,11 @@ fn a_script_has_no_clock_and_learns_no_file_name() {
         json!(["undefined", "undefined", "undefined"])
     );
     let video = json!({
-        "kind": "video", "width": 64, "height": 48, "duration": 10, "frameCount": 100, "fps": 10, "hasAudio": false,
+        "kind": "video", "width": 64, "height": 48, "start": 0, "duration": 10, "frameCount": 100, "fps": 10, "hasAudio": false,
     });
     assert_eq!(
         details["item"],
-        json!({ "question": Rig::QUESTION, "options": [], "media": [video] })
+        json!({ "question": Rig::QUESTION, "options": [], "media": [video], "history": [] })
     );
 }
 

@@ -102,7 +102,7 @@ impl Model {
                 let count = self.engine.count_tokens(request)?;
                 PromptSize {
                     tokens: count.tokens,
-                    context: self.engine.context_tokens()?,
+                    context: (self.engine.context_tokens()?).min(self.engine.kv_cache_tokens()?),
                     exact: count.exact,
                     native: self.engine.has_native_tools()?,
                 }

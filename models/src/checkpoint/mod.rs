@@ -28,7 +28,6 @@ use crate::types::{Digest, Error, Observer, Result};
 pub use adapter::with_adapter;
 pub use pull::Pulled;
 pub use table::StoredTable;
-pub use tensor_files::Stored;
 pub use weights::{WeightFiles, Weights};
 
 pub const CONFIG: &str = "config.json";

@@ -95,6 +95,7 @@ fn evidence_is_seen_or_missed() {
     );
     let expected = json!({
         "items": 3, "visibility": 2.0 / 3.0, "mean_frames_inside": 1.0, "median_miss": 4.0,
+        "frame_visibility": 2.0 / 3.0, "quote_visibility": 0.0,
         "score_when_seen": 0.5, "score_when_missed": 0.0,
     });
     assert_eq!(

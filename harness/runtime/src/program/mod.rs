@@ -20,6 +20,10 @@ const ORACLE: &str = "oracle";
 const DIAGNOSTICS: [&str; 2] = ["blind", ORACLE];
 
 /// An import or a call of one of the functions, as opposed to the same word in a sentence.
+static USES_INDEX: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"import\s*\{[^}]*\bindex\b[^}]*\}\s*from\s*["']vlrig["']"#)
+        .expect("the pattern is valid")
+});
 static USES_WEB: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\b(textSearch|imageSearch|webServices)\b|\bvisit\(|import\s*\{[^}]*\bvisit\b")
         .expect("the pattern is valid")
@@ -149,6 +153,12 @@ impl Harness {
     pub(crate) fn uses_web(&self) -> bool {
         self.files().any(|(_, source)| USES_WEB.is_match(source))
             || (self.library().iter()).any(|(_, source)| USES_WEB.is_match(source))
+    }
+
+    /// Whether it imports `index` from the host, or builds on a harness that does.
+    pub fn uses_index(&self) -> bool {
+        self.files().any(|(_, source)| USES_INDEX.is_match(source))
+            || (self.library().iter()).any(|(_, source)| USES_INDEX.is_match(source))
     }
 
     /// Whether it is known to show a video as K frames of `frame_side`.

@@ -15,7 +15,7 @@ use candle_transformers::models::bert::{self, BertEncoder};
 
 use self::config::{Pipeline, Pooling};
 pub use self::tokenizer::SentenceTokenizer;
-use crate::checkpoint::{Checkpoint, Stored, Weights};
+use crate::checkpoint::{Checkpoint, Weights};
 use crate::types::Result;
 
 /// What an error offers in place of a model that cannot be used.
@@ -108,16 +108,7 @@ impl Bert {
     pub fn read_words(&self, weights: &Weights, texts: &[Vec<u32>]) -> Result<Words> {
         let (rows, hidden) = (self.config.vocab_size, self.config.hidden_size);
         let ids = Vec::from_iter(BTreeSet::from_iter(texts.iter().flatten().copied()));
-        let table = body(weights).stored(WORD_TABLE, &[rows, hidden])?;
-        let row_bytes = hidden * table.dtype.size_in_bytes();
-        let mut bytes = Vec::with_capacity(ids.len() * row_bytes);
-        for &id in &ids {
-            bytes.extend_from_slice(&table.bytes[id as usize * row_bytes..][..row_bytes]);
-        }
-        let stored = Stored {
-            dtype: table.dtype,
-            bytes: Box::new(bytes),
-        };
+        let stored = body(weights).rows(WORD_TABLE, [rows, hidden], &ids)?;
         let rows = stored.to_tensor(&[ids.len(), hidden])?;
         Ok(Words {
             ids,
