@@ -1,19 +1,24 @@
 // Finds the moments that a question is about, in pictures, speech and subtitles, and shows those.
 
 /** @import { Index, Item, Media, Message, Part } from "vlrig" */
-import { chat, generate, index, limits } from "vlrig";
+/** @import { Quote } from "./quotes.js" */
+/** @import { View } from "./views.js" */
+import { chat, generate, index, limits, measure, settings } from "vlrig";
 import { plain } from "vlrig/prompt";
 import { cite, findMoments } from "./moments.js";
+import { params } from "./params.js";
 import { read } from "./question.js";
 import { chooseQuotes } from "./quotes.js";
 import { chooseViews, clock, title } from "./views.js";
 
-export { params } from "./params.js";
+export { params };
 export const readsHistory = true;
 
 /** How many earlier turns the model is given, and how much of each. */
 const TURNS = 6;
 const TURN_CHARACTERS = 600;
+/** Quotes are halved until the prompt fits, or until they have fewer bytes than this. */
+const MIN_QUOTED = 300;
 
 /** @param {Media} video */
 export async function ingest(video) {
@@ -36,15 +41,12 @@ export async function answer(item, ...ofVideos) {
 
   const found = await findMoments(item, indexes, reading);
   const views = chooseViews(media, indexes, found, reading);
-  const quotes = chooseQuotes(media, indexes, found);
-  const lines = [
-    ...views.map(({ medium, time, label, image }) => ({ medium, time, parts: [label, image] })),
-    ...quotes.map(({ medium, start, source, text }) => {
-      const where = `${title(media, medium)}${clock(media[medium], start)}`;
-      return { medium, time: start, parts: [`\n[${where}] ${source === "speech" ? "Speech" : "Subtitle"}: "${text}"\n`] };
-    }),
-  ];
-  const shown = lines.toSorted((a, b) => a.medium - b.medium || a.time - b.time).flatMap(({ parts }) => parts);
+  /** @type {(budget: number) => Promise<Part[]>} */
+  const compose = async (budget) => {
+    const parts = interleaved(media, views, chooseQuotes(media, indexes, found, budget));
+    return budget < MIN_QUOTED || (await fits(conversation(parts, item))) ? parts : compose(budget / 2);
+  };
+  const shown = await compose(settings(params).quotes * Math.max(limits.frames, 6));
 
   const isLost = found.moments.length === 0 && !reading.whole && !found.isShort;
   const details = {
@@ -56,19 +58,48 @@ export async function answer(item, ...ofVideos) {
 }
 
 /**
+ * The images and the quotes, each after its label, in the order of the media and then of time.
+ * @param {readonly Media[]} media
+ * @param {readonly View[]} views
+ * @param {readonly Quote[]} quotes
+ */
+function interleaved(media, views, quotes) {
+  const lines = [
+    ...views.map(({ medium, time, label, image }) => ({ medium, time, parts: [label, image] })),
+    ...quotes.map(({ medium, start, source, text }) => {
+      const where = `${title(media, medium)}${clock(media[medium], start)}`;
+      return { medium, time: start, parts: [`\n[${where}] ${source === "speech" ? "Speech" : "Subtitle"}: "${text}"\n`] };
+    }),
+  ];
+  return lines.toSorted((a, b) => a.medium - b.medium || a.time - b.time).flatMap(({ parts }) => parts);
+}
+
+/**
+ * @param {readonly Part[]} shown
+ * @param {Item} item
+ * @returns {Message[]}
+ */
+function conversation(shown, item) {
+  /** @type {Message[]} */
+  const earlier = (item.history ?? []).slice(-TURNS).flatMap(({ question, reply }) => [
+    { role: "user", content: shortened(question) },
+    { role: "assistant", content: shortened(reply) },
+  ]);
+  return [...earlier, { role: "user", content: plain(shown, item) }];
+}
+
+/** @param {readonly Message[]} messages */
+async function fits(messages) {
+  const { tokens, context } = await measure(messages);
+  return tokens + limits.maxTokens <= context;
+}
+
+/**
  * @param {readonly Part[]} shown
  * @param {Item} item
  */
 async function ask(shown, item) {
-  const content = plain(shown, item);
-  const earlier = (item.history ?? []).slice(-TURNS);
-  if (earlier.length === 0) return generate(content);
-  /** @type {Message[]} */
-  const messages = earlier.flatMap(({ question, reply }) => [
-    { role: "user", content: shortened(question) },
-    { role: "assistant", content: shortened(reply) },
-  ]);
-  return (await chat([...messages, { role: "user", content }])).text;
+  return item.history?.length ? (await chat(conversation(shown, item))).text : generate(plain(shown, item));
 }
 
 /** @param {string} text */

@@ -5,7 +5,7 @@
 /** @import { View } from "./views.js" */
 import { entries, find, limits, settings } from "vlrig";
 import { statedSpans } from "vlrig/clocks";
-import { clamp } from "vlrig/math";
+import { clamp, mean } from "vlrig/math";
 import { params } from "./params.js";
 
 /**
@@ -62,7 +62,9 @@ export async function findMoments({ question, options, media, history = [] }, in
 
   const remembered = (previous?.citations ?? []).filter(({ medium, start, end }) => !isAllOf(media[medium], start, end));
   const hinted = [
-    ...remembered.map((it, i) => ({ ...it, time: (it.start + it.end) / 2, score: floor * (i === 0 ? REMEMBERED : 1) })),
+    ...remembered.map(({ medium, start, end, source, text }, i) => {
+      return { medium, start, end, source, text, time: (start + end) / 2, score: floor * (i === 0 ? REMEMBERED : 1) };
+    }),
     ...amounts(question).flatMap((time) => at(media, time, time, floor * REMEMBERED)),
     ...(reading.edge ? edges(media, reading.edge, floor * REMEMBERED) : []),
   ];
@@ -98,7 +100,7 @@ export function cite(media, found, views) {
   const heard = found.moments.filter(({ medium }) => media[medium].kind === "sound").slice(0, limits.frames);
   const stretches = [...new Set([...seen, ...heard])];
   if (stretches.length === 0) return media.map((medium, i) => ({ medium: i, start: 0, end: duration(medium) }));
-  return stretches.map(({ medium, start, end, source, text }) => ({ medium, start, end, ...(source && { source }), ...(text && { text }) }));
+  return stretches.map(({ medium, start, end, source, text }) => ({ medium, start, end, source, text: text || undefined }));
 }
 
 /**
@@ -130,17 +132,17 @@ export function beside(moment, side, medium, index) {
 async function search(indexes, queries) {
   const top = Math.min(Math.max(50, 4 * limits.frames), 1000);
   const lists = await Promise.all(queries.map((query) => find(indexes, query, { top })));
-  /** @param {Match} match */
-  const key = ({ index, source, track, time }) => [index, source, track, time].join();
   const scores = lists.map((list) => new Map(list.map((match) => [key(match), match.score])));
   // An entry that is missing from a list scores no more than the last of its source there.
   const lowest = lists.map((list) => new Map(list.map(({ source, score }) => [source, score])));
   const all = [...new Map(lists.flat().map((match) => [key(match), match])).values()];
-  const rescored = all.map((match) => {
-    const sum = scores.reduce((total, known, i) => total + (known.get(key(match)) ?? lowest[i].get(match.source) ?? 0), 0);
-    return { ...match, score: sum / queries.length };
-  });
-  return rescored.toSorted((a, b) => b.score - a.score);
+  for (const match of all) match.score = mean(scores.map((known, i) => known.get(key(match)) ?? lowest[i].get(match.source) ?? 0));
+  return all.toSorted((a, b) => b.score - a.score);
+}
+
+/** @param {Match} match */
+function key({ index, source, track, time }) {
+  return [index, source, track, time].join();
 }
 
 /**

@@ -20,15 +20,15 @@ const MAX_SAMPLED = 32;
  * @param {readonly Media[]} media
  * @param {readonly Index[]} indexes
  * @param {Found} found
+ * @param {number} budget In bytes.
  * @returns {Quote[]}
  */
-export function chooseQuotes(media, indexes, { moments, passages, isBroad }) {
-  const { reach, quotes } = settings(params);
-  const budget = quotes * Math.max(limits.frames, 6);
+export function chooseQuotes(media, indexes, { moments, passages, isBroad }, budget) {
+  const { reach } = settings(params);
   /** @type {(medium: number, start: number, end: number) => Quote[]} */
   const within = (medium, start, end) => {
     const spoken = indexes[medium].passages > 0 ? entries(indexes[medium], { start, end }) : [];
-    return spoken.filter(({ text }) => text !== "").map((entry) => ({ ...entry, medium }));
+    return spoken.filter(({ text }) => text !== "").map((entry) => Object.assign(entry, { medium }));
   };
 
   const matching = passages.map((match) => ({ ...match, medium: match.index }));
