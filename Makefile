@@ -9,8 +9,7 @@ build:
 	cargo build $(CARGO_FLAGS)
 
 demo: build
-	$(TARGET)/release/vlrig ask tests/fixtures/sample.mp4 "What color is the astronaut's suit?" \
-		--option white --option blue --option orange --option green --frames 2 --pool 24
+	$(TARGET)/release/vlrig ask tests/fixtures/sample.mp4 "What color is the astronaut's suit?"
 
 # The fast tier: tiny checkpoints only, and no network. Many tests wait, so there are more threads than cores.
 SLOW := $(shell grep '^[a-z]' tests/slow.txt)

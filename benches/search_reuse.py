@@ -31,7 +31,7 @@ def main() -> None:
     known, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        needles = ["--videos", "3", "--seconds", "40", "--questions", "3"]
+        needles = ["--easy", "--videos", "3", "--seconds", "40", "--questions", "3"]
         subprocess.check_output([known.vlrig, "needles", "--out", folder / "needles", *needles])
         (folder / "parent.js").write_text(HARNESS.replace("ENDING", '""'))
         (folder / "reworded").mkdir()

@@ -17,6 +17,7 @@ mod help;
 mod hub;
 mod index_api;
 mod interrupt;
+mod library;
 mod limits;
 mod logging;
 mod long_video;
