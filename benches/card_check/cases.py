@@ -17,6 +17,17 @@ MOST_LOADS = 4
 PIXEL_BYTES = 2**30
 
 
+def default_harness(card: Card) -> str:
+    """The text embedder runs on the host, so a tiny one loads the card as much as the true one."""
+    text_embedder = hollow.FIXTURES / "tiny" / "bert"
+    media = [card.media.video(seconds=LONG_SECONDS), card.media.speech()]
+    result = answered(card, *media, "What happens?", "--text-embedder", text_embedder)
+    require(result["harness"] == "auto", f"the harness was {result['harness']}")
+    shown = max((len(call["frame_times"]) for call in result["calls"]), default=0)
+    require(0 < shown <= FRAMES, f"{shown} frames were shown")
+    return f"a video and a sound are indexed, and {shown} frames are shown"
+
+
 def evaluation(card: Card) -> str:
     places = (divmod(number, QUESTIONS_A_VIDEO) for number in range(QUESTIONS))
     questions = [Question("look", [card.media.video(it, LONG_SECONDS)], run) for it, run in places]
@@ -68,7 +79,7 @@ def mixed(card: Card) -> str:
     evaluate(card, questions)
     note = f"{MIXED_PAIRS} questions that look, alternating with {MIXED_PAIRS} that listen"
     if card.report:
-        models = [card.model, "openai/whisper-large-v3", "openai/clip-vit-base-patch32"]
+        models = [card.model, "openai/whisper-large-v3", "google/siglip-base-patch16-224"]
         weights = sum(2 * it["parameters"] for it in hollow.descriptions() if it["id"] in models)
         uploaded = card.report["uploaded_bytes"]
         note += f"; {uploaded / weights:.1f} times the weights uploaded"
@@ -77,6 +88,7 @@ def mixed(card: Card) -> str:
 
 
 CASES = [
+    Case("auto", default_harness),
     Case("eval", evaluation),
     Case("serve", serving.crowd),
     Case("look-listen", partial(in_order, "look listen look")),

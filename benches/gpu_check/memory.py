@@ -26,7 +26,7 @@ HOLDER_SECONDS = 30
 CASES = [*cases.CASES, Case("short-beside-long", serving.short_beside_long)]
 REHEARSAL_MODELS = {
     "model": "qwen3-vl",
-    "embedder": "clip",
+    "embedder": "siglip",
     "speech_model": "whisper",
     "grounder": "owlv2",
     "segmenter": "sam",

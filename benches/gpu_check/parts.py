@@ -26,7 +26,7 @@ def steps(programs: Programs) -> dict[str, list[Step]]:
         [*agreement.KERNEL_STEPS, *held("eval"), *agreement.TINY_STEPS],
         race.latency_steps(),
         held("look-listen", "listen-look", "serve", "mixed", "ocr-judge", "judge-ocr"),
-        [*race.throughput_steps(), *held("short-beside-long")],
+        [*race.throughput_steps(), *held("short-beside-long", "auto")],
         held("largest-picture", "photograph", "square-frames", "ground-segment", "depth", "camera"),
         [*perception.STEPS, *sam_speed.STEPS],
     ]

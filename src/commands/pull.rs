@@ -17,10 +17,10 @@ const CONFIG_FILE: &str = "models.toml";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Hub ids to fetch [default: the configured model and embedder]
+    /// Hub ids to fetch [default: the configured models that the harness is known to need]
     #[arg(value_name = "MODEL")]
     names: Vec<String>,
-    /// Also fetch the speech model, as happens anyway when a flag or the config file names one
+    /// Also fetch the speech model and the text embedder, as happens anyway for the default harness and for those that are named
     #[arg(long)]
     speech: bool,
     /// Also fetch the perception tools' models, as happens anyway for those that are named
@@ -63,13 +63,12 @@ pub fn run(
         ],
         false => names.into_iter().map(|name| (None, name)).collect(),
     };
-    if speech || configured && config.names_speech_model {
-        wanted.push((
-            Some("speech_model"),
-            config.engine.model_name(Role::SpeechModel).to_owned(),
-        ));
-    }
     let engine = &config.engine;
+    for role in [Role::SpeechModel, Role::TextEmbedder] {
+        let is_wanted = speech || configured && config.needs(role);
+        let name = engine.model_for(role).filter(|_| is_wanted);
+        wanted.extend(name.map(|name| (Some(role.key()), name.to_owned())));
+    }
     for role in Role::PERCEPTION {
         let is_wanted = perception || configured && !engine.optional_models.contains(&role);
         let name = engine.model_for(role).filter(|_| is_wanted);
@@ -103,6 +102,10 @@ pub fn run(
             pulled.folder.display()
         ));
         entries.push(json!({"name": name, "revision": pulled.revision, "bytes": pulled.bytes, "path": pulled.folder.to_string_lossy()}));
+    }
+    // Otherwise the other machine would look for the default one.
+    if configured && engine.model_for(Role::TextEmbedder).is_none() {
+        carried.insert(Role::TextEmbedder.key().into(), "none".into());
     }
     if let Some(entry) = carried.remove_entry("summariser") {
         carried.insert("web".into(), toml::Table::from_iter([entry]).into());

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::Value;
-use vlrig_models::{Engine, Observer, Settings};
+use vlrig_models::{Engine, Observer, Role, Settings};
 use vlrig_runtime::{Harness, Runner};
 use vlrig_web::WebSettings;
 
@@ -29,8 +29,8 @@ pub const FORMAT_VERSION: u32 = 1;
 /// Validated settings, as the crates take them.
 pub struct Config {
     pub engine: Settings,
-    /// Whether a flag or the config file names the speech model, so that it is known to be wanted.
-    pub names_speech_model: bool,
+    /// The roles whose models a flag or the config file names.
+    named_roles: Vec<Role>,
     pub web: WebSettings,
     pub harness: String,
     /// The table `[eval]` of the config file, then that of the preset.
@@ -43,6 +43,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether the speech model or the text embedder is known to be wanted: it is named, or the
+    /// harness is the default one, which uses both.
+    pub fn needs(&self, role: Role) -> bool {
+        self.named_roles.contains(&role) || self.harness.eq_ignore_ascii_case("auto")
+    }
+
     /// Opens the device, with memory planned for `judges` too.
     pub fn open_engine<'a>(
         &self,

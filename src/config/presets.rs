@@ -1,13 +1,14 @@
 //! The published protocols in `configs/`.
 
 use anyhow::Result;
-use vlrig_models::ConfigTable;
+use vlrig_models::{ConfigTable, DeviceChoice};
 
 use super::UsageError;
 
 /// What stands in for the default model on a GPU that is too small for it, largest first.
 pub const SMALLER_CUDA_MODELS: [&str; 2] =
     ["Qwen/Qwen3-VL-4B-Instruct", "Qwen/Qwen3-VL-2B-Instruct"];
+const BENEATH_ON_CUDA: &str = include_str!("../../configs/presets-cuda.toml");
 /// Published protocols, by the name that `--preset` takes.
 const NAMED_PRESETS: [(&str, &str); 4] = [
     (
@@ -28,7 +29,7 @@ const NAMED_PRESETS: [(&str, &str); 4] = [
     ),
 ];
 
-pub fn named(name: Option<String>) -> Result<ConfigTable<'static>> {
+pub fn named(name: Option<String>, device: DeviceChoice) -> Result<ConfigTable<'static>> {
     let Some(name) = name else {
         return Ok(ConfigTable::default());
     };
@@ -39,5 +40,9 @@ pub fn named(name: Option<String>) -> Result<ConfigTable<'static>> {
         let names = NAMED_PRESETS.map(|(name, _)| name).join(", ");
         UsageError(format!("there is no preset {name:?}; name one of {names}"))
     })?;
-    Ok(ConfigTable::parse(text)?)
+    let preset = ConfigTable::parse(text)?;
+    Ok(match device {
+        DeviceChoice::Cpu => preset,
+        _ => preset.over(&ConfigTable::parse(BENEATH_ON_CUDA)?),
+    })
 }

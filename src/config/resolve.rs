@@ -48,7 +48,10 @@ impl Config {
             .or(table.get("device").map_err(locate)?)
             .unwrap_or_else(DeviceChoice::best);
         let preset = flags.get("preset").or(table.get("preset").map_err(locate)?);
-        let (preset, defaults) = (presets::named(preset)?, ConfigTable::defaults(device));
+        let (preset, defaults) = (
+            presets::named(preset, device)?,
+            ConfigTable::defaults(device),
+        );
         let of_preset: Unmerged = preset.read()?;
 
         let merged = table.clone().over(&preset).over(&defaults);
@@ -84,7 +87,11 @@ impl Config {
         }
         Ok(Self {
             engine,
-            names_speech_model: user_names(Role::SpeechModel),
+            named_roles: Role::ALL
+                .iter()
+                .copied()
+                .filter(|&role| user_names(role))
+                .collect(),
             web,
             harness: declared.harness,
             scoring: of_file.eval.into_iter().chain(of_preset.eval).collect(),

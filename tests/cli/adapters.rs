@@ -131,7 +131,7 @@ fn an_adapter_on_the_hub_downloads_once_and_is_carried_with_its_base() {
     assert_ne!(reply("--model tiny/qwen3-vl"), expected);
     assert_eq!(hub.take_requests(), [""; 0]);
 
-    let pull = "pull --model tiny/qwen3-vl --adapter adapters/patterns --embedder tiny/siglip --out carried --json";
+    let pull = "pull --model tiny/qwen3-vl --adapter adapters/patterns --embedder tiny/siglip --harness direct --out carried --json";
     (hub.run(scratch.command(&Vec::from_iter(pull.split(' '))))).json();
     fs::remove_dir_all(scratch.path("hf")).unwrap();
     let carried = ask(&scratch, "--config carried/models.toml --no-cache");

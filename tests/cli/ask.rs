@@ -18,6 +18,8 @@ fn the_real_models_find_the_astronaut_and_name_her_suit() {
         "1",
         "--pool",
         "10",
+        "--harness",
+        "clip-knn",
     ]);
     command.args([
         "--option", "white", "--option", "blue", "--option", "orange", "--option", "green",
@@ -71,6 +73,8 @@ fn a_cache_that_cannot_be_written_costs_one_warning() {
     let run = scratch.ask(&[
         &fixture("sample.mp4"),
         "Where?",
+        "--harness",
+        "clip-knn",
         "--pool",
         "9",
         "--cache-dir",

@@ -18,7 +18,14 @@ fn a_repeated_question_needs_no_model_and_the_cache_can_be_trimmed() {
     let scratch = Scratch::new();
     let ask = || {
         scratch
-            .ask(&[&fixture("sample.mp4"), "Where is the cat?", "--pool", "9"])
+            .ask(&[
+                &fixture("sample.mp4"),
+                "Where is the cat?",
+                "--harness",
+                "clip-knn",
+                "--pool",
+                "9",
+            ])
             .json()
     };
     let (first, second) = (ask(), ask());
@@ -51,7 +58,14 @@ fn a_repeated_question_needs_no_model_and_the_cache_can_be_trimmed() {
 #[test]
 fn processes_that_share_the_cache_or_die_writing_it_leave_it_right() {
     let (scratch, video) = (Scratch::new(), fixture("sample.mp4"));
-    let question = [video.as_str(), "Where is the cat?", "--pool", "120"];
+    let question = [
+        video.as_str(),
+        "Where is the cat?",
+        "--harness",
+        "clip-knn",
+        "--pool",
+        "120",
+    ];
     let chosen = |result: Value| {
         (
             result["calls"][0]["frame_times"].clone(),

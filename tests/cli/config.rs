@@ -18,7 +18,11 @@ fn flags_beat_the_file_which_beats_the_preset() {
             result["calls"][0]["frame_times"].as_array().unwrap().len(),
         )
     };
-    assert_eq!(shown(&[]), (r#""clip-knn""#.into(), 4));
+    assert_eq!(shown(&[]).0, r#""auto""#);
+    assert_eq!(
+        shown(&["--harness", "clip-knn"]),
+        (r#""clip-knn""#.into(), 4)
+    );
     assert_eq!(shown(&["--config", "run.toml"]), (r#""Uniform""#.into(), 3));
     assert_eq!(
         shown(&["--config", "run.toml", "--frames", "2"]),

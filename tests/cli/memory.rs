@@ -46,6 +46,31 @@ fn every_preset_has_a_plan_on_24_gib() {
 }
 
 #[test]
+fn a_preset_keeps_the_embedder_that_it_had_on_each_device() {
+    let scratch = Scratch::new();
+    let (clip, siglip) = (
+        "openai/clip-vit-base-patch32",
+        "google/siglip-base-patch16-224",
+    );
+    let embedder = |flags: &[&str]| {
+        // The preset's main model may be too large for this host.
+        let printed: Value = serde_json::from_str(&plan(&scratch, flags).stdout).unwrap();
+        let mut models = printed["models"].as_array().unwrap().iter();
+        models.find(|it| it["role"] == "embedder").unwrap()["name"].clone()
+    };
+    assert_eq!(embedder(&["--gpu-gib", "24"]), siglip);
+    for (preset, on_cpu) in [
+        ("long-video-paper", clip),
+        ("emotion-paper", siglip),
+        ("intent-paper", siglip),
+        ("agent-paper", siglip),
+    ] {
+        assert_eq!(embedder(&["--preset", preset, "--gpu-gib", "24"]), clip);
+        assert_eq!(embedder(&["--preset", preset, "--device", "cpu"]), on_cpu);
+    }
+}
+
+#[test]
 fn a_config_alone_is_enough_for_a_plan() {
     let scratch = Scratch::new();
     let shape = std::fs::read(fixture("shapes/qwen3-vl-4b-instruct.json")).unwrap();
@@ -83,6 +108,8 @@ fn settings_that_cannot_work_are_refused_before_a_download() {
             "ask",
             &video,
             "What?",
+            "--harness",
+            "clip-knn",
             "--config",
             "tight.toml",
             "--frames",

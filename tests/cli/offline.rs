@@ -5,11 +5,15 @@ use std::process::Command;
 use crate::hub::Hub;
 use crate::support::{Run, Scratch, fixture};
 
-const MODELS: [&str; 4] = [
+const MODELS: [&str; 8] = [
     "--model",
     "tiny/qwen3-vl-published",
     "--embedder",
     "tiny/clip-published",
+    "--speech-model",
+    "tiny/whisper",
+    "--text-embedder",
+    "none",
 ];
 
 /// The same command in a network namespace of its own, where not even loopback is up.
@@ -94,6 +98,22 @@ fn pulled_models_answer_where_there_is_no_network() {
 }
 
 #[test]
+fn pull_fetches_what_the_default_harness_needs_and_no_more_for_another() {
+    let (hub, scratch) = (Hub::start(), Scratch::new());
+    let pull = |models: usize, more: &[&str]| {
+        let start = ["pull", "--json", "--out", "carried"];
+        hub.run(scratch.command(&[&start, &MODELS[..2 * models], more].concat()))
+    };
+    let count = |run: Run| run.json()["models"].as_array().unwrap().len();
+    pull(2, &[]).fails_with(1, &["openai/whisper-base"]);
+    pull(3, &[]).fails_with(1, &["sentence-transformers/"]);
+    assert_eq!(count(pull(2, &["--harness", "clip-knn"])), 2);
+    assert_eq!(count(pull(4, &[])), 3);
+    let carried = std::fs::read_to_string(scratch.path("carried/models.toml")).unwrap();
+    assert!(carried.contains("text_embedder = \"none\""), "{carried}");
+}
+
+#[test]
 fn a_missing_file_is_named_with_the_command_that_gets_it() {
     let (hub, scratch) = (Hub::start(), Scratch::new());
     let ask = || {
@@ -124,33 +144,33 @@ fn a_missing_file_is_named_with_the_command_that_gets_it() {
 fn doctor_runs_every_part_and_names_the_broken_one() {
     let scratch = Scratch::new();
     scratch.copy_model("gemma4", "model");
-    let doctor = || {
-        scratch.run(&[
-            "doctor",
-            "--json",
-            "--model",
-            "model",
-            "--embedder",
-            &fixture("tiny/clip"),
-        ])
+    scratch.copy_model("bert", "bert");
+    let (clip, whisper) = (fixture("tiny/clip"), fixture("tiny/whisper"));
+    let doctor = |more: &[&str]| {
+        let models = ["doctor", "--json", "--model", "model", "--embedder", &clip];
+        scratch.run(&[&models, more].concat())
     };
-    let healthy = doctor().json();
-    let names: Vec<_> = healthy["checks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|check| check["name"].as_str().unwrap())
-        .collect();
+    let checked = |more: &[&str]| {
+        let healthy = doctor(more).json();
+        assert!(healthy["device"]["free_bytes"].as_u64().unwrap() > 0);
+        let checks = healthy["checks"].as_array().unwrap().iter();
+        Vec::from_iter(checks.map(|check| check["name"].as_str().unwrap())).join(" ")
+    };
+    let all = ["--speech-model", &whisper, "--text-embedder", "bert"];
     assert_eq!(
-        names,
-        [
-            "device", "kernels", "harness", "web", "media", "embedder", "model", "cache"
-        ]
+        checked(&all),
+        "device kernels harness web media embedder model speech sentence cache"
     );
-    assert!(healthy["device"]["free_bytes"].as_u64().unwrap() > 0);
+    // Only the default harness is known to need the other two, which are not downloaded.
+    assert_eq!(
+        checked(&["--harness", "clip-knn"]),
+        "device kernels harness web media embedder model cache"
+    );
+    doctor(&[]).fails_with(1, &["broken: speech, sentence\n"]);
 
     scratch.write("model/model.safetensors", "cut short");
-    let broken = doctor();
-    broken.fails_with(1, &["broken: model\n"]);
+    scratch.write("bert/model.safetensors", "cut short");
+    let broken = doctor(&all);
+    broken.fails_with(1, &["broken: model, sentence\n"]);
     assert!(broken.stdout.contains("model.safetensors"), "{broken:?}");
 }

@@ -111,7 +111,7 @@ fn pull_keeps_a_users_weights_and_config() {
     scratch.copy_model("siglip", "embedder");
     let pull = || {
         scratch.run(&Vec::from_iter(
-            "pull --model vlm --embedder embedder --out out --json".split(' '),
+            "pull --model vlm --embedder embedder --harness clip-knn --out out --json".split(' '),
         ))
     };
     for name in ["out/vlm/model.safetensors", "out/models.toml"] {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 pub fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -91,12 +92,12 @@ impl Scratch {
 
     /// Copies a tiny checkpoint here, to be edited or damaged.
     pub fn copy_model(&self, tiny: &str, name: &str) {
-        for file in fs::read_dir(fixture(&format!("tiny/{tiny}")))
-            .unwrap()
-            .flatten()
-        {
+        let folder = fixture(&format!("tiny/{tiny}"));
+        let entries = WalkDir::new(&folder).into_iter().flatten();
+        for file in entries.filter(|entry| entry.path().is_file()) {
+            let within = file.path().strip_prefix(&folder).unwrap();
             self.write(
-                &format!("{name}/{}", file.file_name().display()),
+                &format!("{name}/{}", within.display()),
                 fs::read(file.path()).unwrap(),
             );
         }
@@ -142,10 +143,16 @@ impl Scratch {
         defaults: &[[&str; 2]],
         arguments: &[&str],
     ) -> Command {
-        let (model, embedder) = (fixture("tiny/smolvlm"), fixture("tiny/siglip"));
-        let models = [["--model", &model], ["--embedder", &embedder]];
-        let lacking = models
-            .iter()
+        let [model, embedder, speech, text] =
+            ["smolvlm", "siglip", "whisper", "bert"].map(|name| fixture(&format!("tiny/{name}")));
+        let models = [
+            ["--model", &model],
+            ["--embedder", &embedder],
+            ["--speech-model", &speech],
+            ["--text-embedder", &text],
+        ];
+        let is_given = |flag: &&str| start.contains(flag) || defaults.as_flattened().contains(flag);
+        let lacking = (models.iter().filter(|[flag, _]| !is_given(flag)))
             .chain(defaults)
             .filter(|[flag, _]| !arguments.contains(flag));
         let mut command = self.command(start);

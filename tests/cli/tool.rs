@@ -334,7 +334,7 @@ fn pulled_perception_models_serve_from_the_carried_folder() {
     let scratch = scratch();
     let mut pull = scratch.with_tiny_models(&["pull", "--json", "--out", "carried"], &[], &[]);
     let pulled = Run::of(with_tiny_perception(&mut pull)).json();
-    assert_eq!(pulled["models"].as_array().unwrap().len(), 7);
+    assert_eq!(pulled["models"].as_array().unwrap().len(), 9);
     let ground = ["ground", "wide.png", "--query", "cat", "--no-cache"];
     let carried = scratch.run(
         &[

@@ -81,7 +81,14 @@ fn text_that_repeats_is_drawn_again_the_same_way_each_time() {
 #[test]
 fn a_speech_model_that_is_named_is_pulled_and_examined() {
     let (hub, scratch) = (Hub::start(), Scratch::new());
-    let models = ["--model", "tiny/smolvlm", "--embedder", "tiny/siglip"];
+    let models = [
+        "--model",
+        "tiny/smolvlm",
+        "--embedder",
+        "tiny/siglip",
+        "--harness",
+        "clip-knn",
+    ];
     let pull = [
         "pull",
         "--json",
@@ -95,7 +102,16 @@ fn a_speech_model_that_is_named_is_pulled_and_examined() {
     hub.run(scratch.command(&[&["pull", "--speech"], &models[..]].concat()))
         .fails_with(1, &["openai/whisper-base"]);
 
-    let doctor = || scratch.run(&["doctor", "--json", "--config", "carried/models.toml"]);
+    let doctor = || {
+        scratch.run(&[
+            "doctor",
+            "--json",
+            "--config",
+            "carried/models.toml",
+            "--harness",
+            "clip-knn",
+        ])
+    };
     assert!(doctor().json()["checks"].to_string().contains("in a buzz"));
     scratch.write("carried/tiny--whisper/model.safetensors", "cut short");
     doctor().fails_with(1, &["broken: speech\n"]);

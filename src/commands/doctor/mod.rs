@@ -123,7 +123,7 @@ fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
                 check_model(engine, frame)
                     .map(|detail| format!("{}: {detail}", engine.settings().model())),
             );
-            if uses_speech(config) {
+            if should_try(engine, config, Role::SpeechModel) {
                 report.add(
                     "speech",
                     check_speech(engine, scratch.path()).map(|detail| {
@@ -132,6 +132,11 @@ fn check_engine(engine: &Engine, config: &Config, report: &mut Report) {
                 );
             }
         }
+    }
+    if should_try(engine, config, Role::TextEmbedder) {
+        let name = config.engine.model_name(Role::TextEmbedder);
+        let result = check_text_embedder(engine);
+        report.add("sentence", result.map(|detail| format!("{name}: {detail}")));
     }
 }
 
@@ -190,13 +195,24 @@ fn check_model(engine: &Engine, frame: Image) -> Result<String> {
     Ok(format!("{said}; the KV cache holds {tokens} tokens"))
 }
 
-/// Most work needs no speech model, so one that nobody has named or downloaded is left alone.
-fn uses_speech(config: &Config) -> bool {
-    let (name, observer) = (
-        config.engine.model_name(Role::SpeechModel),
-        &config.engine.observer,
-    );
-    config.names_speech_model || vlrig_models::pull(name, None, true, observer).is_ok()
+/// A model that the harness may never use is not downloaded just to be tried.
+fn should_try(engine: &Engine, config: &Config, role: Role) -> bool {
+    engine.model_for(role).is_some() && config.needs(role) || engine.is_downloaded(role)
+}
+
+fn check_text_embedder(engine: &Engine) -> Result<String> {
+    let texts = [
+        "What does it cost?",
+        "The price is ten euros.",
+        "It may rain.",
+    ];
+    let vectors = engine.embed_sentences(&texts.map(String::from))?;
+    let vectors = vectors.context("it is turned off")?;
+    let cosines = engine.similarities(&vectors, &vectors)?.concat();
+    Ok(format!(
+        "a question about cost scores {:.2} for a price and {:.2} for the weather",
+        cosines[1], cosines[2]
+    ))
 }
 
 /// Silence would never reach the model, so this is a buzz that comes and goes as syllables do.

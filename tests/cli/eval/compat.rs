@@ -201,6 +201,40 @@ fn a_run_that_is_older_than_a_setting_resumes_only_under_its_default() {
 }
 
 #[test]
+fn a_run_that_is_older_than_the_text_embedder_resumes_and_is_then_bound_to_one() {
+    let scratch = Scratch::with_questions(&many(2));
+    scratch.eval(&[]).json();
+    scratch.edit_json("run/run.json", |manifest| {
+        let models = manifest["models"].as_object_mut().unwrap();
+        models.remove("text_embedder").unwrap();
+    });
+    scratch.eval(&["--text-embedder", "none"]).json();
+    (scratch.eval(&[])).fails_with(1, &["text_embedder is none, not"]);
+}
+
+#[test]
+fn a_run_under_the_former_defaults_resumes_or_names_the_flag_that_it_needs() {
+    let scratch = Scratch::with_questions(&many(2));
+    scratch.eval(&["--harness", "clip-knn"]).json();
+    let default = ["eval", "set.jsonl", "--out", "run", "--max-tokens", "3"];
+    Run::of(&mut scratch.with_tiny_models(&default, &[], &[]))
+        .fails_with(1, &["not \"auto\"", "--harness clip-knn"]);
+
+    let clip = "openai/clip-vit-base-patch32";
+    let resume = |revision: Option<&str>| {
+        scratch.edit_json("run/run.json", |manifest| {
+            manifest["models"]["embedder"] = json!({"name": clip, "revision": revision});
+        });
+        scratch.eval(&["--harness", "clip-knn"])
+    };
+    resume(Some("used")).fails_with(1, &[&format!("--embedder {clip}")]);
+    resume(None).json();
+    let manifest: Value = serde_json::from_str(&scratch.text("run/run.json")).unwrap();
+    let embedder = &manifest["models"]["embedder"];
+    assert_eq!(embedder["name"], fixture("tiny/siglip"));
+}
+
+#[test]
 fn new_shards_are_not_merged_into_an_earlier_releases_results() {
     let scratch = Scratch::with_questions(&many(2));
     scratch.eval(&[]).json();
@@ -236,6 +270,8 @@ fn so_is_one_whose_retrieval_read_only_the_start_of_a_question() {
                 "--out",
                 "run",
                 "--json",
+                "--harness",
+                "clip-knn",
                 "--param",
                 &param,
             ];

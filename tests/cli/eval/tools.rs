@@ -152,7 +152,14 @@ fn only_the_perception_models_that_were_used_bind_a_run() {
     let roles = Vec::from_iter(first["models"].as_object().unwrap().keys());
     assert_eq!(
         roles,
-        ["model", "embedder", "speech_model", "grounder", "segmenter"]
+        [
+            "model",
+            "embedder",
+            "speech_model",
+            "text_embedder",
+            "grounder",
+            "segmenter"
+        ]
     );
     assert!(first["models"]["grounder"]["revision"].is_string());
     scratch.write("side.toml", "depth_side = 28");

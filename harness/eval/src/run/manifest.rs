@@ -21,6 +21,9 @@ const FORMAT_VERSION: u32 = 1;
 pub(super) const RESULTS_VERSION: u32 = 1;
 /// A setting that is recorded only once a depth or camera model is used.
 pub const DEPTH_SIDE: &str = "depth_side";
+/// The defaults of release 0.1.0, whose runs a command without these flags no longer describes.
+const FORMER_HARNESS: &str = "clip-knn";
+const FORMER_CUDA_EMBEDDER: &str = "openai/clip-vit-base-patch32";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -187,9 +190,23 @@ impl Manifest {
         self.results_version < RESULTS_VERSION
     }
 
-    /// Takes from the manifest of a command that resumes it the settings and addresses that came with
-    /// a later release. They are binding from then on.
+    /// Whether it names a GPU's former default as its embedder, and no result depends on that. A
+    /// search's manifest does not record what its runs have used.
+    fn has_unused_former_embedder(&self) -> bool {
+        let is_unused = |it: &Model| it.name == FORMER_CUDA_EMBEDDER && it.revision.is_none();
+        self.models.get(&Role::Embedder).is_some_and(is_unused)
+            && !self.settings.contains_key("search")
+    }
+
+    /// Takes from the manifest of a command that resumes it the settings, roles and addresses that
+    /// came with a later release. They are binding from then on.
     pub(crate) fn add_missing(&mut self, newer: &Self) {
+        if self.has_unused_former_embedder() {
+            self.models.remove(&Role::Embedder);
+        }
+        for (&role, model) in &newer.models {
+            self.models.entry(role).or_insert_with(|| model.clone());
+        }
         for (name, value) in &newer.settings {
             self.settings.entry(name).or_insert_with(|| value.clone());
         }
@@ -291,7 +308,11 @@ impl Manifest {
             .iter()
             .find_map(|key| found.iter().find(|text| text.starts_with(key)))
         {
-            return vec![first.clone()];
+            let names = (self.harness(), other.harness());
+            return vec![match names == (Some(FORMER_HARNESS), Some("auto")) {
+                true => format!("{first} (the former default is --harness {FORMER_HARNESS})"),
+                false => first.clone(),
+            }];
         }
         let mut names: Vec<_> = self.sources.keys().chain(other.sources.keys()).collect();
         names.sort_unstable();
@@ -304,7 +325,17 @@ impl Manifest {
         );
         for (role, ours) in &self.models {
             let theirs = other.models.get(role);
-            found.extend(theirs.and_then(|theirs| ours.difference(theirs, role.key())));
+            let difference = theirs.and_then(|theirs| ours.difference(theirs, role.key()));
+            let is_former = *role == Role::Embedder
+                && ours.name == FORMER_CUDA_EMBEDDER
+                && theirs.is_some_and(|theirs| theirs.name != ours.name);
+            found.extend(match difference {
+                Some(_) if is_former && self.has_unused_former_embedder() => None,
+                Some(text) if is_former => Some(format!(
+                    "{text} (the former default on a GPU is --embedder {FORMER_CUDA_EMBEDDER})"
+                )),
+                difference => difference,
+            });
         }
         found.extend(match (&self.judge, &other.judge) {
             (Some(ours), Some(theirs)) => ours.difference(theirs, "judge"),

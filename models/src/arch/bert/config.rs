@@ -166,7 +166,7 @@ impl Pipeline {
 fn check_modules(checkpoint: &Checkpoint) -> Result<()> {
     if !checkpoint.has(MODULES) {
         return Err(checkpoint.error(format!(
-            "{MODULES} is missing; copy the whole model as sentence-transformers saved it, or choose another --text-embedder, such as {KNOWN_TO_WORK}"
+            "{MODULES} is missing; pull or copy the whole model as sentence-transformers saved it, or choose another --text-embedder, such as {KNOWN_TO_WORK}"
         )));
     }
     let modules: Vec<Module> = checkpoint.json(MODULES)?;

@@ -156,7 +156,8 @@ fn plan(sizer: &Sizer, models: &[Planned], notice: Option<String>) -> MemoryPlan
 /// `alone` tokens when it has the device to itself.
 fn least_tokens(main: &Planned, alone: usize, other: &Planned, settings: &Settings) -> usize {
     let request = settings.protocol.request_tokens(&main.profile);
-    // Most runs never use these, so they stay only where that costs little.
+    // Speech is transcribed once for each video, and most runs never use a default tool. So these
+    // stay only where that costs little.
     let is_occasional = other
         .role
         .is_some_and(|role| role == Role::SpeechModel || settings.optional_models.contains(&role));
