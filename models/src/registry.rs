@@ -100,8 +100,10 @@ pub fn open_embedder(checkpoint: &Checkpoint) -> Result<Box<dyn EmbedderFamily>>
 
 pub fn open_text_embedder(checkpoint: &Checkpoint) -> Result<Box<Bert>> {
     let (_, open, ()) = find(TEXT_EMBEDDERS, checkpoint, Some(Role::TextEmbedder))?;
-    complete(checkpoint)?;
-    open(checkpoint)
+    // A model that cannot be used is refused before its weights are downloaded.
+    checkpoint.fetch_sentence_settings()?;
+    let model = open(checkpoint)?;
+    complete(checkpoint).map(|()| model)
 }
 
 pub fn open_speech_model(checkpoint: &Checkpoint) -> Result<Box<dyn SpeechFamily>> {
@@ -143,6 +145,9 @@ pub fn complete(checkpoint: &Checkpoint) -> Result<()> {
         let family = all_families()
             .into_iter()
             .find(|(name, ..)| *name == model_type);
+        if family.is_some_and(|(_, kind, ())| kind == ModelKind::TextEmbedder) {
+            checkpoint.fetch_sentence_settings()?;
+        }
         Ok(family.is_none_or(|(_, kind, _)| kind.reads_text()))
     })
 }

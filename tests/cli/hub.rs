@@ -55,9 +55,16 @@ fn respond(mut stream: TcpStream, requests: &Mutex<Vec<String>>) {
     requests.lock().unwrap().push(head[0].clone());
     let path: Vec<_> = head[0].split(' ').nth(1).unwrap().split('/').collect();
     let (status, header, body) = match path[1..] {
-        [owner @ ("tiny" | "adapters"), name, "resolve", _, file] => {
+        [
+            owner @ ("tiny" | "adapters"),
+            name,
+            "resolve",
+            _,
+            ref file @ ..,
+        ] => {
+            let (file, tag) = (file.join("/"), file.join("-"));
             match fs::read(fixture(&format!("{owner}/{name}/{file}"))) {
-                Ok(body) => (200, format!("ETag: \"{name}-{file}\""), body),
+                Ok(body) => (200, format!("ETag: \"{name}-{tag}\""), body),
                 Err(_) => (404, "X-Error-Code: EntryNotFound".into(), Vec::new()),
             }
         }
@@ -92,6 +99,28 @@ fn a_sharded_model_downloads_once_and_answers_as_its_folder_does() {
     assert_eq!(tokens("tiny/idefics3@v1"), downloaded);
     assert_eq!(tokens(&fixture("tiny/idefics3")), downloaded);
     assert_eq!(hub.take_requests(), [""; 0]);
+}
+
+#[test]
+fn a_text_embedder_is_downloaded_and_carried_with_its_pooling_and_prompts() {
+    let (hub, scratch) = (Hub::start(), Scratch::new());
+    let cosines = |name: &str| {
+        let doctor =
+            scratch.with_tiny_models(&["doctor", "--json"], &[], &["--text-embedder", name]);
+        let report = hub.run(doctor).json();
+        let mut checks = report["checks"].as_array().unwrap().iter();
+        let check = checks.find(|check| check["name"] == "sentence").unwrap();
+        check["detail"].as_str().unwrap().replacen(name, "", 1)
+    };
+    let expected = cosines(&fixture("tiny/bert-cls"));
+    assert_eq!(cosines("tiny/bert-cls"), expected);
+    hub.take_requests();
+    assert_eq!(cosines("tiny/bert-cls"), expected);
+    assert_eq!(hub.take_requests(), [""; 0]);
+
+    let pull = ["pull", "tiny/bert-cls", "--out", "carried", "--json"];
+    hub.run(scratch.command(&pull)).json();
+    assert_eq!(cosines("carried/tiny--bert-cls"), expected);
 }
 
 #[test]

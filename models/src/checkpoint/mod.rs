@@ -48,6 +48,13 @@ const OPTIONAL: [&str; 8] = [
     "chat_template.json",
     WEIGHTS_INDEX,
 ];
+/// What sentence-transformers keeps beside a model. The last two are always there.
+const SENTENCE_SETTINGS: [&str; 4] = [
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
+    "modules.json",
+];
 /// These are the base's, even if an adapter's folder has them too.
 const NEVER_THE_ADAPTERS: [&str; 2] = [CONFIG, "generation_config.json"];
 /// An adapter's file, and a base's that it hides since that would be preferred to it.
@@ -159,6 +166,20 @@ impl Checkpoint {
         self.fetch_weights()
     }
 
+    /// A snapshot that transformers downloaded has its weights, and still lacks these.
+    pub fn fetch_sentence_settings(&self) -> Result<()> {
+        match &self.origin {
+            Some(origin) if !self.has_sentence_settings() => {
+                (SENTENCE_SETTINGS.iter()).try_for_each(|file| origin.fetch_if_present(file))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn has_sentence_settings(&self) -> bool {
+        SENTENCE_SETTINGS[2..].iter().all(|file| self.has(file))
+    }
+
     pub fn fetch_weights(&self) -> Result<()> {
         let Some(origin) = &self.origin else {
             return Ok(());
@@ -224,6 +245,7 @@ impl Checkpoint {
                 .iter()
                 .chain(&self.adapter_weights())
                 .chain(&OPTIONAL)
+                .chain((SENTENCE_SETTINGS.iter()).filter(|_| self.has_sentence_settings()))
                 .chain(
                     VOCABULARY_AND_MERGES
                         .iter()

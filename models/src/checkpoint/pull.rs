@@ -43,7 +43,7 @@ impl Checkpoint {
             if let Some(folder) = copy_to {
                 // By way of another name, so that an interrupted copy is never taken for the file.
                 let (partial, target) = (folder.join(format!("{file}.partial")), folder.join(file));
-                let copied = fs::create_dir_all(folder)
+                let copied = fs::create_dir_all(target.parent().unwrap_or(folder))
                     .and_then(|()| fs::copy(&source, &partial))
                     .and_then(|_| fs::rename(&partial, &target));
                 copied.map_err(|error| {

@@ -132,6 +132,18 @@ fn cached_sentences_are_not_computed_again_and_no_file_stays_mapped() {
 }
 
 #[test]
+fn another_pooling_is_not_served_from_the_cache() {
+    let (copy, texts) = (copy_of_tiny(), ["a cat".to_owned()]);
+    let mut settings = settings(copy.path().to_str().unwrap());
+    settings.cache_dir = Some(copy.path().join("cache"));
+    let vectors = || embed(&Engine::new(settings.clone()).unwrap(), &texts);
+    let mean = vectors();
+    let pooling = copy.path().join("1_Pooling/config.json");
+    edit_json(&pooling, |json| json["pooling_mode"] = json!("cls"));
+    assert_ne!(vectors(), mean);
+}
+
+#[test]
 fn none_gives_no_vectors_and_a_cancelled_call_gives_an_error() {
     let texts = ["a cat".to_owned()];
     assert!(engine("None").embed_sentences(&texts).unwrap().is_none());
