@@ -15,7 +15,7 @@ use crate::types::{Error, Result};
 /// How much one thread reads at once.
 const CHUNK_BYTES: usize = 4 << 20;
 
-pub type Bytes = Box<dyn Deref<Target = [u8]>>;
+pub type Bytes = Box<dyn Deref<Target = [u8]> + Send + Sync>;
 
 /// It stays readable if it is deleted, or if another is renamed over it.
 pub struct OpenFile {

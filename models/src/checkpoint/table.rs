@@ -19,7 +19,7 @@ pub struct StoredTable {
 }
 
 enum Place {
-    /// With a checksum for each row, or with none if the file cannot change unnoticed.
+    /// With a checksum for each row, or with none if the file cannot change.
     File(Extent, Vec<u64>),
     /// One from a pickle, or one that an adapter has changed.
     Memory(Stored),
@@ -39,7 +39,7 @@ impl StoredTable {
         }
     }
 
-    pub(super) fn in_file(extent: Extent, hidden_size: usize, outlives_load: bool) -> Result<Self> {
+    pub(super) fn in_file(extent: Extent, hidden_size: usize) -> Result<Self> {
         let Extent { file, range, dtype } = &extent;
         let row_bytes = (hidden_size * dtype.size_in_bytes()).max(1);
         let chunk_bytes = CHUNK_ROWS * row_bytes;
@@ -49,7 +49,7 @@ impl StoredTable {
             Ok(chunk.chunks(row_bytes).map(checksum).collect())
         };
         let mut checksums = Vec::new();
-        if file.may_change && outlives_load {
+        if file.may_change {
             let starts = range.clone().into_par_iter().step_by(chunk_bytes);
             checksums = starts.map(sum_chunk).collect::<Result<Vec<_>>>()?.concat();
         }

@@ -215,25 +215,11 @@ impl Weights<'_> {
     }
 
     pub fn table(&self, name: &str, vocab_size: usize, hidden_size: usize) -> Result<StoredTable> {
-        self.open_table(name, [vocab_size, hidden_size], true)
-    }
-
-    /// Some rows of a table, without reading the rest. Each id must be within it.
-    pub fn rows(&self, name: &str, shape: [usize; 2], ids: &[u32]) -> Result<Stored> {
-        self.open_table(name, shape, false)?.rows(ids)
-    }
-
-    fn open_table(
-        &self,
-        name: &str,
-        shape: [usize; 2],
-        outlives_load: bool,
-    ) -> Result<StoredTable> {
-        let [_, hidden_size] = shape;
+        let shape = [vocab_size, hidden_size];
         let entry = self.entry(name, &shape)?;
         let extent = self.files.shards[entry.shard].extent(&entry.key)?;
         match extent.filter(|_| entry.lora.is_none()) {
-            Some(extent) => StoredTable::in_file(extent, hidden_size, outlives_load),
+            Some(extent) => StoredTable::in_file(extent, hidden_size),
             None => Ok(StoredTable::in_memory(
                 self.stored(name, &shape)?,
                 hidden_size,

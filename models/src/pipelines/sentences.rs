@@ -13,7 +13,7 @@ use vlrig_kernels::Kernels;
 use super::context::{Context, Lazy};
 use crate::arch::bert::{Bert, Encoder, SentenceTokenizer};
 use crate::cache::CacheKind;
-use crate::checkpoint::{Checkpoint, Weights};
+use crate::checkpoint::Checkpoint;
 use crate::registry;
 use crate::types::{Digest, Error, Result, Role};
 
@@ -115,26 +115,27 @@ impl<'a> SentenceEmbedder<'a> {
         }
     }
 
-    /// The files are mapped only while `read` runs.
-    fn read<T>(&self, read: impl FnOnce(&Bert, &Weights) -> Result<T>) -> Result<T> {
-        let (bert, checkpoint) = (&self.model.bert, &self.model.checkpoint);
-        checkpoint.read_unchanged(|| read(bert, &checkpoint.weights()?.root(&Kernels::cpu())))
-    }
-
     fn load(&self) -> Result<Loaded> {
-        let checkpoint = &self.model.checkpoint;
+        let (bert, checkpoint) = (&self.model.bert, &self.model.checkpoint);
         let _span = info_span!("load", model = checkpoint.name).entered();
         let threads = ThreadPoolBuilder::new()
             .num_threads(self.context.settings.threads)
-            .thread_name(|_| "sentences".into());
-        Ok(Loaded {
-            tokenizer: self.model.bert.load_tokenizer(checkpoint)?,
-            encoder: self.read(Bert::load)?,
-            threads: threads.build().map_err(|error| {
+            .thread_name(|_| "sentences".into())
+            .build()
+            .map_err(|error| {
                 Error::Device(format!(
                     "cannot start the text embedder's threads: {error}; lower --threads"
                 ))
-            })?,
+            })?;
+        let read = || bert.load(&checkpoint.weights()?.root(&Kernels::cpu()));
+        let (tokenizer, encoder) = threads.join(
+            || bert.load_tokenizer(checkpoint),
+            || checkpoint.read_unchanged(read),
+        );
+        Ok(Loaded {
+            tokenizer: tokenizer?,
+            encoder: encoder?,
+            threads,
         })
     }
 
@@ -144,7 +145,6 @@ impl<'a> SentenceEmbedder<'a> {
             loaded.tokenizer.encode(self.prompt(kind), text)
         };
         let ids = texts.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        let words = self.read(|bert, weights| bert.read_words(weights, &ids))?;
 
         // Texts of like length share a batch, so that little of it is padding.
         let mut waiting = Vec::from_iter(0..ids.len());
@@ -155,7 +155,7 @@ impl<'a> SentenceEmbedder<'a> {
             let count = (BATCH_TOKENS / ids[longest].len()).max(1);
             let batch = waiting.split_off(waiting.len().saturating_sub(count));
             let inputs = Vec::from_iter(batch.iter().map(|&text| ids[text].as_slice()));
-            let rows = (loaded.threads).install(|| loaded.encoder.forward(&inputs, &words))?;
+            let rows = (loaded.threads).install(|| loaded.encoder.forward(&inputs))?;
             for (text, row) in batch.into_iter().zip(rows.to_vec2()?) {
                 vectors[text] = self.unit(row)?;
             }

@@ -170,7 +170,7 @@ fn a_text_embedder_that_would_give_other_vectors_than_its_reference_is_refused()
         ("config_sentence_transformers.json", "truncate_dim", json!(8), ["truncate_dim", other]),
         ("config.json", "num_hidden_layers", json!(1), ["layer.1", "unused"]),
         ("config.json", "num_attention_heads", json!(0), ["config.json", "nonzero"]),
-        ("config.json", "vocab_size", json!(5), ["tokenizer.json", "belong together"]),
+        ("config.json", "vocab_size", json!(5), ["word_embeddings", "has shape"]),
         ("sentence_bert_config.json", "max_seq_length", json!(1), ["tokenizer.json", "reads 1"]),
     ];
     for (file, key, value, words) in cases {

@@ -7,7 +7,7 @@ mod config;
 mod tokenizer;
 mod unigram;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use candle_core::{DType, Device, IndexOp, Module, Tensor};
 use candle_nn::{LayerNorm, VarBuilder};
@@ -15,12 +15,11 @@ use candle_transformers::models::bert::{self, BertEncoder};
 
 use self::config::{Pipeline, Pooling};
 pub use self::tokenizer::SentenceTokenizer;
-use crate::checkpoint::{Checkpoint, Weights};
+use crate::checkpoint::{Checkpoint, StoredTable, Weights};
 use crate::types::Result;
 
 /// What an error offers in place of a model that cannot be used.
 pub const KNOWN_TO_WORK: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
-const WORD_TABLE: &str = "embeddings.word_embeddings.weight";
 
 pub struct Bert {
     config: bert::Config,
@@ -31,11 +30,6 @@ pub fn open(checkpoint: &Checkpoint) -> Result<Box<Bert>> {
     let config = config::read(checkpoint)?;
     let pipeline = Pipeline::read(checkpoint, config.max_position_embeddings)?;
     Ok(Box::new(Bert { config, pipeline }))
-}
-
-/// A checkpoint that was saved with a head has the encoder under a prefix.
-fn body<'a>(weights: &Weights<'a>) -> Weights<'a> {
-    weights.first_of(&["bert", ""])
 }
 
 /// A layer norm's weight and bias, which old checkpoints call gamma and beta.
@@ -51,9 +45,10 @@ fn norm(weights: &Weights, size: usize) -> Result<(Tensor, Tensor)> {
 }
 
 impl Bert {
-    /// Loads all but the table of words. `weights` must be for the host.
+    /// The table of words stays in its file. `weights` must be for the host.
     pub fn load(&self, weights: &Weights) -> Result<Encoder> {
-        let (config, weights) = (&self.config, body(weights));
+        // A checkpoint that was saved with a head has the encoder under a prefix.
+        let (config, weights) = (&self.config, weights.first_of(&["bert", ""]));
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
         let mut tensors = HashMap::new();
         let mut add = |name: String, (weight, bias): (Tensor, Tensor)| {
@@ -85,6 +80,7 @@ impl Bert {
         let table = |name, rows| embeddings.at(name).tensor_f32("weight", &[rows, hidden]);
         let (weight, bias) = norm(&embeddings.at("LayerNorm"), hidden)?;
         let encoder = Encoder {
+            words: embeddings.table("word_embeddings.weight", config.vocab_size, hidden)?,
             positions: table("position_embeddings", config.max_position_embeddings)?,
             // Every token of a single text is of the first type.
             token_type: table("token_type_embeddings", config.type_vocab_size)?.i(0)?,
@@ -92,10 +88,9 @@ impl Bert {
             layers: BertEncoder::load(tensors.pp("encoder"), config)?,
             pooling: self.pipeline.pooling,
         };
+        embeddings.ignore("position_ids");
         // sentence-transformers never uses BERT's own pooler.
-        for name in [WORD_TABLE, "embeddings.position_ids", "pooler."] {
-            weights.ignore(name);
-        }
+        weights.ignore("pooler.");
         weights.expect_all_used()?;
         Ok(encoder)
     }
@@ -103,28 +98,10 @@ impl Bert {
     pub fn load_tokenizer(&self, checkpoint: &Checkpoint) -> Result<SentenceTokenizer> {
         SentenceTokenizer::open(checkpoint, &self.pipeline, self.config.vocab_size)
     }
-
-    /// The rows of the table of words that `texts` need. Their ids are from this model's tokenizer.
-    pub fn read_words(&self, weights: &Weights, texts: &[Vec<u32>]) -> Result<Words> {
-        let (rows, hidden) = (self.config.vocab_size, self.config.hidden_size);
-        let ids = Vec::from_iter(BTreeSet::from_iter(texts.iter().flatten().copied()));
-        let stored = body(weights).rows(WORD_TABLE, [rows, hidden], &ids)?;
-        let rows = stored.to_tensor(&[ids.len(), hidden])?;
-        Ok(Words {
-            ids,
-            rows: rows.to_dtype(DType::F32)?,
-        })
-    }
-}
-
-/// Some rows of the table of words.
-pub struct Words {
-    /// In ascending order.
-    ids: Vec<u32>,
-    rows: Tensor,
 }
 
 pub struct Encoder {
+    words: StoredTable,
     positions: Tensor,
     token_type: Tensor,
     norm: LayerNorm,
@@ -133,23 +110,21 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// One row a text, not normalised. `words` were read for these texts, among others.
-    pub fn forward(&self, texts: &[&[u32]], words: &Words) -> Result<Tensor> {
+    /// One row a text, not normalised. The ids are from this model's tokenizer.
+    pub fn forward(&self, texts: &[&[u32]]) -> Result<Tensor> {
         let length = texts.iter().map(|ids| ids.len()).max().unwrap_or(0);
         let (mut rows, mut mask) = (Vec::new(), Vec::new());
         for ids in texts {
-            let row = |id: &u32| words.ids.partition_point(|known| known < id) as u32;
             // No token attends to the padding, so any word can stand there.
-            let padded = |at| ids.get(at).map_or((0, f32::MIN), |id| (row(id), 0.0));
+            let padded = |at| ids.get(at).map_or((0, f32::MIN), |&id| (id, 0.0));
             let (own_rows, own_mask): (Vec<u32>, Vec<f32>) = (0..length).map(padded).unzip();
             rows.extend(own_rows);
             mask.extend(own_mask);
         }
         let mask = Tensor::from_vec(mask, (texts.len(), 1, 1, length), &Device::Cpu)?;
-        // [texts, length, hidden]
-        let x = (words.rows)
-            .index_select(&Tensor::new(rows, &Device::Cpu)?, 0)?
-            .reshape((texts.len(), length, ()))?
+        let x = (self.words.rows(&rows)?)
+            .to_tensor(&[texts.len(), length, self.token_type.dims1()?])?
+            .to_dtype(DType::F32)?
             .broadcast_add(&self.token_type)?
             .broadcast_add(&self.positions.narrow(0, 0, length)?)?;
         let x = self.layers.forward(&self.norm.forward(&x)?, &mask)?;
