@@ -58,7 +58,7 @@ fn blocks<'a>(lines: impl Iterator<Item = &'a str>, is_webvtt: bool) -> Result<V
                 Some(_) => is_comment,
                 None => false,
             };
-            if !is_comment && !(starts_block && line.is_empty()) {
+            if !(is_comment || (starts_block && line.is_empty())) {
                 body.push(line);
             }
             continue;

@@ -313,3 +313,16 @@ fn every_awkward_video_can_be_cut() {
         );
     });
 }
+
+#[test]
+fn a_trimmed_view_is_cut_by_the_whole_file_s_times() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = make(folder.path(), "a.mp4", &format!("{PICTURE} {SOUND}"));
+    let (whole, all) = (Media::open(&path).unwrap(), frames(&path));
+    for seconds in [0.0..15.0, 0.0..5.0, 10.0..13.0] {
+        let view = whole.trimmed(seconds).unwrap();
+        let clip = cut_clip(&view, 12.3, 14.0, &folder.path().join("clip")).unwrap();
+        assert!(frames(&clip).starts_with(&all[123..140]));
+        assert_in_step(&path, &clip, 12.3);
+    }
+}
