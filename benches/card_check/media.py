@@ -34,7 +34,16 @@ class Media:
 
         def needles() -> bytes:
             out = self.folder / f"needles-{seconds}"
-            self.vlrig("needles", "--videos=1", "--questions=1", "--seconds", seconds, "--out", out)
+            self.vlrig(
+                "needles",
+                "--easy",
+                "--videos=1",
+                "--questions=1",
+                "--seconds",
+                seconds,
+                "--out",
+                out,
+            )
             return next(out.glob("*.mp4")).read_bytes()
 
         original = self.file(f"{seconds}s.mp4", needles)

@@ -29,8 +29,14 @@ def table(source: str, count: int, dimensions: int, rng: np.random.Generator) ->
     words = 0 if source == "picture" else WORDS
     terms = rng.integers(0, 2**32, (count, 1 + words), np.uint32)
     terms[:, 0] = words
-    step, common = 3600 / count, {"source": source, "track": 0, "cut": True, "text": "words " * words}
-    times = ({"start": at * step, "end": (at + 1) * step, "time": (at + 0.5) * step} for at in range(count))
+    step, common = (
+        3600 / count,
+        {"source": source, "track": 0, "cut": True, "text": "words " * words},
+    )
+    times = (
+        {"start": at * step, "end": (at + 1) * step, "time": (at + 0.5) * step}
+        for at in range(count)
+    )
     entries = json.dumps([common | it for it in times], separators=(",", ":"))
     header = struct.pack("<4If", count, count, dimensions, terms.size, dimensions**-0.5)
     return header + rows.tobytes() + terms.tobytes() + entries.encode()
@@ -58,13 +64,18 @@ def main() -> None:
         for entry in cache.glob("v1/library/*/*"):
             old = entry.read_bytes()[32:]
             if not old.startswith(b"{"):
-                shapes = ("picture", FRAMES, PICTURE_DIMENSIONS), ("speech", PASSAGES, TEXT_DIMENSIONS)
+                shapes = (
+                    ("picture", FRAMES, PICTURE_DIMENSIONS),
+                    ("speech", PASSAGES, TEXT_DIMENSIONS),
+                )
                 new = table(*shapes[old[0] == 0], rng)
                 entry.write_bytes(blake3(new, key=bytes.fromhex(entry.name)).digest() + new)
 
         for query in ["a white car", "the budget", "a white car", "the budget"]:
             found = run(*vlrig, "find", videos, query)
-            total, load, search = (found["timings"][key] for key in ["total", "load_models", "search"])
+            total, load, search = (
+                found["timings"][key] for key in ["total", "load_models", "search"]
+            )
             print(
                 f"{query}: {total:.2f} s, of which loading models {load:.2f} and scanning"
                 f" {search:.2f}; {len(found['results'])} results, {found['peak_mib']} MiB"

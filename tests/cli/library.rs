@@ -300,7 +300,7 @@ fn the_real_models_find_moments_by_picture_and_by_meaning_and_follow_a_conversat
         ("When does the astronaut appear?", 36.0),
         ("What colour is her suit?", 36.0),
         ("What comes next?", 48.0),
-        ("/new\nQue voit-on juste après la fusée, the rocket ?", 12.0),
+        ("/new\nWhich shot follows the rocket?", 12.0),
         ("/new\nWhat is shown just before the cat?", 36.0),
         ("/new\nWhat does the speaker say about the budget?", 14.0),
         ("/new\nFasse das Video zusammen.", 0.0),

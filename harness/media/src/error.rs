@@ -85,6 +85,12 @@ pub(crate) enum Fault {
     Still,
     #[error("cannot be written: {0}; check the folder, its permissions and its free space")]
     Unwritable(io::Error),
+    #[error(
+        "its decoded sound, of 230 MB an hour, cannot be kept in {}: {cause}; free some space \
+         there, or choose another --cache-dir",
+        .folder.display()
+    )]
+    CannotSpill { folder: PathBuf, cause: io::Error },
     #[error("needs more memory than is free; split it or scale it down")]
     OutOfMemory,
     #[error("has no frame {index}; ask for one below {count}")]

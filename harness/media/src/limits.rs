@@ -8,7 +8,7 @@ pub const MAX_SIDE: u32 = 1 << 17;
 pub const MAX_FRAMES: usize = 20_000_000;
 /// Six weeks. A few bytes of timestamp can claim any length, and harnesses plan by it.
 pub const MAX_VIDEO_HOURS: u32 = 1000;
-/// Sound is returned whole, at 230 MB an hour.
+/// Decoded sound takes 230 MB an hour, in a temporary file.
 pub const MAX_AUDIO_HOURS: usize = 24;
 /// A film's subtitles take 100 kB, and an hour of heavily typeset ones some tens of megabytes.
 pub const MAX_SUBTITLE_MIB: u64 = 128;

@@ -128,11 +128,7 @@ impl Samples {
 
     fn cannot_spill(&self, cause: io::Error) -> Fault {
         let folder = self.folder.clone().unwrap_or_default();
-        Fault::Io(io::Error::other(format!(
-            "its decoded sound, of 230 MB an hour, cannot be kept in {}: {cause}; free some space \
-             there, or choose another --cache-dir",
-            folder.display()
-        )))
+        Fault::CannotSpill { folder, cause }
     }
 }
 
