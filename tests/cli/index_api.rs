@@ -187,7 +187,7 @@ fn a_trace_tells_the_media_apart_even_if_one_file_is_given_twice() {
     let scratch = with_media(&format!(
         "{harness}\nexport const ingest = (video) => video.framesAt([1])[0];"
     ));
-    let call = &ask(&scratch, &["p.png", "b.mp4", "b.mp4"]).json()["calls"][0];
+    let call = &ask(&scratch, &["p.png", "b.mp4", "b.mp4", "--frames", "5"]).json()["calls"][0];
     let keys = [
         "frame_times",
         "frame_media",
@@ -301,7 +301,7 @@ fn the_server_reads_only_the_subtitles_beside_a_file_under_its_root() {
     symlink(scratch.path("a.srt"), scratch.path("root/linked.srt")).unwrap();
     let served = serve(scratch, "root");
     let said = |url: &str| {
-        let request = asking("mine", &[part("video_url", url)], "Why?");
+        let request = asking("mine", &[part("video", url)], "Why?");
         served.chat(&request).ok()["vlrig"]["details"][0].clone()
     };
     assert_eq!(said("own.mp4"), GATE);
@@ -322,7 +322,7 @@ fn the_server_passes_the_history_on_and_gives_the_citations_and_the_notice() {
         with_media(&format!("{harness}\nexport const readsHistory = true;")),
         ".",
     );
-    let mut request = asking("mine", &[part("video_url", "a.mp4")], "Which?");
+    let mut request = asking("mine", &[part("video", "a.mp4")], "Which?");
     let frame = |time: f64| json!({"medium": 0, "start": time, "end": time, "source": "picture"});
     let quote =
         json!({"medium": 0, "start": 7.0, "end": 9.0, "source": "subtitle", "text": BUDGET});

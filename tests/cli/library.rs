@@ -285,7 +285,7 @@ fn the_real_models_find_moments_by_picture_and_by_meaning_and_follow_a_conversat
     };
     for (query, source, time) in [
         ("a cup of coffee", "picture", 18.0),
-        ("Segelboot", "subtitle", 51.0),
+        ("bateau à voile", "subtitle", 51.0),
     ] {
         let found = Run::of(&mut real(&["find", "films/talk.MP4", query])).json();
         let best = &found["results"][0];
@@ -323,5 +323,5 @@ fn the_real_models_find_moments_by_picture_and_by_meaning_and_follow_a_conversat
             turn["details"]
         );
     }
-    assert_eq!(turns[6]["details"]["reading"]["whole"], true);
+    assert_eq!(turns[6]["details"]["reading"]["whole"], "summary");
 }

@@ -49,7 +49,7 @@ test("a larger K also shows both sides of the match, and the rest of the video",
 test("a question about one side of a match gets mostly that side", async () => {
   const { indexes } = await ask({ relevance: shotsAt(1800) });
   const shown = async (side) => {
-    const reading = { phrase: null, side, edge: null, whole: false };
+    const reading = { phrase: null, side, edge: null, whole: null };
     const found = await findMoments({ question: "?", options: [], media: [HOUR] }, indexes, reading);
     return chooseViews([HOUR], indexes, found, reading).map(({ time }) => 5 * Math.floor(time / 5));
   };
@@ -70,6 +70,19 @@ test("speech that matches is quoted with what follows it, once, and its picture 
   const asked = await ask({ media: [{ ...HOUR, passages }], relevance: ({ text }) => (text === "The budget." ? 8 : 0) });
   assert.deepEqual(asked.text.match(/\[[\d:]+\] \w+: ".*"/g), ['[15:00] Speech: "The budget."', '[15:20] Speech: "It is late."']);
   assert(within(asked.times, 900, 903));
+});
+
+test("a small K gets only what is said during a picture that matches", async () => {
+  const media = [{ ...HOUR, passages: [said(1790, "Earlier."), said(1801, "Look."), said(1810, "Later.")] }];
+  const quoted = async (k) => (await ask({ media, k, relevance: shotsAt(1800) })).text.match(/(?<=Speech: ")\w+/g);
+  assert.deepEqual([await quoted(4), await quoted(8)], [["Look"], ["Earlier", "Look", "Later"]]);
+});
+
+test("a count keeps its matches, and a summary does not", async () => {
+  const { indexes } = await ask({ relevance: shotsAt(1800) });
+  const found = (whole) => findMoments({ question: "?", options: [], media: [HOUR] }, indexes, { phrase: null, side: null, edge: null, whole });
+  const [count, summary] = await Promise.all([found("count"), found("summary")]);
+  assert.deepEqual([count.moments.length, summary.moments.length, count.isBroad, summary.isBroad], [1, 0, true, true]);
 });
 
 test("without a match, sheets and quotes cover everything, and the user is told", async () => {

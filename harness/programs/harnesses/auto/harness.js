@@ -43,10 +43,10 @@ export async function answer(item, ...ofVideos) {
   const views = chooseViews(media, indexes, found, reading);
   /** @type {(budget: number) => Promise<Part[]>} */
   const compose = async (budget) => {
-    const parts = interleaved(media, views, chooseQuotes(media, indexes, found, budget));
+    const parts = interleaved(media, views, chooseQuotes(media, indexes, found, reading, budget));
     return budget < MIN_QUOTED || (await fits(conversation(parts, item))) ? parts : compose(budget / 2);
   };
-  const shown = await compose(settings(params).quotes * Math.max(limits.frames, 6));
+  const shown = await compose(settings(params).quotes * Math.max(limits.frames, 6) * (reading.whole ? 2 : 1));
 
   const isLost = found.moments.length === 0 && !reading.whole && !found.isShort;
   const details = {

@@ -51,7 +51,7 @@ export async function findMoments({ question, options, media, history = [] }, in
   const floor = Math.max(MIN_SCORE, chance * Math.sqrt(2 * Math.log(count)));
   const previous = history.at(-1);
 
-  const asked = reading.phrase && !reading.whole ? [question, reading.phrase] : [question];
+  const asked = reading.phrase && reading.whole !== "summary" ? [question, reading.phrase] : [question];
   let matches = await search(indexes, asked);
   if (!(matches[0]?.score >= floor) && !reading.whole) {
     // The subject may be in the options, or in the question that this one follows.
@@ -72,14 +72,15 @@ export async function findMoments({ question, options, media, history = [] }, in
   const stated = statedSpans(question, Infinity).flatMap(([start, end]) => at(media, start, end, ranked[0]?.score ?? floor));
   // Beside a stated time, only an unmistakable match counts.
   const least = Math.max(stated.length > 0 ? 2 * floor : floor, rivals * (ranked[0]?.score ?? 0));
-  const moments = [...stated, ...ranked.filter(({ score }) => score >= least)];
+  // A summary has no subject, so what matches it does so by chance.
+  const moments = [...stated, ...ranked.filter(({ score }) => score >= least && reading.whole !== "summary")];
   const isShort = media.reduce((sum, medium) => sum + duration(medium), 0) <= SHORT_SECONDS && media.length <= limits.frames;
   return {
     moments,
     spare: ranked.filter(({ score }) => score < least),
     passages: matches.filter(({ text, score }) => text !== "" && score >= Math.max(floor, QUOTED * matches[0].score)),
     isShort,
-    isBroad: isShort || moments.length === 0 || (reading.whole && stated.length === 0),
+    isBroad: isShort || moments.length === 0 || (reading.whole !== null && stated.length === 0),
   };
 }
 

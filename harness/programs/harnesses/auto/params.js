@@ -28,6 +28,6 @@ export const params = {
     default: 400,
     min: 0,
     max: 4000,
-    description: "Bytes of speech and subtitles to quote for each frame of K, and for at least six",
+    description: "Bytes of speech and subtitles to quote for each frame of K, and for at least six; twice that for a summary",
   },
 };

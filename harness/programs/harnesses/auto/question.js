@@ -2,63 +2,27 @@
 
 import { embedSentences, similarities } from "vlrig";
 import { mean, rank } from "vlrig/math";
+import { SCOPES, SIDES, WORDS } from "./examples.js";
 
 /**
  * @typedef {object} Reading
  * @property {string | null} phrase The words that carry the question's subject.
  * @property {"before" | "after" | null} side Whether it asks about what lies beside that subject.
  * @property {"start" | "end" | null} edge Whether it asks about an end of the recording.
- * @property {boolean} whole Whether it asks about everything, as a summary or a count does.
+ * @property {"summary" | "count" | null} whole Whether it asks about everything, or about each time that its subject occurs.
  */
+/** @typedef {Record<string, number[]>} Cosines A text's cosine with each example, by its kind. */
 
-/** A question is compared with these. `before`, `after` and `during` differ only in their side. */
-const EXAMPLES = {
-  during: [
-    "What happens while the man opens the door?",
-    "What is shown together with the bridge?",
-    "She drinks her tea. What is she doing?",
-    "Which scene is this one?",
-    "What is there?",
-  ],
-  before: [
-    "What happens before the man opens the door?",
-    "What is shown earlier, preceding the bridge?",
-    "She drinks her tea. What had she done previously?",
-    "Which scene comes before this one?",
-    "What led up to it?",
-  ],
-  after: [
-    "What happens after the man opens the door?",
-    "What is shown next, following the bridge?",
-    "She finishes her tea. What does she do then?",
-    "Which scene comes after this one?",
-    "What follows?",
-  ],
-  start: ["What is shown at the very beginning of the video?", "How does it start?", "What is in the opening scene?"],
-  end: ["What is shown at the very end of the video?", "How does it end?", "What is in the final scene?"],
-  whole: [
-    "Summarise the whole video.",
-    "What is this video about?",
-    "Describe everything that happens in the recording.",
-    "What are the main points of the talk?",
-    "How many times does it happen in total?",
-    "How many different ones appear?",
-    "In which order do the events occur?",
-  ],
-  moment: [
-    "When does it appear in the video?",
-    "What does the speaker say about it?",
-    "What is written on the screen at that moment?",
-    "What colour is it?",
-    "Who is that, and what are they doing?",
-    "Why does she do that?",
-    "Where is it?",
-  ],
-};
 /** How much nearer than to `during` a question must be to a side's examples. */
-const SIDE_MARGIN = 0.03;
-/** How much nearer than to any other example a question must be to one of an edge or of the whole. */
-const KIND_MARGIN = 0.05;
+const SIDE_MARGIN = 0.075;
+/** What one word's nearness to a side adds, since a long question hides such a word. */
+const WORD_WEIGHT = 0.25;
+/** A question with no side is this much nearer to `after` than to `before`. */
+const AFTER_BIAS = 0.03;
+/** How much nearer than to a moment's examples a question must be to those of another scope. */
+const SCOPE_MARGIN = 0.02;
+/** A word that is this near to "video" names the medium, and not a subject. */
+const SYNONYM = 0.85;
 /** A word joins the most telling one if leaving it out changes the meaning by this share as much. */
 const PHRASE_SHARE = 0.4;
 /** A longer question is divided into this many runs of words. */
@@ -74,25 +38,50 @@ export async function read(question) {
   const size = Math.ceil(words.length / MAX_PIECES);
   const pieces = words.flatMap((_, i) => (i % size === 0 ? [words.slice(i, i + size).join("")] : []));
   const without = pieces.length < 2 ? [] : pieces.map((_, left) => pieces.filter((_piece, i) => i !== left).join(""));
-  const [asked, variants, examples] = await Promise.all([question, [question, ...without], Object.values(EXAMPLES).flat()].map((texts) => embedSentences(texts)));
-  if (!asked || !variants || !examples) return { phrase: null, side: null, edge: null, whole: false };
+  const [asked, variants] = await Promise.all([embedSentences(question), embedSentences([question, ...without])]);
+  if (!asked || !variants || pieces.length === 0) return { phrase: null, side: null, edge: null, whole: null };
 
-  const [[, ...remains]] = await similarities(asked, variants);
-  const [first, last] = telling(remains.map((cosine) => 1 - cosine));
-  const phrase = pieces.slice(first, last).join("").replace(/^[\s\p{P}]+|[\s\p{P}]+$/gu, "");
-  const frame = [...pieces.slice(0, first), "it ", ...pieces.slice(last)].join("");
+  const [[[, ...remains]], [scopes], ofPieces] = await Promise.all([
+    similarities(asked, variants),
+    compare([question], SCOPES),
+    compare([...pieces, ...straddling(pieces)].map((piece) => trimmed(piece).toLowerCase() || piece), WORDS),
+  ]);
+  const [first, last] = telling(remains.map((cosine, i) => (Math.max(...ofPieces[i].medium) < SYNONYM ? 1 - cosine : 0)));
   // The subject would drown the rest, unless the rest is the subject.
-  const rows = await similarities((await embedSentences([question, frame])) ?? asked, examples);
-  const [full, bare] = rows.map(byKind);
+  const sides = await compare([question, [...pieces.slice(0, first), "it ", ...pieces.slice(last)].join("")], SIDES);
+  const scope = scopeOf(scopes);
+  return {
+    phrase: trimmed(pieces.slice(first, last).join("")) || null,
+    side: scope === "moment" ? sideOf(sides, ofPieces) : null,
+    edge: scope === "start" || scope === "end" ? scope : null,
+    whole: scope === "summary" || scope === "count" ? scope : null,
+  };
+}
 
+/**
+ * By the two nearest examples of each scope.
+ * @param {Cosines} cosines
+ */
+function scopeOf(cosines) {
+  const kinds = Object.keys(cosines);
+  const nearness = kinds.map((kind) => {
+    const nearest = cosines[kind].toSorted((a, b) => b - a).slice(0, 2);
+    return mean(nearest) + (kind === "moment" ? SCOPE_MARGIN : 0);
+  });
+  return kinds[rank(nearness)[0]];
+}
+
+/**
+ * @param {readonly Cosines[]} wordings The question, with and without its subject.
+ * @param {readonly Cosines[]} words
+ */
+function sideOf(wordings, words) {
   /** @param {"before" | "after"} side */
-  const lean = (side) => Math.max(...[full, bare].map((row) => mean(row[side]) - mean(row.during)));
-  const side = lean("after") >= lean("before") ? "after" : "before";
-  const nearest = Object.entries(full).map(([kind, cosines]) => ({ kind, cosine: Math.max(...cosines) }));
-  const [best, second] = nearest.toSorted((a, b) => b.cosine - a.cosine);
-  const kind = best.cosine - second.cosine >= KIND_MARGIN ? best.kind : null;
-  const edge = kind === "start" || kind === "end" ? kind : null;
-  return { phrase: phrase || null, side: lean(side) >= SIDE_MARGIN && !edge ? side : null, edge, whole: kind === "whole" };
+  const named = (side) => WORD_WEIGHT * Math.max(0, ...words.map((word) => Math.max(...word[side]) - Math.max(...word.plain)));
+  const towardsAfter = mean(wordings.map(({ after, before }) => mean(after) - mean(before))) + named("after") - named("before");
+  const side = towardsAfter >= AFTER_BIAS ? "after" : "before";
+  const lean = Math.max(...wordings.map((row) => mean(row[side]) - mean(row.during)));
+  return lean + named(side) >= SIDE_MARGIN ? side : null;
 }
 
 /**
@@ -109,10 +98,26 @@ function telling(weights) {
 }
 
 /**
- * @param {readonly number[]} cosines One for each of the examples, in their order.
- * @returns {Record<string, number[]>}
+ * @param {string[]} texts
+ * @param {Record<string, string[]>} examples
+ * @returns {Promise<Cosines[]>} One for each text.
  */
-function byKind(cosines) {
-  const left = [...cosines];
-  return Object.fromEntries(Object.entries(EXAMPLES).map(([kind, texts]) => [kind, left.splice(0, texts.length)]));
+async function compare(texts, examples) {
+  const [ours, theirs] = await Promise.all([embedSentences(texts), embedSentences(Object.values(examples).flat())]);
+  const rows = ours && theirs ? await similarities(ours, theirs) : [];
+  return rows.map((row) => Object.fromEntries(Object.entries(examples).map(([kind, { length }]) => [kind, row.splice(0, length)])));
+}
+
+/**
+ * In a script without spaces, a word may lie across two pieces.
+ * @param {readonly string[]} pieces
+ */
+function straddling(pieces) {
+  const pairs = pieces.slice(1).map((piece, i) => [[...pieces[i]].at(-1), [...piece][0]].join(""));
+  return pairs.filter((pair) => /^\p{L}+$/u.test(pair));
+}
+
+/** @param {string} text */
+function trimmed(text) {
+  return text.replace(/^[\s\p{P}]+|[\s\p{P}]+$/gu, "");
 }

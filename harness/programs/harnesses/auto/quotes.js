@@ -2,10 +2,12 @@
 
 /** @import { Entry, Index, Media } from "vlrig" */
 /** @import { Found } from "./moments.js" */
+/** @import { Reading } from "./question.js" */
 import { entries, limits, settings } from "vlrig";
 import { spread } from "vlrig/math";
 import { duration } from "./moments.js";
 import { params } from "./params.js";
+import { ROOMY } from "./views.js";
 
 /** @typedef {Entry & { medium: number }} Quote */
 
@@ -20,10 +22,11 @@ const MAX_SAMPLED = 32;
  * @param {readonly Media[]} media
  * @param {readonly Index[]} indexes
  * @param {Found} found
+ * @param {Reading} reading
  * @param {number} budget In bytes.
  * @returns {Quote[]}
  */
-export function chooseQuotes(media, indexes, { moments, passages, isBroad }, budget) {
+export function chooseQuotes(media, indexes, { moments, passages, isBroad }, { side }, budget) {
   const { reach } = settings(params);
   /** @type {(medium: number, start: number, end: number) => Quote[]} */
   const within = (medium, start, end) => {
@@ -33,9 +36,11 @@ export function chooseQuotes(media, indexes, { moments, passages, isBroad }, bud
 
   const matching = passages.map((match) => ({ ...match, medium: match.index }));
   const around = moments.slice(0, limits.frames).flatMap(({ medium, start, end, time, source }, place) => {
-    // What is said about a subject goes on for some sentences after it is named.
-    const last = end + (source === "speech" || source === "subtitle" ? 3 * reach : reach);
-    return within(medium, start - reach, last).map((quote) => ({ quote, distance: Math.abs(quote.time - time) + place * reach }));
+    // What is said about a subject goes on for some sentences after it is named. Beside something
+    // that is seen, a small model takes the time of any quote for the answer.
+    const margin = source === "picture" && !side && limits.frames < ROOMY ? 0 : reach;
+    const last = end + (source === "speech" || source === "subtitle" ? 3 * reach : margin);
+    return within(medium, start - margin, last).map((quote) => ({ quote, distance: Math.abs(quote.time - time) + place * reach }));
   });
   const nearest = around.toSorted((a, b) => a.distance - b.distance).map(({ quote }) => quote);
   const speaking = [...indexes.keys()].filter((medium) => isBroad && indexes[medium].passages > 0);

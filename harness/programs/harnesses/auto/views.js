@@ -18,7 +18,7 @@ import { beside, duration } from "./moments.js";
 /** @typedef {View & { image: Frame | Picture }} Still */
 
 /** From this K on there is room for both sides of a moment, for weaker matches and for an overview. */
-const ROOMY = 8;
+export const ROOMY = 8;
 /** The index sees two samples a second, so an entry's end may hold this much of the next shot. */
 const SLACK = 0.5;
 /** Frames of one stretch that are nearer to one another add nothing. */

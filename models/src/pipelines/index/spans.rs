@@ -51,14 +51,28 @@ pub fn find_spans(
             let floor = (JOINING_SHARE * hit.score).max(chance);
             let joins = |at: usize| table.scores[at] >= floor && !is_taken(&entries[at]);
             let entry = joined(entries, hit.entry, joins);
-            spans.push(Match {
-                index: table.index,
-                entry,
-                score: hit.score,
-            });
+            let mut own = spans.iter_mut().filter(|span| span.index == table.index);
+            match own.find(|span| continues(&span.entry, &entry)) {
+                Some(Match { entry: better, .. }) => {
+                    better.start = better.start.min(entry.start);
+                    better.end = better.end.max(entry.end);
+                }
+                None => spans.push(Match {
+                    index: table.index,
+                    entry,
+                    score: hit.score,
+                }),
+            }
         }
     }
     Ok(spans)
+}
+
+/// Whether two runs of frames are one appearance, of which a part matches less well.
+fn continues(a: &Entry, b: &Entry) -> bool {
+    (a.source, b.source) == (Channel::Picture, Channel::Picture)
+        && a.start.max(b.start) <= a.end.min(b.end)
+        && a.end.max(b.end) - a.start.min(b.start) <= MAX_SECONDS
 }
 
 /// The entry at `peak`, with the run of its neighbours that `joins` accepts.
