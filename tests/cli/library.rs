@@ -325,3 +325,40 @@ fn the_real_models_find_moments_by_picture_and_by_meaning_and_follow_a_conversat
     }
     assert_eq!(turns[6]["details"]["reading"]["whole"], "summary");
 }
+
+#[test]
+fn the_real_text_embedder_tells_what_a_question_asks_about() {
+    let scratch = Scratch::new();
+    let auto = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/harness/programs/harnesses/auto"
+    );
+    for file in ["question.js", "examples.js"] {
+        let source = fs::read(format!("{auto}/{file}")).unwrap();
+        scratch.write(&format!("mine/{file}"), source);
+    }
+    scratch.write(
+        "mine/harness.js",
+        r#"import { read } from "./question.js";
+        export async function answer({ question }) {
+          const { whole, edge, side, phrase } = await read(question);
+          return whole ?? edge ?? `${side ?? "at"} ${phrase}`;
+        }"#,
+    );
+    let cases = [
+        ("When does the white car appear?", "at white car"),
+        ("What does the speaker say about the budget?", "at budget"),
+        ("What is the man holding in the video?", "at man holding"),
+        ("What happens after the goal?", "after goal"),
+        ("Que voit-on juste après la fusée ?", "after fusée"),
+        ("What led to the crash?", "before crash"),
+        ("Was passiert am Anfang?", "start"),
+        ("How does the story end?", "end"),
+        ("What happens in the video?", "summary"),
+        ("How many cars pass by?", "count"),
+    ];
+    let mut command = scratch.command(&["chat", "--json", "--harness", "./mine"]);
+    let typed = cases.map(|(question, _)| question).join("\n");
+    let turns = json!(chat(&scratch, with_downloads(&mut command), &typed));
+    assert_eq!(each(&turns, "reply"), cases.map(|(_, reading)| reading));
+}

@@ -108,7 +108,6 @@ export const SCOPES = {
     "What is it all about?",
     "What happens in this clip?",
     "What is going on?",
-    "What happens?",
     "Describe everything in the recording.",
     "Describe this.",
     "What are the main points of the talk?",

@@ -17,6 +17,8 @@ import { SCOPES, SIDES, WORDS } from "./examples.js";
 const SIDE_MARGIN = 0.075;
 /** What one word's nearness to a side adds, since a long question hides such a word. */
 const WORD_WEIGHT = 0.25;
+/** With a word that is this near to a side, the question is about a moment, whatever it resembles. */
+const CLEARLY_NAMED = 0.2;
 /** A question with no side is this much nearer to `after` than to `before`. */
 const AFTER_BIAS = 0.03;
 /** How much nearer than to a moment's examples a question must be to those of another scope. */
@@ -49,7 +51,7 @@ export async function read(question) {
   const [first, last] = telling(remains.map((cosine, i) => (Math.max(...ofPieces[i].medium) < SYNONYM ? 1 - cosine : 0)));
   // The subject would drown the rest, unless the rest is the subject.
   const sides = await compare([question, [...pieces.slice(0, first), "it ", ...pieces.slice(last)].join("")], SIDES);
-  const scope = scopeOf(scopes);
+  const scope = Math.max(named(ofPieces, "before"), named(ofPieces, "after")) >= CLEARLY_NAMED ? "moment" : scopeOf(scopes);
   return {
     phrase: trimmed(pieces.slice(first, last).join("")) || null,
     side: scope === "moment" ? sideOf(sides, ofPieces) : null,
@@ -76,12 +78,20 @@ function scopeOf(cosines) {
  * @param {readonly Cosines[]} words
  */
 function sideOf(wordings, words) {
-  /** @param {"before" | "after"} side */
-  const named = (side) => WORD_WEIGHT * Math.max(0, ...words.map((word) => Math.max(...word[side]) - Math.max(...word.plain)));
-  const towardsAfter = mean(wordings.map(({ after, before }) => mean(after) - mean(before))) + named("after") - named("before");
+  const byWords = WORD_WEIGHT * (named(words, "after") - named(words, "before"));
+  const towardsAfter = mean(wordings.map(({ after, before }) => mean(after) - mean(before))) + byWords;
   const side = towardsAfter >= AFTER_BIAS ? "after" : "before";
   const lean = Math.max(...wordings.map((row) => mean(row[side]) - mean(row.during)));
-  return lean + named(side) >= SIDE_MARGIN ? side : null;
+  return lean + WORD_WEIGHT * named(words, side) >= SIDE_MARGIN ? side : null;
+}
+
+/**
+ * How much nearer to a side than to plain words the clearest of the words is.
+ * @param {readonly Cosines[]} words
+ * @param {"before" | "after"} side
+ */
+function named(words, side) {
+  return Math.max(0, ...words.map((word) => Math.max(...word[side]) - Math.max(...word.plain)));
 }
 
 /**
