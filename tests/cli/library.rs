@@ -349,6 +349,10 @@ fn the_real_text_embedder_tells_what_a_question_asks_about() {
         ("When does the white car appear?", "at white car"),
         ("What does the speaker say about the budget?", "at budget"),
         ("What is the man holding in the video?", "at man holding"),
+        (
+            "What is on screen when the subtitles mention the computer?",
+            "at computer",
+        ),
         ("What happens after the goal?", "after goal"),
         ("Que voit-on juste après la fusée ?", "after fusée"),
         ("What led to the crash?", "before crash"),

@@ -135,5 +135,5 @@ export const WORDS = {
   before: ["before", "previous", "earlier", "preceding", "prior to", "leading up to"],
   after: ["after", "next", "then", "following", "afterwards", "later"],
   plain: ["when", "while", "during", "appear", "now", "happens", "the", "this", "that", "first", "last", "with"],
-  medium: ["video", "clip", "recording", "footage"],
+  medium: ["video", "clip", "recording", "footage", "picture", "scene", "screen", "subtitles", "speaker", "narrator"],
 };

@@ -11,7 +11,7 @@ export const params = {
   },
   rivals: {
     type: "number",
-    default: 0.85,
+    default: 0.8,
     min: 0,
     max: 1,
     description: "A moment is shown beside the best if it has this share of its score",

@@ -23,7 +23,7 @@ const CLEARLY_NAMED = 0.2;
 const AFTER_BIAS = 0.03;
 /** How much nearer than to a moment's examples a question must be to those of another scope. */
 const SCOPE_MARGIN = 0.02;
-/** A word that is this near to "video" names the medium, and not a subject. */
+/** A word that is this near to "video" or "subtitles" names the medium, and not a subject. */
 const SYNONYM = 0.85;
 /** A word joins the most telling one if leaving it out changes the meaning by this share as much. */
 const PHRASE_SHARE = 0.4;

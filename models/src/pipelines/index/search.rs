@@ -94,10 +94,7 @@ pub fn score(context: &Context, indexes: &[Index], query: &str) -> Result<Vec<Sc
     let is_picture = |it: &(_, Channel, _)| it.1 == Channel::Picture;
     let (texts, mut look, mut meaning) = ([query.to_owned()], Vec::new(), Vec::new());
     if tables.iter().any(is_picture) {
-        look = Embedder::open(context)?
-            .embed_excerpts(&texts)?
-            .vectors()?
-            .concat();
+        look = appearance(context, query)?;
     }
     if !tables.iter().all(is_picture)
         && let Some(embedder) = SentenceEmbedder::open(context)?
@@ -138,6 +135,17 @@ pub fn score(context: &Context, indexes: &[Index], query: &str) -> Result<Vec<Sc
         }
     }
     Ok(scored)
+}
+
+/// The embedder learnt from captions, so a bare name is also tried as one, and the two are averaged.
+fn appearance(context: &Context, query: &str) -> Result<Vec<f32>> {
+    let mut texts = vec![query.to_owned()];
+    if !query.contains('?') {
+        texts.push(format!("a photo of {query}."));
+    }
+    let vectors = Embedder::open(context)?.embed_excerpts(&texts)?.vectors()?;
+    let mean = |at| vectors.iter().map(|it| it[at]).sum::<f32>() / vectors.len() as f32;
+    Ok((0..vectors[0].len()).map(mean).collect())
 }
 
 /// Shares [`ALL_WORDS`] among a query's terms by their inverse document frequency.
