@@ -68,7 +68,13 @@ export async function findMoments({ question, options, media, history = [] }, in
     ...amounts(question).flatMap((time) => at(media, time, time, floor * REMEMBERED)),
     ...(reading.edge ? edges(media, reading.edge, floor * REMEMBERED) : []),
   ];
-  const ranked = [...fused(matches, floor), ...hinted].toSorted((a, b) => b.score - a.score);
+  const ranked = fused(matches, floor);
+  for (const hint of hinted) {
+    const again = ranked.find((moment) => repeats(moment, hint));
+    if (again) again.score = Math.max(again.score, hint.score);
+    else ranked.push(hint);
+  }
+  ranked.sort((a, b) => b.score - a.score);
   const stated = statedSpans(question, Infinity).flatMap(([start, end]) => at(media, start, end, ranked[0]?.score ?? floor));
   // Beside a stated time, only an unmistakable match counts.
   const least = Math.max(stated.length > 0 ? 2 * floor : floor, rivals * (ranked[0]?.score ?? 0));
@@ -150,6 +156,7 @@ function key({ index, source, track, time }) {
  * Joins matches that touch into moments.
  * @param {readonly Match[]} matches Best first.
  * @param {number} floor
+ * @returns {Moment[]}
  */
 function fused(matches, floor) {
   const { rivals } = settings(params);
@@ -167,6 +174,15 @@ function fused(matches, floor) {
     }
   }
   return moments;
+}
+
+/**
+ * A follow-up may find again what it remembers.
+ * @param {Moment} a
+ * @param {Moment} b
+ */
+function repeats(a, b) {
+  return a.medium === b.medium && !!a.source && a.source === b.source && a.start <= b.time && b.time <= a.end;
 }
 
 /**
