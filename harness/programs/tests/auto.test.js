@@ -102,7 +102,7 @@ test("a follow-up stays at the moment, unless it has a clear subject of its own"
   assert(within(followed.times, 600, 605) && followed.text.startsWith("Where is the cat?On the mat."));
   assert(within((await ask({ history, relevance: shotsAt(1800) })).times, 1800, 1805));
   const found = [{ ...history[0], citations: [{ medium: 0, start: 600, end: 605, source: "picture" }] }];
-  assert.deepEqual(spans(await ask({ history: found, relevance: (entry) => 0.7 * shotsAt(600)(entry) })), [[600, 605]]);
+  assert.deepEqual(spans(await ask({ history: found, relevance: (entry) => 0.7 * shotsAt(595, 600)(entry) })), [[600, 605]]);
 });
 
 test("any mix of media fits any K", async () => {

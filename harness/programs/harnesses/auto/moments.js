@@ -71,7 +71,7 @@ export async function findMoments({ question, options, media, history = [] }, in
   const ranked = fused(matches, floor);
   for (const hint of hinted) {
     const again = ranked.find((moment) => repeats(moment, hint));
-    if (again) again.score = Math.max(again.score, hint.score);
+    if (again) Object.assign(again, hint, { score: Math.max(again.score, hint.score) });
     else ranked.push(hint);
   }
   ranked.sort((a, b) => b.score - a.score);
@@ -177,7 +177,7 @@ function fused(matches, floor) {
 }
 
 /**
- * A follow-up may find again what it remembers.
+ * A follow-up may find again what it remembers, and then keeps the remembered stretch.
  * @param {Moment} a
  * @param {Moment} b
  */
