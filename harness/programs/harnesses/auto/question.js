@@ -1,4 +1,4 @@
-// What a question is about and which way it looks, by its meaning, in any language.
+// What a question is about and which way it looks, by its meaning and not by keywords.
 
 import { embedSentences, similarities } from "vlrig";
 import { mean, rank } from "vlrig/math";
@@ -50,11 +50,11 @@ export async function read(question) {
   ]);
   const [first, last] = telling(remains.map((cosine, i) => (Math.max(...ofPieces[i].medium) < SYNONYM ? 1 - cosine : 0)));
   // The subject would drown the rest, unless the rest is the subject.
-  const sides = await compare([question, [...pieces.slice(0, first), "it ", ...pieces.slice(last)].join("")], SIDES);
+  const wordings = [question, [...pieces.slice(0, first), "it ", ...pieces.slice(last)].join("")];
   const scope = Math.max(named(ofPieces, "before"), named(ofPieces, "after")) >= CLEARLY_NAMED ? "moment" : scopeOf(scopes);
   return {
     phrase: trimmed(pieces.slice(first, last).join("")) || null,
-    side: scope === "moment" ? sideOf(sides, ofPieces) : null,
+    side: scope === "moment" ? sideOf(await compare(wordings, SIDES), ofPieces) : null,
     edge: scope === "start" || scope === "end" ? scope : null,
     whole: scope === "summary" || scope === "count" ? scope : null,
   };
