@@ -19,8 +19,9 @@ mod types;
 pub use cpu::resize::resize_rgb;
 pub use cpu::sampling::top_k;
 pub use gpu::memory::{allocating, is_out_of_memory};
-pub use ops::{AttentionPlan, Kernels, Linear};
+pub use ops::{AttentionPlan, Experts, Kernels, Linear};
 pub use types::{
-    Activation, DeltaInputs, Filter, GridBias, HeadSteps, Heads, NewKv, NormWeights, Operation,
-    PatchLayout, Places, SamplingParams, Sequence, Slots, StoredMatrix, block_order,
+    Activation, Code, DeltaInputs, ExpertInputs, ExpertWeights, Filter, GridBias, HeadSteps, Heads,
+    NewKv, NormWeights, Operation, PatchLayout, Places, QuantFormat, QuantizedMatrix, Routing,
+    SamplingParams, Scale, Sequence, Slots, StoredMatrix, WeightMatrix, block_order,
 };

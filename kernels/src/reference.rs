@@ -6,7 +6,7 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor};
 
 use crate::types::{
-    Activation, DeltaInputs, GridBias, Heads, NormWeights, Places, Sequence, seen_by_any,
+    Activation, DeltaInputs, GridBias, Heads, NormWeights, Places, Routing, Sequence, seen_by_any,
 };
 
 /// Queries are taken in chunks whose score matrix holds at most this many values.
@@ -49,6 +49,30 @@ pub fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
         Activation::Sigmoid => candle_nn::ops::sigmoid(&x.contiguous()?),
         Activation::Relu => x.relu(),
     }
+}
+
+/// Each token's experts, with their shares. Of equal logits the earlier expert's comes first.
+pub fn route(logits: &Tensor, routing: &Routing) -> Result<Vec<Vec<(usize, f32)>>> {
+    let scales = routing
+        .scales
+        .as_ref()
+        .map(Tensor::to_vec1::<f32>)
+        .transpose()?;
+    let choose = |logits: Vec<f32>| {
+        // Adding zero makes the two zeros one.
+        let mut choices = Vec::from_iter(logits.into_iter().map(|it| it + 0.0).enumerate());
+        choices.sort_by(|a, b| b.1.total_cmp(&a.1));
+        choices.truncate(routing.top_k);
+        let largest = choices[0].1;
+        let total: f32 = choices.iter().map(|(_, it)| (it - largest).exp()).sum();
+        for (expert, share) in &mut choices {
+            let scale = scales.as_ref().map_or(1.0, |scales| scales[*expert]);
+            *share = (*share - largest).exp() / total * scale;
+        }
+        choices
+    };
+    let rows = logits.to_dtype(DType::F32)?.to_vec2()?;
+    Ok(rows.into_iter().map(choose).collect())
 }
 
 pub fn linear(

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 
 use super::Inputs;
 use super::grid_bias::{biased_attention, relative_terms};
+use super::quantized::{experts, quantized_linear};
 use crate::types::{
     Activation, DeltaInputs, Filter, HeadSteps, Heads, NewKv, NormWeights, Operation, PatchLayout,
     SamplingParams, Sequence, StoredMatrix,
@@ -15,6 +16,8 @@ use crate::types::{
 pub(super) fn run(operation: Operation, inputs: &mut Inputs) -> Result<Vec<Tensor>> {
     match operation {
         Operation::Linear => linear(inputs),
+        Operation::QuantizedLinear => quantized_linear(inputs),
+        Operation::Experts => experts(inputs),
         Operation::Norm => norms(inputs),
         Operation::Activate => activate(inputs),
         Operation::Gated => gated(inputs),

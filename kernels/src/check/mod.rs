@@ -4,6 +4,7 @@
 
 mod cases;
 mod grid_bias;
+mod quantized;
 
 use candle_core::{DType, Device, Result, Tensor};
 use half::bf16;
@@ -33,13 +34,14 @@ impl Comparison {
 
 /// Runs every operation on `kernels` and on the f32 reference, from the same inputs.
 pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
-    // bf16 keeps 8 bits, and the plain operations round several times on the way.
-    let tolerance = if kernels.dtype() == DType::F32 {
-        2e-5
-    } else {
-        2e-2
-    };
     let compare = |&operation: &Operation| {
+        let tolerance = match (kernels.dtype(), operation) {
+            // Each activation is rounded to 16 bits, by up to 1.5e-5 of the largest in its group.
+            (DType::F32, Operation::QuantizedLinear | Operation::Experts) => 2e-4,
+            (DType::F32, _) => 2e-5,
+            // bf16 keeps 8 bits, and the plain operations round several times on the way.
+            _ => 2e-2,
+        };
         let run = |kernels| cases::run(operation, &mut Inputs { kernels, state: 1 });
         let on_host = |result: &Tensor| result.to_dtype(DType::F32)?.to_device(&Device::Cpu);
         let attempt = || -> Result<Vec<_>> { run(kernels.clone())?.iter().map(on_host).collect() };

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::math::{activate, load, store};
 use super::memory::{Block, Matrix, weight_memory, with_matrices, zeros};
-use super::tile::{Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
+use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
 use super::{Isa, dispatched};
 use crate::types::{Activation, StoredMatrix};
 
@@ -34,7 +34,6 @@ pub struct PackedMatrix {
     outputs: usize,
     bf16: bool,
     panels: BytesMut,
-    /// Empty without a bias; loads past the end give zeros.
     bias: Vec<f32>,
 }
 
@@ -92,27 +91,91 @@ impl PackedMatrix {
             let gemm = Gemm {
                 weights: self,
                 x: interleave(x, &mut tiles),
-                activation,
-                residual: residual.map(|_| added),
+                epilogue: Epilogue {
+                    bias: &self.bias,
+                    activation,
+                    residual: residual.map(|_| added),
+                },
             };
-            let bands = x.rows.div_ceil(TASK_ROWS).max(1);
-            let height = x.rows.div_ceil(bands).next_multiple_of(TILE_ROWS).max(1);
-            let heights = (0..x.rows)
-                .step_by(height)
-                .map(|top| height.min(x.rows - top));
-            let splits = (TASKS_PER_THREAD * rayon::current_num_threads()).div_ceil(bands);
-            let width = self
-                .outputs
-                .div_ceil(splits)
-                .next_multiple_of(2 * self.isa.lanes());
-
-            let mut out = zeros(x.rows * self.outputs);
-            Block::grid(&mut out, self.outputs, heights, width)
-                .into_par_iter()
-                .for_each(|block| multiply(self.isa, &gemm, block));
+            let shape = (x.rows, self.outputs);
+            let out = by_blocks(self.isa, shape, |block| multiply(self.isa, &gemm, block));
             TILES.set(tiles);
-            Tensor::from_vec(out, (x.rows, self.outputs), &Device::Cpu)
+            out
         })
+    }
+}
+
+/// The matrix that `fill` writes, in blocks of whole tiles and panels, on all threads.
+pub(super) fn by_blocks(
+    isa: Isa,
+    (rows, outputs): (usize, usize),
+    fill: impl Fn(Block) + Send + Sync,
+) -> Result<Tensor> {
+    let bands = rows.div_ceil(TASK_ROWS).max(1);
+    let height = rows.div_ceil(bands).next_multiple_of(TILE_ROWS).max(1);
+    let heights = (0..rows).step_by(height).map(|top| height.min(rows - top));
+    let splits = (TASKS_PER_THREAD * rayon::current_num_threads()).div_ceil(bands);
+    let width = outputs.div_ceil(splits).next_multiple_of(2 * isa.lanes());
+    let mut out = zeros(rows * outputs);
+    (Block::grid(&mut out, outputs, heights, width).into_par_iter()).for_each(fill);
+    Tensor::from_vec(out, (rows, outputs), &Device::Cpu)
+}
+
+/// What comes before and after a tile's sums, which take one or more passes over the inputs.
+pub(super) struct Epilogue<'a> {
+    /// Empty without a bias; loads past the end give zeros.
+    pub bias: &'a [f32],
+    pub activation: Option<Activation>,
+    pub residual: Option<Matrix<'a>>,
+}
+
+impl Epilogue<'_> {
+    /// The bias in the first pass, and the sums so far in a later one.
+    #[inline(always)]
+    pub fn resume<S: Simd, const ROWS: usize>(
+        &self,
+        s: S,
+        out: &mut Block,
+        (top, column): (usize, usize),
+        is_first: bool,
+    ) -> [Pair<S>; ROWS] {
+        let (lanes, at, bias) = (S::F32_LANES, column - out.columns().start, self.bias);
+        let mut sums = [[load(s, bias, column), load(s, bias, column + lanes)]; ROWS];
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let partial = out.row(top + row);
+            if !is_first {
+                *sums = [load(s, partial, at), load(s, partial, at + lanes)];
+            }
+            // This row's cells in the next panel, which is the next to touch them.
+            prefetch(partial, at + 4 * lanes - 1);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd, const ROWS: usize>(
+        &self,
+        s: S,
+        out: &mut Block,
+        (top, column): (usize, usize),
+        sums: [Pair<S>; ROWS],
+        is_last: bool,
+    ) {
+        let (lanes, at) = (S::F32_LANES, column - out.columns().start);
+        for (row, sums) in sums.into_iter().enumerate() {
+            for (half, mut value) in sums.into_iter().enumerate() {
+                if is_last {
+                    if let Some(activation) = self.activation {
+                        value = activate(s, value, activation);
+                    }
+                    if let Some(residual) = &self.residual {
+                        let added = load(s, residual.row(top + row), column + half * lanes);
+                        value = s.add_f32s(value, added);
+                    }
+                }
+                store(s, out.row(top + row), at + half * lanes, value);
+            }
+        }
     }
 }
 
@@ -173,8 +236,7 @@ struct Gemm<'a> {
     weights: &'a PackedMatrix,
     /// From [`interleave`].
     x: &'a [f32],
-    activation: Option<Activation>,
-    residual: Option<Matrix<'a>>,
+    epilogue: Epilogue<'a>,
 }
 
 dispatched!(multiply = multiply_block(gemm: &'a Gemm<'a>, out: Block<'a>));
@@ -236,43 +298,13 @@ impl Gemm<'_> {
         span: &Range<usize>,
         panel: &[S::f32s],
     ) {
-        let (lanes, at) = (S::F32_LANES, column - out.columns().start);
-        let bias = &self.weights.bias;
-        let mut sums = [[load(s, bias, column), load(s, bias, column + lanes)]; ROWS];
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let partial = out.row(top + row);
-            if span.start > 0 {
-                *sums = [load(s, partial, at), load(s, partial, at + lanes)];
-            }
-            // This row's cells in the next panel, which is the next to touch them.
-            prefetch(partial, at + 4 * lanes - 1);
-        }
-        let data = &self.x[top * self.weights.inputs + span.start * ROWS..];
-        let sums = accumulate::<S, ROWS, BF16, STREAMING>(
-            s,
-            sums,
-            Scalars {
-                data,
-                row_stride: 1,
-                step_stride: ROWS,
-            },
-            panel,
-        );
-        for (row, sums) in sums.into_iter().enumerate() {
-            for (half, mut value) in sums.into_iter().enumerate() {
-                if span.end == self.weights.inputs {
-                    if let Some(activation) = self.activation {
-                        value = activate(s, value, activation);
-                    }
-                    if let Some(residual) = &self.residual {
-                        value = s.add_f32s(
-                            value,
-                            load(s, residual.row(top + row), column + half * lanes),
-                        );
-                    }
-                }
-                store(s, out.row(top + row), at + half * lanes, value);
-            }
-        }
+        let sums = self.epilogue.resume(s, out, (top, column), span.start == 0);
+        let scalars = Scalars {
+            data: &self.x[top * self.weights.inputs + span.start * ROWS..],
+            row_stride: 1,
+            step_stride: ROWS,
+        };
+        let sums = accumulate::<S, ROWS, BF16, STREAMING>(s, sums, scalars, panel);
+        (self.epilogue).store(s, out, (top, column), sums, span.end == self.weights.inputs);
     }
 }

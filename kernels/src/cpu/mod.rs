@@ -6,10 +6,12 @@
 
 pub mod attention;
 pub mod delta;
+mod dot;
 mod math;
 pub mod matmul;
 pub mod memory;
 pub mod patchify;
+pub mod quantized;
 pub mod relative;
 pub mod resize;
 pub mod rows;

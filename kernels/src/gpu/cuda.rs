@@ -220,14 +220,15 @@ impl Cuda {
                 inputs,
                 outputs,
                 x_stride,
+                out_stride,
             } => {
                 use cublas::sys::{
                     cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType,
                 };
                 const BF16: cudaDataType = cudaDataType::CUDA_R_16BF;
-                let ((one, zero), [rows, inputs, outputs, x_stride]) = (
+                let ((one, zero), [rows, inputs, outputs, x_stride, out_stride]) = (
                     (1f32, 0f32),
-                    [rows, inputs, outputs, x_stride].map(|size| size as i32),
+                    [rows, inputs, outputs, x_stride, out_stride].map(|size| size as i32),
                 );
                 // SAFETY: the caller vouches for the addresses. cuBLAS is column-major, so it sees
                 // each matrix transposed, and this is outᵀ = weight xᵀ.
@@ -249,7 +250,7 @@ impl Cuda {
                         (&raw const zero).cast(),
                         out as *mut _,
                         BF16,
-                        outputs,
+                        out_stride,
                         cublasComputeType_t::CUBLAS_COMPUTE_32F,
                         cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
                     )

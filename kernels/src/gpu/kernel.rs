@@ -10,6 +10,13 @@ cuda_kernels! {
     MapRows(MapArgs) = "map_rows",
     NormRows(NormArgs) = "norm_rows",
     ConvolveSilu(ConvolveArgs) = "convolve_silu",
+    QuantizedGemm8(QuantizedGemmArgs) = "quantized_gemm_8",
+    QuantizedGemm32(QuantizedGemmArgs) = "quantized_gemm_32",
+    Dequantize(DequantizeArgs) = "dequantize",
+    GatherColumns(GatherArgs) = "gather_columns",
+    Route(RouteArgs) = "route",
+    SortByExpert(SortArgs) = "sort_by_expert",
+    CombineExperts(CombineArgs) = "combine_experts",
     PrepareHeads(HeadArgs) = "prepare_heads",
     AttendWide64(AttentionArgs) = "attend_wide_64",
     AttendWide80(AttentionArgs) = "attend_wide_80",
@@ -96,6 +103,81 @@ cuda_structs! {
         rows: usize,
         width: usize,
         tap_count: usize,
+    }
+
+    struct QuantizedWeights {
+        codes: Ptr<u32>,
+        scales: Ptr<u32>,
+        outputs: usize,
+        inputs: usize,
+        units: usize,
+        code: usize,
+        group_shift: usize,
+        has_offsets: usize,
+    }
+
+    struct ExpertTile {
+        expert: u32,
+        first: u32,
+        count: u32,
+    }
+
+    struct QuantizedGemmArgs {
+        out: Rows,
+        x: Rows,
+        weights: QuantizedWeights,
+        expert_tiles: Ptr<ExpertTile>,
+        order: Ptr<u32>,
+        rows: usize,
+        repeats: usize,
+        splits: usize,
+    }
+
+    struct DequantizeArgs {
+        out: Rows,
+        weights: QuantizedWeights,
+        first_row: usize,
+        rows: usize,
+    }
+
+    struct GatherArgs {
+        out: Rows,
+        x: Rows,
+        order: Ptr<u32>,
+        rows: usize,
+        width: usize,
+    }
+
+    struct RouteArgs {
+        chosen: MutPtr<u32>,
+        shares: MutPtr<f32>,
+        logits: Rows,
+        scales: Ptr<f32>,
+        rows: usize,
+        experts: usize,
+        top_k: usize,
+    }
+
+    struct SortArgs {
+        order: MutPtr<u32>,
+        expert_tiles: MutPtr<ExpertTile>,
+        chosen: Ptr<u32>,
+        choices: usize,
+        experts: usize,
+        tile_rows: usize,
+        tile_count: usize,
+    }
+
+    struct CombineArgs {
+        out: Rows,
+        x: Rows,
+        residual: Rows,
+        shared: Rows,
+        shared_gate: Rows,
+        shares: Ptr<f32>,
+        rows: usize,
+        width: usize,
+        top_k: usize,
     }
 
     struct HeadArgs {
@@ -208,6 +290,10 @@ cuda_structs! {
 }
 
 impl Element for Tile {
+    const DTYPE: DType = DType::U32;
+}
+
+impl Element for ExpertTile {
     const DTYPE: DType = DType::U32;
 }
 

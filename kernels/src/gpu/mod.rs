@@ -12,6 +12,7 @@ mod graph;
 mod kernel;
 pub(crate) mod memory;
 mod operations;
+mod quantized;
 mod source;
 
 use std::fmt;
@@ -25,6 +26,7 @@ use kernel::Rows;
 pub use kernel::{Kernel, abi_assertions};
 pub(crate) use operations::Map;
 use parking_lot::Mutex;
+pub(crate) use quantized::DeviceCodes;
 pub use source::{SOURCES, source};
 
 #[derive(Clone, Debug)]
@@ -44,6 +46,7 @@ pub enum Command {
         inputs: usize,
         outputs: usize,
         x_stride: usize,
+        out_stride: usize,
     },
 }
 
@@ -87,7 +90,7 @@ impl Gpu {
         }
     }
 
-    fn output(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
+    pub fn output(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
         let shape = shape.into();
         if let Some(capture) = &mut *self.capture.lock() {
             capture.bytes += shape.elem_count() * dtype.size_in_bytes();

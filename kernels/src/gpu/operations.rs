@@ -1,4 +1,4 @@
-//! The launches of every kernel but attention. `Kernels` has checked the shapes.
+//! The launches of every kernel but attention's and quantised weights'. `Kernels` has checked the shapes.
 
 use bytemuck::cast_slice;
 use candle_core::{DType, Result, Tensor};
@@ -30,19 +30,20 @@ pub struct Map<'a> {
 }
 
 impl Gpu {
-    pub fn gemm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let ((rows, inputs), outputs) = (x.dims2()?, weight.dim(0)?);
-        let (out, mut call) = (self.output((rows, outputs), DType::BF16)?, self.call());
+    /// Writes `x weightᵀ` to `out`, which may be some columns of a wider matrix.
+    pub fn gemm_into(&self, out: &Tensor, x: &Tensor, weight: &Tensor) -> Result<()> {
+        let ((rows, inputs), mut call) = (x.dims2()?, self.call());
         let command = Command::Gemm {
-            out: call.address(&out, DType::BF16)?,
+            out: call.address(out, DType::BF16)?,
             x: call.address(x, DType::BF16)?,
             weight: call.address(weight, DType::BF16)?,
             rows,
             inputs,
-            outputs,
+            outputs: weight.dim(0)?,
             x_stride: row_stride(x)?,
+            out_stride: row_stride(out)?,
         };
-        call.submit(command).map(|()| out)
+        call.submit(command)
     }
 
     pub fn map(&self, x: &Tensor, map: Map) -> Result<Tensor> {

@@ -12,10 +12,12 @@ macro_rules! sources {
 }
 
 /// In the order in which they are compiled, as one unit.
-pub const SOURCES: [(&str, &str); 8] = sources!(
+pub const SOURCES: [(&str, &str); 10] = sources!(
     "device.cuh",
     "common.cuh",
     "rows.cu",
+    "quantized.cu",
+    "experts.cu",
     "heads.cu",
     "attention.cu",
     "delta.cu",

@@ -1,64 +1,105 @@
 //! Linear layers, with the bias, activation and residual fused into the GEMM or its epilogue.
 
-use candle_core::{Result, Tensor, bail};
+use candle_core::{DType, Result, Tensor, bail};
 
 use super::{Kernels, expect_width};
 use crate::cpu::matmul::PackedMatrix;
-use crate::gpu::Map;
+use crate::cpu::quantized::PackedCodes;
 use crate::gpu::memory::allocating;
+use crate::gpu::{DeviceCodes, Gpu, Map};
 use crate::reference;
-use crate::types::{Activation, NormWeights, Operation, StoredMatrix};
+use crate::types::{Activation, NormWeights, Operation, WeightMatrix};
 
 /// `x Wᵀ + bias`, with the weights in the form that their kernels want.
 pub struct Linear {
     kernels: Kernels,
     inputs: usize,
     outputs: usize,
+    /// More than one only where merged layers are stored in different formats.
+    segments: Vec<Segment>,
+    bias: Option<Tensor>,
+}
+
+/// A run of outputs.
+struct Segment {
+    first: usize,
+    outputs: usize,
+    /// The input that each column of the weights takes, if they are reordered.
+    order: Option<Tensor>,
     weights: Weights,
 }
 
 enum Weights {
     Packed(PackedMatrix),
-    Plain {
-        weight: Tensor,
-        bias: Option<Tensor>,
-    },
+    PackedCodes(PackedCodes),
+    Plain(Tensor),
+    DeviceCodes(DeviceCodes),
 }
 
 impl Kernels {
     /// One layer whose outputs are those of `parts` side by side, as for merged Q, K and V.
-    pub fn linear(&self, parts: &[StoredMatrix], bias: Option<&Tensor>) -> Result<Linear> {
-        let inputs = parts.first().map_or(0, |part| part.inputs);
-        let outputs = parts.iter().map(|part| part.outputs).sum();
-        let fits = |part: &StoredMatrix| {
-            part.inputs == inputs
-                && part.bytes.len() == part.outputs * inputs * part.dtype.size_in_bytes()
-        };
+    pub fn linear<'a>(
+        &self,
+        parts: &[impl Into<WeightMatrix<'a>> + Copy],
+        bias: Option<&Tensor>,
+    ) -> Result<Linear> {
+        self.linear_of(&Vec::from_iter(parts.iter().map(|&part| part.into())), bias)
+    }
+
+    fn linear_of(&self, parts: &[WeightMatrix], bias: Option<&Tensor>) -> Result<Linear> {
+        let inputs = parts.first().map_or(0, |part| part.shape().1);
+        let count = |parts: &[WeightMatrix]| parts.iter().map(|part| part.shape().0).sum();
+        let outputs = count(parts);
         if inputs * outputs == 0
-            || !parts.iter().all(fits)
+            || !(parts.iter()).all(|part| part.shape().1 == inputs && part.is_whole())
             || bias.is_some_and(|bias| bias.dims() != [outputs])
         {
             bail!("linear: the weights and bias do not form a {outputs} by {inputs} layer");
         }
-        let weights = match self.isa {
-            Some(isa) => Weights::Packed(PackedMatrix::new(isa, parts, bias)?),
-            None => {
-                let load =
-                    |part: &StoredMatrix| part.to_tensor(&self.device)?.to_dtype(self.dtype());
-                let joined =
-                    || Tensor::cat(&parts.iter().map(load).collect::<Result<Vec<_>>>()?, 0);
-                Weights::Plain {
-                    weight: allocating(&self.device, joined)?,
-                    bias: bias.cloned(),
+        let (mut segments, mut first) = (Vec::new(), 0);
+        for parts in parts.chunk_by(|a, b| a.is_like(b) || !self.keeps_quantized()) {
+            let outputs = count(parts);
+            let bias = bias.map(|it| it.narrow(0, first, outputs)).transpose()?;
+            let quantized = parts[0].quantized().filter(|_| self.keeps_quantized());
+            let order = quantized.and_then(|matrix| matrix.order.as_deref());
+            let weights = match (self.isa, quantized) {
+                (Some(isa), Some(_)) => {
+                    let parts = Vec::from_iter(parts.iter().filter_map(|it| it.quantized()));
+                    Weights::PackedCodes(PackedCodes::new(isa, &parts, bias.as_ref())?)
                 }
-            }
-        };
+                (Some(isa), None) => {
+                    let parts = Vec::from_iter(parts.iter().filter_map(|it| it.dense()));
+                    Weights::Packed(PackedMatrix::new(isa, &parts, bias.as_ref())?)
+                }
+                (None, Some(_)) => Weights::DeviceCodes(DeviceCodes::new(&self.device, parts, 1)?),
+                (None, None) => Weights::Plain(allocating(&self.device, || self.joined(parts))?),
+            };
+            segments.push(Segment {
+                first,
+                outputs,
+                order: order.map(|it| Tensor::new(it, &self.device)).transpose()?,
+                weights,
+            });
+            first += outputs;
+        }
         Ok(Linear {
             kernels: self.clone(),
             inputs,
             outputs,
-            weights,
+            segments,
+            bias: bias.cloned(),
         })
+    }
+
+    fn joined(&self, parts: &[WeightMatrix]) -> Result<Tensor> {
+        let load = |part: &WeightMatrix| {
+            match part.dense() {
+                Some(matrix) => matrix.to_tensor(&self.device),
+                None => Tensor::from_vec(part.widen(), part.shape(), &self.device),
+            }?
+            .to_dtype(self.dtype())
+        };
+        Tensor::cat(&parts.iter().map(load).collect::<Result<Vec<_>>>()?, 0)
     }
 
     /// A layer over `weight: [outputs, inputs]` where it already lies on the device,
@@ -69,10 +110,13 @@ impl Kernels {
             kernels: self.clone(),
             inputs,
             outputs,
-            weights: Weights::Plain {
-                weight: weight.contiguous()?,
-                bias: None,
-            },
+            segments: vec![Segment {
+                first: 0,
+                outputs,
+                order: None,
+                weights: Weights::Plain(weight.contiguous()?),
+            }],
+            bias: None,
         })
     }
 }
@@ -99,14 +143,12 @@ impl Linear {
         residual: &Tensor,
         norm: &NormWeights,
     ) -> Result<(Tensor, Tensor)> {
-        if let (Weights::Plain { weight, bias }, Some(gpu)) =
-            (&self.weights, self.kernels.gpu_for(Operation::Linear))
-        {
+        if let Some(gpu) = self.kernels.gpu_for(Operation::Linear) {
             self.expect_to_fit(x, Some(residual))
                 .and(norm.expect_to_fit(residual))?;
-            let sum = gpu.gemm(x, weight)?;
+            let sum = self.gemm(gpu, x)?;
             return gpu
-                .norm(&sum, norm, Some((residual, bias.as_ref())))
+                .norm(&sum, norm, Some((residual, self.bias.as_ref())))
                 .map(|normed| (sum, normed));
         }
         let sum = self.forward_added(x, residual)?;
@@ -135,29 +177,59 @@ impl Linear {
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
         self.expect_to_fit(x, residual)?;
-        match (&self.weights, self.kernels.gpu_for(Operation::Linear)) {
-            (Weights::Packed(matrix), _) => matrix.apply(x, activation, residual),
-            (Weights::Plain { weight, bias }, None) => {
-                reference::linear(x, weight, bias.as_ref(), activation, residual)
+        let bias = self.bias.as_ref();
+        if let Some(gpu) = self.kernels.gpu_for(Operation::Linear) {
+            let out = self.gemm(gpu, x)?;
+            if bias.is_none() && activation.is_none() && residual.is_none() {
+                return Ok(out);
             }
-            (Weights::Plain { weight, bias: None }, Some(gpu))
-                if activation.is_none() && residual.is_none() =>
-            {
-                gpu.gemm(x, weight)
+            let map = Map {
+                bias,
+                activation,
+                plus: residual,
+                ..Map::default()
+            };
+            return gpu.map_into(out.clone(), &out, map);
+        }
+        let apply = |segment: &Segment| {
+            let x = match &segment.order {
+                Some(order) => &x.contiguous()?.index_select(order, 1)?,
+                None => x,
+            };
+            let columns = residual.map(|it| it.narrow(1, segment.first, segment.outputs));
+            let columns = columns.transpose()?;
+            match &segment.weights {
+                Weights::Packed(matrix) => matrix.apply(x, activation, columns.as_ref()),
+                Weights::PackedCodes(matrix) => matrix.apply(x, activation, columns.as_ref()),
+                // The reference operations have one segment.
+                Weights::Plain(weight) => reference::linear(x, weight, bias, activation, residual),
+                Weights::DeviceCodes(_) => unreachable!("only a GPU's kernels load these"),
             }
-            (Weights::Plain { weight, bias }, Some(gpu)) => {
-                let out = gpu.gemm(x, weight)?;
-                gpu.map_into(
-                    out.clone(),
-                    &out,
-                    Map {
-                        bias: bias.as_ref(),
-                        activation,
-                        plus: residual,
-                        ..Map::default()
-                    },
-                )
+        };
+        Tensor::cat(
+            &self
+                .segments
+                .iter()
+                .map(apply)
+                .collect::<Result<Vec<_>>>()?,
+            1,
+        )
+    }
+
+    fn gemm(&self, gpu: &Gpu, x: &Tensor) -> Result<Tensor> {
+        let out = gpu.output((x.dim(0)?, self.outputs), DType::BF16)?;
+        for segment in &self.segments {
+            let columns = out.narrow(1, segment.first, segment.outputs)?;
+            let x = match &segment.order {
+                Some(order) => &gpu.gather_columns(x, order)?,
+                None => x,
+            };
+            match &segment.weights {
+                Weights::Plain(weight) => gpu.gemm_into(&columns, x, weight)?,
+                Weights::DeviceCodes(weights) => gpu.quantized_gemm(&columns, x, weights)?,
+                _ => unreachable!("only the CPU's kernels pack weights"),
             }
         }
+        Ok(out)
     }
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod delta;
+mod experts;
 mod grid_bias;
 mod heads;
 mod linear;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use attention::AttentionPlan;
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
+pub use experts::Experts;
 pub use linear::Linear;
 
 use crate::cpu::{self, Isa};
@@ -99,6 +101,12 @@ impl Kernels {
         } else {
             DType::F32
         }
+    }
+
+    /// Whether quantised weights stay so in memory. The reference operations widen them as they load.
+    pub fn keeps_quantized(&self) -> bool {
+        let needed = [Operation::Linear, Operation::QuantizedLinear];
+        self.isa.is_some() || needed.iter().all(|it| self.gpu_for(*it).is_some())
     }
 
     /// Gives the driver back what freed tensors held, which its pool otherwise keeps.

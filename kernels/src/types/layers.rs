@@ -1,8 +1,10 @@
-//! The weights and inputs of linear, norm and recurrent layers.
+//! The weights and inputs of linear, norm, expert and recurrent layers.
 
 use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor};
+
+use super::WeightMatrix;
 
 /// An elementwise non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,32 @@ impl StoredMatrix<'_> {
     pub(crate) fn to_tensor(self, device: &candle_core::Device) -> Result<Tensor> {
         Tensor::from_raw_buffer(self.bytes, self.dtype, &[self.outputs, self.inputs], device)
     }
+}
+
+/// One expert, which gives `down(activation(gate(x)) * up(x))`.
+#[derive(Clone, Copy)]
+pub struct ExpertWeights<'a> {
+    pub gate: WeightMatrix<'a>,
+    pub up: WeightMatrix<'a>,
+    pub down: WeightMatrix<'a>,
+}
+
+/// A token goes to the experts with its `top_k` largest logits, in the shares that a softmax over
+/// those gives.
+pub struct Routing {
+    pub top_k: usize,
+    /// f32 `[experts]`, which multiply the shares.
+    pub scales: Option<Tensor>,
+}
+
+/// A row for each token.
+pub struct ExpertInputs<'a> {
+    pub x: &'a Tensor,
+    /// The router's, one for each expert.
+    pub logits: &'a Tensor,
+    /// The output of an expert that all tokens share, and the logit of the sigmoid that scales it.
+    pub shared: Option<(&'a Tensor, &'a Tensor)>,
+    pub residual: Option<&'a Tensor>,
 }
 
 /// Consecutive tokens of one sequence, a row each.

@@ -4,12 +4,18 @@ mod attention;
 mod image;
 mod layers;
 mod operation;
+mod quantized;
+mod rounding;
 mod sampling;
 
 pub(crate) use attention::seen_by_any;
 pub use attention::{GridBias, HeadSteps, Heads, NewKv, Places, Sequence, Slots};
 pub(crate) use image::Taps;
 pub use image::{Filter, PatchLayout, block_order};
-pub use layers::{Activation, DeltaInputs, NormWeights, StoredMatrix};
+pub use layers::{
+    Activation, DeltaInputs, ExpertInputs, ExpertWeights, NormWeights, Routing, StoredMatrix,
+};
 pub use operation::Operation;
+pub(crate) use quantized::UNIT;
+pub use quantized::{Code, QuantFormat, QuantizedMatrix, Scale, WeightMatrix};
 pub use sampling::SamplingParams;

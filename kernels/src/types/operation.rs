@@ -5,6 +5,8 @@
 #[strum(serialize_all = "snake_case")]
 pub enum Operation {
     Linear,
+    QuantizedLinear,
+    Experts,
     Norm,
     Activate,
     Gated,

@@ -107,16 +107,18 @@ unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
             inputs,
             outputs,
             x_stride,
+            out_stride,
         } => {
             // SAFETY: the caller vouches for the addresses and shapes.
             let (out, x, weight) = unsafe {
                 (
-                    slice::from_raw_parts_mut(out as *mut bf16, rows * outputs),
+                    slice::from_raw_parts_mut(out as *mut bf16, (rows - 1) * out_stride + outputs),
                     slice::from_raw_parts(x as *const bf16, (rows - 1) * x_stride + inputs),
                     slice::from_raw_parts(weight as *const bf16, outputs * inputs),
                 )
             };
-            for (index, cell) in out.iter_mut().enumerate() {
+            for index in 0..rows * outputs {
+                let cell = &mut out[index / outputs * out_stride + index % outputs];
                 let pairs = x[index / outputs * x_stride..]
                     .iter()
                     .zip(&weight[index % outputs * inputs..][..inputs]);

@@ -3,3 +3,4 @@
 mod cpu;
 mod cuda;
 mod emulator;
+mod quantized;
