@@ -12,7 +12,8 @@ use crate::arch::memory_profile::MemoryProfile;
 use crate::arch::speech::SpeechFamily;
 use crate::arch::vlm::VlmFamily;
 use crate::arch::{
-    clip, depth_anything, gemma, idefics3, owlv2, paddle_ocr, qwen, sam, sam3, siglip, whisper,
+    clip, depth_anything, gemma, idefics3, owlv2, paddle_ocr, published, qwen, qwen2_5, sam, sam3,
+    siglip, whisper,
 };
 use crate::checkpoint::{Access, CONFIG, Checkpoint, Pulled};
 use crate::text::Tokenizer;
@@ -29,7 +30,10 @@ type Profiler = fn(&Checkpoint) -> Result<MemoryProfile>;
 
 const VLMS: &[Family<OpenVlm>] = &[
     ("qwen3_vl", qwen::open_qwen3_vl, qwen::profile_qwen3_vl),
+    ("qwen3_vl_moe", qwen::open_qwen3_vl, qwen::profile_qwen3_vl),
     ("qwen3_5", qwen::open_qwen3_5, qwen::profile_qwen3_5),
+    ("qwen3_5_moe", qwen::open_qwen3_5, qwen::profile_qwen3_5),
+    ("qwen2_5_vl", qwen2_5::open, qwen2_5::profile),
     ("gemma3", gemma::open_gemma3, gemma::profile_gemma3),
     ("gemma4", gemma::open_gemma4, gemma::profile_gemma4),
     ("idefics3", idefics3::open, idefics3::profile),
@@ -40,6 +44,7 @@ const VLMS: &[Family<OpenVlm>] = &[
 const EMBEDDERS: &[Family<Open<dyn EmbedderFamily>>] = &[
     ("clip", clip::open, clip::profile),
     ("siglip", siglip::open, siglip::profile),
+    ("siglip2", siglip::open, siglip::profile),
 ];
 
 /// These run on the host, so they need none of a device's memory.
@@ -138,18 +143,15 @@ pub fn profile(checkpoint: &Checkpoint, role: Role) -> Result<MemoryProfile> {
 
 /// Downloads the files that the checkpoint's family needs, and that this machine lacks.
 pub fn complete(checkpoint: &Checkpoint) -> Result<()> {
-    checkpoint.complete(|checkpoint| {
-        let model_type = checkpoint
-            .json::<Architecture>(CONFIG)?
-            .model_type(checkpoint)?;
-        let family = all_families()
-            .into_iter()
-            .find(|(name, ..)| *name == model_type);
-        if family.is_some_and(|(_, kind, ())| kind == ModelKind::TextEmbedder) {
-            checkpoint.fetch_sentence_settings()?;
-        }
-        Ok(family.is_none_or(|(_, kind, _)| kind.reads_text()))
-    })
+    let model_type = (checkpoint.json::<Architecture>(CONFIG)?).model_type(checkpoint)?;
+    let mut families = all_families().into_iter();
+    let kind = families
+        .find(|(name, ..)| *name == model_type)
+        .map(|it| it.1);
+    if kind == Some(ModelKind::TextEmbedder) {
+        checkpoint.fetch_sentence_settings()?;
+    }
+    checkpoint.complete(kind, published::base_of)
 }
 
 /// Brings the files that `name` needs into the Hugging Face cache, at the latest commit of its
@@ -175,7 +177,6 @@ struct Architecture {
     model_type: Option<String>,
     /// Depth Anything 3 is not a transformers model, and has only this.
     model_name: Option<serde_json::Value>,
-    quantization_config: Option<serde_json::Value>,
 }
 
 impl Architecture {
@@ -210,16 +211,14 @@ fn find<O: Copy, P: Copy>(
         let purpose = role.map_or(String::new(), |role| format!(" for {}", role.flag()));
         let example = match role {
             Some(Role::TextEmbedder) => format!(", such as {}", bert::KNOWN_TO_WORK),
+            Some(Role::Model) => {
+                ", or run it in another server and give --model openai:NAME".into()
+            }
             _ => String::new(),
         };
         return Err(checkpoint.error(format!(
             "the architecture {model_type:?} is not supported{purpose}; choose a model whose type is one of: {names}{example}"
         )));
     };
-    if architecture.quantization_config.is_some() {
-        return Err(
-            checkpoint.error("quantised checkpoints are not supported; choose the BF16 one")
-        );
-    }
-    Ok(family)
+    checkpoint.check_quantization().map(|()| family)
 }

@@ -152,7 +152,7 @@ fn adapted(base: Option<&str>, adapter: String) -> Result<String, String> {
     }
 }
 
-/// By huggingface_hub's own rule for boolean variables. The hf-hub crate ignores this one.
+/// By huggingface_hub's own rule for boolean variables.
 fn hub_is_offline() -> bool {
     env::var("HF_HUB_OFFLINE").is_ok_and(|value| {
         ["1", "on", "yes", "true"].contains(&value.to_ascii_lowercase().as_str())

@@ -39,3 +39,4 @@ mod support;
 mod tool;
 mod transcribe;
 mod web;
+mod weights;

@@ -5,7 +5,7 @@ use candle_core::{DType, Result, Tensor, bail};
 use super::{Kernels, Linear, expect_width};
 use crate::gpu::{DeviceCodes, Gpu};
 use crate::reference;
-use crate::types::{Activation, ExpertInputs, ExpertWeights, Operation, Routing, WeightMatrix};
+use crate::types::{Activation, ExpertInputs, ExpertWeights, Routing, WeightMatrix};
 
 /// A thread of one block sorts for each expert, and a lane of one warp holds each choice.
 const MAX_EXPERTS: usize = 1024;
@@ -52,7 +52,7 @@ impl Kernels {
         {
             bail!("experts: the weights do not form {count} MLPs of {hidden_size} by {inner}");
         }
-        let weights = if self.gpu_for(Operation::Experts).is_some() {
+        let weights = if self.gpu.is_some() && self.keeps_quantized() {
             let stack = |parts: Vec<WeightMatrix>| {
                 let is_reordered = parts[0].quantized().is_some_and(|it| it.order.is_some());
                 if is_reordered || !parts.iter().all(|part| part.is_like(&parts[0])) {

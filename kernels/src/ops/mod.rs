@@ -105,7 +105,11 @@ impl Kernels {
 
     /// Whether quantised weights stay so in memory. The reference operations widen them as they load.
     pub fn keeps_quantized(&self) -> bool {
-        let needed = [Operation::Linear, Operation::QuantizedLinear];
+        let needed = [
+            Operation::Linear,
+            Operation::QuantizedLinear,
+            Operation::Experts,
+        ];
         self.isa.is_some() || needed.iter().all(|it| self.gpu_for(*it).is_some())
     }
 

@@ -10,6 +10,10 @@ use crate::types::Result;
 
 pub trait EmbedderFamily: Send + Sync {
     fn pixels(&self, image: RgbImage) -> Pixels;
+    /// Whether [`Self::tokenize`] makes letters small before the tokenizer sees them.
+    fn lowercases(&self) -> bool {
+        false
+    }
     /// How many tokens the text tower reads.
     fn max_tokens(&self) -> usize;
     /// At most `limit` ids, without padding.

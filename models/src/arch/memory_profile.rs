@@ -29,6 +29,8 @@ pub enum CacheProfile {
 #[derive(Clone)]
 pub struct VlmProfile {
     pub decoder: DecoderSpec,
+    /// With its projector.
+    pub tower_parameters: usize,
     /// The values of one visual token.
     pub visual_size: usize,
     pub frame_tokens: FrameTokens,

@@ -23,6 +23,7 @@ pub mod idefics3;
 pub mod owlv2;
 pub mod paddle_ocr;
 pub mod qwen;
+pub mod qwen2_5;
 pub mod sam;
 pub mod sam3;
 pub mod siglip;

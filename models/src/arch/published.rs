@@ -1,4 +1,4 @@
-//! The shapes of the models that the defaults and presets name, so that memory can be planned on a
+//! The shapes of the models that the defaults, the presets and the guide name, so that memory can be planned on a
 //! machine that has never downloaded them. Each has the fields that differ from its family's defaults.
 
 use std::path::Path;
@@ -13,6 +13,36 @@ pub fn shape(name: &str) -> Option<Checkpoint> {
     Some(Checkpoint::from_config(name, &config))
 }
 
+/// The published model that `config` is a fine-tune of, where its shape leaves no doubt. Whisper's
+/// sizes with one vocabulary share a tokenizer, but each has its own heads for aligning words.
+pub fn base_of(config: &Value) -> Option<String> {
+    let number = |key: &str| {
+        config[key]
+            .as_u64()
+            .filter(|_| config["model_type"] == "whisper")
+    };
+    let size = match (
+        number("d_model")?,
+        number("vocab_size")?,
+        number("decoder_layers")?,
+    ) {
+        (384, ..) => "tiny",
+        (512, ..) => "base",
+        (768, ..) => "small",
+        (1024, ..) => "medium",
+        (1280, 51_865, _) => "large-v2",
+        (1280, 51_866, 4) => "large-v3-turbo",
+        (1280, 51_866, _) => "large-v3",
+        _ => return None,
+    };
+    let english = if number("vocab_size")? == 51_864 {
+        ".en"
+    } else {
+        ""
+    };
+    Some(format!("openai/whisper-{size}{english}"))
+}
+
 fn config(id: &str) -> Option<Value> {
     let small_tower = json!({
         "depth": 24, "hidden_size": 1024, "intermediate_size": 4096,
@@ -20,6 +50,14 @@ fn config(id: &str) -> Option<Value> {
     });
     Some(match id {
         "Qwen/Qwen3-VL-8B-Instruct" => qwen([36, 4096, 12_288, 32], false, json!({})),
+        "Qwen/Qwen3-VL-30B-A3B-Instruct" => json!({
+            "model_type": "qwen3_vl_moe", "dtype": "bfloat16",
+            "text_config": {
+                "num_hidden_layers": 48, "hidden_size": 2048, "intermediate_size": 6144,
+                "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 262_144,
+                "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+            },
+        }),
         "Qwen/Qwen3-VL-4B-Instruct" => qwen([36, 2560, 9728, 32], true, small_tower),
         "Qwen/Qwen3-VL-2B-Instruct" => qwen([28, 2048, 6144, 16], true, small_tower),
         "HuggingFaceTB/SmolVLM-256M-Instruct" => json!({

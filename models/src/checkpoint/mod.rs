@@ -1,34 +1,47 @@
 //! A model's files, in a folder of the user's or in the Hugging Face cache.
 
 mod adapter;
+mod gguf;
 mod hub;
+mod lender;
+mod matrix;
 mod names;
 mod open_file;
+mod part;
 mod pull;
+mod quantized;
 mod snapshot;
 mod table;
 mod tensor_files;
+mod weight_files;
 mod weights;
+mod widths;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter};
+use gguf::Gguf;
+use lender::Lender;
 use parking_lot::Mutex;
+use quantized::Scheme;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use snapshot::Snapshot;
 use tensor_files::TensorFile;
+use weight_files::Source;
 
 use crate::cache::DiskCache;
-use crate::types::{Digest, Error, Observer, Result};
+use crate::types::{Digest, Error, ModelKind, Observer, Result};
 
 pub use adapter::with_adapter;
 pub use pull::Pulled;
 pub use table::StoredTable;
-pub use weights::{WeightFiles, Weights};
+pub use weight_files::WeightFiles;
+pub use weights::Weights;
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
@@ -37,6 +50,7 @@ pub const VOCABULARY_AND_MERGES: [&str; 2] = ["vocab.json", "merges.txt"];
 const WEIGHTS: &str = "model.safetensors";
 const PICKLED_WEIGHTS: &str = "pytorch_model.bin";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+const PICKLED_INDEX: &str = "pytorch_model.bin.index.json";
 /// Which of these a checkpoint has depends on its family and on the version that saved it.
 const OPTIONAL: [&str; 8] = [
     "video_preprocessor_config.json",
@@ -81,12 +95,19 @@ pub struct Checkpoint {
     published_config: Option<String>,
     /// An adapter that lies elsewhere. Its tokenizer, template and preprocessing cover these.
     adapter: Option<Box<Checkpoint>>,
+    /// Set if the weights are llama.cpp's files. They stand for all the others too.
+    gguf: Option<Gguf>,
+    /// Set by [`Self::complete`] if it lacks files that its base has.
+    lender: OnceLock<Lender>,
+    /// For opening that base.
+    access: Access,
+    observer: Observer,
     /// Set by [`Self::pin`].
     snapshot: Option<Mutex<Snapshot>>,
 }
 
 impl Checkpoint {
-    /// Finds `name`: a folder, a Hub id, or two of these as [`with_adapter`] joins them. Only
+    /// Finds `name`: a folder, a GGUF file, a Hub id, or two of these as [`with_adapter`] joins them. Only
     /// `config.json` and any adapter are fetched, so that an unsupported model is refused before
     /// its weights are downloaded.
     pub fn locate(name: &str, access: Access, observer: &Observer) -> Result<Self> {
@@ -105,18 +126,29 @@ impl Checkpoint {
         })
     }
 
-    fn open(name: &str, access: Access, observer: &Observer) -> Result<Self> {
-        let mut checkpoint = Self {
+    fn unopened(name: &str, access: Access, observer: Observer) -> Self {
+        Self {
             name: name.into(),
             folder: name.into(),
             origin: None,
             published_config: None,
             adapter: None,
+            gguf: None,
+            lender: OnceLock::new(),
+            access,
+            observer,
             snapshot: None,
-        };
-        if !checkpoint.folder.is_dir() {
-            let (origin, folder) = hub::Repository::open(name, access, observer)?;
-            checkpoint.folder = folder;
+        }
+    }
+
+    fn open(name: &str, access: Access, observer: &Observer) -> Result<Self> {
+        let mut checkpoint = Self::unopened(name, access, observer.clone());
+        if let Some(found) = gguf::locate(name, access, observer)? {
+            (checkpoint.folder, checkpoint.origin) = (found.folder, found.origin);
+            checkpoint.gguf = Some(found.gguf);
+        } else if !checkpoint.folder.is_dir() {
+            let origin = hub::Repository::open(name, access, observer)?;
+            checkpoint.folder = origin.folder();
             if access == Access::Refresh || !checkpoint.has_weights() {
                 origin.fetch_if_present(ADAPTER_CONFIG)?;
             }
@@ -128,42 +160,52 @@ impl Checkpoint {
     /// A model that is known only by its `config.json`, and has no files.
     pub fn from_config(name: &str, config: &Value) -> Self {
         Self {
-            name: name.into(),
-            folder: PathBuf::new(),
-            origin: None,
             published_config: Some(config.to_string()),
-            adapter: None,
-            snapshot: None,
+            ..Self::unopened(name, Access::Offline, Arc::new(|_| {}))
         }
     }
 
-    /// Downloads what is missing. Weights come last, so a snapshot that has them is complete and
-    /// never touches the network again. `reads_text` tells whether it needs a tokenizer.
-    pub fn complete(&self, reads_text: fn(&Self) -> Result<bool>) -> Result<()> {
-        let Some(origin) = &self.origin else {
+    /// Downloads what is missing, and takes from a base what the model never had. Weights come last,
+    /// so a snapshot that has them is complete and never touches the network again.
+    pub fn complete(
+        &self,
+        kind: Option<ModelKind>,
+        known_base: fn(&Value) -> Option<String>,
+    ) -> Result<()> {
+        let reads_text = kind.is_none_or(ModelKind::reads_text);
+        let is_whole = self.weight_files()?.iter().all(|file| self.has(file));
+        if !is_whole || reads_text && !self.has_tokenizer() {
+            self.fetch_settings(reads_text)?;
+        }
+        if let Some(kind) = kind.filter(|_| self.gguf.is_none()) {
+            self.borrow_missing(kind, known_base)?;
+        }
+        match &self.origin {
+            Some(origin) if reads_text && !self.has_tokenizer() => origin.fetch(TOKENIZER),
+            _ if is_whole => Ok(()),
+            _ => self.fetch_weights(),
+        }
+    }
+
+    fn has_tokenizer(&self) -> bool {
+        self.has(TOKENIZER) || VOCABULARY_AND_MERGES.iter().all(|file| self.has(file))
+    }
+
+    /// All but the weights.
+    fn fetch_settings(&self, reads_text: bool) -> Result<()> {
+        let Some(origin) = self.origin.as_ref().filter(|_| self.gguf.is_none()) else {
             return Ok(());
         };
-        let has_tokenizer =
-            || self.has(TOKENIZER) || VOCABULARY_AND_MERGES.iter().all(|file| self.has(file));
-        let lacks_tokenizer = reads_text(self)? && !has_tokenizer();
-        if !lacks_tokenizer && self.weight_files()?.iter().all(|file| self.has(file)) {
-            return Ok(());
-        }
-        if lacks_tokenizer {
-            origin.fetch_if_present(TOKENIZER)?;
-        }
-        if lacks_tokenizer && !has_tokenizer() {
-            VOCABULARY_AND_MERGES
-                .iter()
-                .try_for_each(|file| origin.fetch_if_present(file))?;
-        }
-        if lacks_tokenizer && !has_tokenizer() {
-            origin.fetch(TOKENIZER)?;
+        for files in [&[TOKENIZER][..], &VOCABULARY_AND_MERGES] {
+            if reads_text && !self.has_tokenizer() {
+                files
+                    .iter()
+                    .try_for_each(|file| origin.fetch_if_present(file))?;
+            }
         }
         OPTIONAL
             .iter()
-            .try_for_each(|file| origin.fetch_if_present(file))?;
-        self.fetch_weights()
+            .try_for_each(|file| origin.fetch_if_present(file))
     }
 
     /// A snapshot that transformers downloaded has its weights, and still lacks these.
@@ -184,10 +226,9 @@ impl Checkpoint {
         let Some(origin) = &self.origin else {
             return Ok(());
         };
-        if !self.has(WEIGHTS_INDEX) {
-            origin.fetch_if_present(WEIGHTS)?;
-            if !self.has(WEIGHTS) {
-                origin.fetch_if_present(PICKLED_WEIGHTS)?;
+        for file in [WEIGHTS, PICKLED_WEIGHTS, PICKLED_INDEX] {
+            if !self.has_weights() {
+                origin.fetch_if_present(file)?;
             }
         }
         self.weight_files()?
@@ -198,9 +239,9 @@ impl Checkpoint {
     /// Differs between any two checkpoints that could give different results.
     pub fn identity(&self, cache: &DiskCache) -> Result<Digest> {
         let (start, files) = match &self.origin {
-            Some(origin) if !self.has_adapter() => return Ok(Digest::of(origin.pinned_id())),
+            Some(origin) if self.is_as_published() => return Ok(Digest::of(self.commit(origin))),
             // The commit stands for the base's weights.
-            Some(origin) => (origin.pinned_id(), &self.files()? - &self.weight_files()?),
+            Some(origin) => (self.commit(origin), &self.files()? - &self.weight_files()?),
             None => ("folder".into(), self.files()?),
         };
         let hash = |file: &String| {
@@ -216,12 +257,24 @@ impl Checkpoint {
         Ok(identity)
     }
 
+    fn is_as_published(&self) -> bool {
+        !self.has_adapter() && self.lender.get().is_none()
+    }
+
+    /// With the files that were chosen, if the repository has several GGUF models.
+    fn commit(&self, origin: &hub::Repository) -> String {
+        match &self.gguf {
+            Some(gguf) => format!("{}:{}", origin.pinned_id(), gguf.files.join(",")),
+            None => origin.pinned_id(),
+        }
+    }
+
     /// [`Self::identity`] in a form that people can look up.
     pub fn revision(&self, cache: &DiskCache) -> Result<String> {
         let digest = || self.identity(cache).map(|it| format!("blake3:{it}"));
         let revision = match &self.origin {
-            Some(origin) if self.has_adapter() => with_adapter(&origin.pinned_id(), &digest()?),
-            Some(origin) => origin.pinned_id(),
+            Some(origin) if self.is_as_published() => self.commit(origin),
+            Some(origin) => with_adapter(&self.commit(origin), &digest()?),
             None => digest()?,
         };
         // These files can be run in two ways, and a run's record must tell which it was.
@@ -251,17 +304,21 @@ impl Checkpoint {
                         .iter()
                         .filter(|_| !self.has(TOKENIZER)),
                 )
-                .filter(|file| self.has(file))
+                .chain(self.pickled_index().as_ref())
+                .filter(|file| self.find(file).is_some())
                 .map(|file| file.to_string()),
         );
         Ok(files)
     }
 
     pub fn has(&self, file: &str) -> bool {
-        self.find(file).is_some()
+        self.find(file).is_some() || self.gguf.as_ref().is_some_and(|gguf| gguf.has(file))
     }
 
     fn find(&self, file: &str) -> Option<PathBuf> {
+        if let Some(lender) = self.lender.get().filter(|it| it.files.contains(&file)) {
+            return lender.base.find(file);
+        }
         if let Some(adapter) = &self.adapter {
             let covers = !NEVER_THE_ADAPTERS.contains(&file) && !holds_base_weights(file);
             let hides = |&(own, hidden): &(&str, &str)| file == hidden && adapter.has(own);
@@ -269,13 +326,21 @@ impl Checkpoint {
                 return adapter.find(file);
             }
         }
-        Some(self.folder.join(file)).filter(|it| self.published_config.is_none() && it.is_file())
+        let is_own = (self.gguf.as_ref()).is_none_or(|gguf| gguf.files.iter().any(|it| it == file));
+        Some(self.folder.join(file))
+            .filter(|it| is_own && self.published_config.is_none() && it.is_file())
     }
 
     /// Whether it has a model's weights, or at least their index.
     fn has_weights(&self) -> bool {
-        let pickled_index = "pytorch_model.bin.index.json";
-        ([WEIGHTS, WEIGHTS_INDEX, PICKLED_WEIGHTS, pickled_index].iter()).any(|file| self.has(file))
+        let files = [WEIGHTS, WEIGHTS_INDEX, PICKLED_WEIGHTS, PICKLED_INDEX];
+        self.gguf.is_some() || files.iter().any(|file| self.has(file))
+    }
+
+    /// If that is what lists its weights.
+    fn pickled_index(&self) -> Option<&'static str> {
+        let is_only = !([WEIGHTS, WEIGHTS_INDEX, PICKLED_WEIGHTS].iter()).any(|it| self.has(it));
+        Some(PICKLED_INDEX).filter(|index| is_only && self.has(index))
     }
 
     fn has_adapter(&self) -> bool {
@@ -321,6 +386,13 @@ impl Checkpoint {
     pub fn text(&self, file: &str) -> Result<String> {
         if let Some(config) = self.published_config.as_ref().filter(|_| file == CONFIG) {
             return Ok(config.clone());
+        }
+        if let Some(gguf) = self
+            .gguf
+            .as_ref()
+            .filter(|it| it.has(file) && self.find(file).is_none())
+        {
+            return gguf.text(file).map_err(|cause| self.error(cause));
         }
         let path = self.path(file)?;
         fs::read_to_string(&path).map_err(|error| Error::file(&path, error))
@@ -402,14 +474,33 @@ impl Checkpoint {
     }
 
     pub fn weights(&self) -> Result<WeightFiles> {
-        let shards = (self.weight_files()?.iter())
-            .map(|file| self.open_tensors(&self.path(file)?))
-            .collect::<Result<Vec<_>>>()?;
-        let mut files = WeightFiles::new(&self.name, shards);
+        let mut files = if let Some(gguf) = &self.gguf {
+            let tensors = gguf
+                .tensors(&self.folder, self.origin.is_none())?
+                .into_iter();
+            WeightFiles::new(
+                &self.name,
+                tensors.map(|(name, it)| (name, Source::Gguf(it))),
+            )
+        } else {
+            let shards = (self.weight_files()?.iter())
+                .map(|file| self.open_tensors(&self.path(file)?))
+                .collect::<Result<Vec<_>>>()?;
+            WeightFiles::of_shards(&self.name, shards, self.scheme()?.as_ref())?
+        };
         if let Some(adapter) = self.open_adapter()? {
             files.adapt(adapter)?;
         }
         Ok(files)
+    }
+
+    fn scheme(&self) -> Result<Option<Scheme>> {
+        Scheme::of(&self.json(CONFIG)?).map_err(|cause| self.error(cause))
+    }
+
+    /// Refuses a kind of quantisation that is not supported. It reads only the config.
+    pub fn check_quantization(&self) -> Result<()> {
+        self.scheme().map(drop)
     }
 
     fn open_tensors(&self, path: &Path) -> Result<TensorFile> {
@@ -433,15 +524,15 @@ impl Checkpoint {
         struct Index {
             weight_map: BTreeMap<String, String>,
         }
-        if self.has(WEIGHTS) || !self.has(WEIGHTS_INDEX) {
+        if let Some(gguf) = &self.gguf {
+            return Ok(gguf.files.iter().cloned().collect());
+        }
+        let index = self.pickled_index().unwrap_or(WEIGHTS_INDEX);
+        if self.has(WEIGHTS) || !self.has(index) {
             let pickled = !self.has(WEIGHTS) && self.has(PICKLED_WEIGHTS);
             return Ok([if pickled { PICKLED_WEIGHTS } else { WEIGHTS }.to_string()].into());
         }
-        let files: BTreeSet<_> = self
-            .json::<Index>(WEIGHTS_INDEX)?
-            .weight_map
-            .into_values()
-            .collect();
+        let files = BTreeSet::from_iter(self.json::<Index>(index)?.weight_map.into_values());
         // These names choose where a download is written.
         match files.iter().find(|file| {
             Path::new(file)
@@ -449,7 +540,7 @@ impl Checkpoint {
                 .is_none_or(|name| name != file.as_str())
         }) {
             Some(file) => Err(self.error(format!(
-                "{WEIGHTS_INDEX} names {file:?}, which is not a file beside it"
+                "{index} names {file:?}, which is not a file beside it"
             ))),
             None => Ok(files),
         }

@@ -21,7 +21,7 @@ impl Pulled {
     pub fn folder_name(model: &str) -> String {
         let path = model.replace(" + ", "/");
         let parts = path
-            .split(['/', '@'])
+            .split(['/', '@', ':'])
             .filter(|part| !["", ".", ".."].contains(part));
         Vec::from_iter(parts).join("--")
     }
@@ -42,6 +42,11 @@ impl Checkpoint {
                 .len();
             if let Some(folder) = copy_to {
                 // By way of another name, so that an interrupted copy is never taken for the file.
+                // A repository may keep a GGUF model in a folder, apart from its mmproj.
+                let file = match self.gguf {
+                    Some(_) => file.rsplit('/').next().unwrap_or(file),
+                    None => file,
+                };
                 let (partial, target) = (folder.join(format!("{file}.partial")), folder.join(file));
                 let copied = fs::create_dir_all(target.parent().unwrap_or(folder))
                     .and_then(|()| fs::copy(&source, &partial))

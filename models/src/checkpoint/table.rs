@@ -4,16 +4,28 @@
 //! from that time, so a file that was overwritten since gives an error and never another result.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::tensor_files::{Extent, Stored};
+use super::gguf::Encoding;
+use super::open_file::OpenFile;
+use super::tensor_files::Stored;
 use crate::types::Result;
 
 /// How many rows one thread reads at once for their checksums.
 const CHUNK_ROWS: usize = 256;
 
+/// Where a tensor lies in its file.
+pub struct Extent {
+    pub file: Arc<OpenFile>,
+    pub range: Range<usize>,
+    pub encoding: Encoding,
+}
+
 pub struct StoredTable {
+    hidden_size: usize,
     row_bytes: usize,
     place: Place,
 }
@@ -34,14 +46,19 @@ fn checksum(row: &[u8]) -> u64 {
 impl StoredTable {
     pub(super) fn in_memory(stored: Stored, hidden_size: usize) -> Self {
         Self {
+            hidden_size,
             row_bytes: hidden_size * stored.dtype.size_in_bytes(),
             place: Place::Memory(stored),
         }
     }
 
     pub(super) fn in_file(extent: Extent, hidden_size: usize) -> Result<Self> {
-        let Extent { file, range, dtype } = &extent;
-        let row_bytes = (hidden_size * dtype.size_in_bytes()).max(1);
+        let Extent {
+            file,
+            range,
+            encoding,
+        } = &extent;
+        let row_bytes = encoding.bytes(hidden_size).unwrap_or(0).max(1);
         let chunk_bytes = CHUNK_ROWS * row_bytes;
         let sum_chunk = |start: usize| -> Result<Vec<u64>> {
             let mut chunk = vec![0; chunk_bytes.min(range.end - start)];
@@ -54,20 +71,10 @@ impl StoredTable {
             checksums = starts.map(sum_chunk).collect::<Result<Vec<_>>>()?.concat();
         }
         Ok(Self {
+            hidden_size,
             row_bytes,
             place: Place::File(extent, checksums),
         })
-    }
-
-    /// Only while the model loads, as this is not compared with the checksums.
-    pub fn whole(&self) -> Result<Stored> {
-        match &self.place {
-            Place::File(extent, _) => extent.read(),
-            Place::Memory(stored) => Ok(Stored {
-                dtype: stored.dtype,
-                bytes: Box::new(stored.bytes.to_vec()),
-            }),
-        }
     }
 
     /// Each id must be within the table.
@@ -87,11 +94,12 @@ impl StoredTable {
                 }
             }
         }
-        let (Place::File(Extent { dtype, .. }, _) | Place::Memory(Stored { dtype, .. })) =
-            &self.place;
-        Ok(Stored {
-            dtype: *dtype,
-            bytes: Box::new(bytes),
-        })
+        let encoding = match &self.place {
+            Place::File(extent, _) => extent.encoding,
+            Place::Memory(stored) => Encoding::Float(stored.dtype),
+        };
+        Ok(encoding
+            .decode(Box::new(bytes), self.hidden_size)?
+            .into_stored())
     }
 }

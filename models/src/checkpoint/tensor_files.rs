@@ -1,4 +1,4 @@
-//! The two formats that weights come in.
+//! The two kinds of file that transformers keeps weights in.
 //!
 //! A safetensors tensor is read alone and dropped once it is packed or uploaded, so loading
 //! needs no memory beyond the model's own. A PyTorch pickle goes through candle's reader, which
@@ -14,7 +14,9 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use vlrig_kernels::StoredMatrix;
 
+use super::gguf::Encoding;
 use super::open_file::{Bytes, OpenFile};
+use super::table::Extent;
 use crate::types::{Error, Result, first_line};
 
 /// The safetensors format's own limit.
@@ -52,21 +54,7 @@ impl Stored {
     }
 }
 
-/// Where a tensor lies in a safetensors file.
-pub struct Extent {
-    pub file: Arc<OpenFile>,
-    pub range: Range<usize>,
-    pub dtype: DType,
-}
-
-impl Extent {
-    pub fn read(&self) -> Result<Stored> {
-        Ok(Stored {
-            dtype: self.dtype,
-            bytes: self.file.read(&self.range)?,
-        })
-    }
-}
+type Place<'a> = (&'a Arc<OpenFile>, Range<usize>, Dtype);
 
 pub struct TensorFile {
     path: PathBuf,
@@ -124,30 +112,37 @@ impl TensorFile {
         })
     }
 
-    /// Each tensor's name and shape, and whether it is in BF16.
-    pub fn shapes(&self) -> Vec<(String, Vec<usize>, bool)> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Each tensor's name, shape and type.
+    pub fn shapes(&self) -> Vec<(String, Vec<usize>, Dtype)> {
         match &self.format {
-            Format::Safetensors { metadata, .. } => metadata
-                .tensors()
-                .into_iter()
-                .map(|(name, info)| (name, info.shape.clone(), info.dtype == Dtype::BF16))
+            Format::Safetensors { metadata, .. } => (metadata.tensors().into_iter())
+                .map(|(name, info)| (name, info.shape.clone(), info.dtype))
                 .collect(),
-            Format::Pickle(tensors) => tensors
-                .tensor_infos()
-                .iter()
-                .map(|(name, info)| {
-                    (
-                        name.clone(),
-                        info.layout.dims().to_vec(),
-                        info.dtype == DType::BF16,
-                    )
-                })
+            Format::Pickle(tensors) => (tensors.tensor_infos().iter())
+                .map(|(name, info)| (name.clone(), info.layout.dims().to_vec(), info.dtype.into()))
                 .collect(),
         }
     }
 
+    /// For the tensor `name`, which is no part of a quantised weight.
+    pub fn float_type(&self, name: &str, dtype: Dtype) -> Result<DType> {
+        match dtype {
+            Dtype::F32 => Ok(DType::F32),
+            Dtype::BF16 => Ok(DType::BF16),
+            Dtype::F16 => Ok(DType::F16),
+            other => Err(Error::Checkpoint(format!(
+                "{}: {name} is {other}, where F32, BF16 or F16 belongs; if it is quantised, restore the quantization_config that was published with it",
+                self.path.display()
+            ))),
+        }
+    }
+
     /// `None` in a pickle.
-    pub fn extent(&self, name: &str) -> Result<Option<Extent>> {
+    fn place(&self, name: &str) -> Result<Option<Place<'_>>> {
         let Format::Safetensors {
             file,
             data_start,
@@ -157,28 +152,40 @@ impl TensorFile {
             return Ok(None);
         };
         let info = metadata.info(name).ok_or_else(|| self.absent(name))?;
-        let dtype = match info.dtype {
-            Dtype::F32 => DType::F32,
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            other => {
-                return Err(Error::Checkpoint(format!(
-                    "{}: {name} is {other}; use an unquantised checkpoint (F32, BF16 or F16)",
-                    self.path.display()
-                )));
-            }
-        };
         let (start, end) = info.data_offsets;
+        Ok(Some((
+            file,
+            data_start + start..data_start + end,
+            info.dtype,
+        )))
+    }
+
+    pub fn extent(&self, name: &str) -> Result<Option<Extent>> {
+        let Some((file, range, dtype)) = self.place(name)? else {
+            return Ok(None);
+        };
         Ok(Some(Extent {
             file: file.clone(),
-            range: data_start + start..data_start + end,
-            dtype,
+            range,
+            encoding: Encoding::Float(self.float_type(name, dtype)?),
         }))
+    }
+
+    /// Of a tensor of any type.
+    pub fn bytes(&self, name: &str) -> Result<Bytes> {
+        match self.place(name)? {
+            Some((file, range, _)) => file.read(&range),
+            None => Ok(self.read(name)?.bytes),
+        }
     }
 
     pub fn read(&self, name: &str) -> Result<Stored> {
         let Format::Pickle(tensors) = &self.format else {
-            return self.extent(name)?.ok_or_else(|| self.absent(name))?.read();
+            let (file, range, dtype) = self.place(name)?.ok_or_else(|| self.absent(name))?;
+            return Ok(Stored {
+                dtype: self.float_type(name, dtype)?,
+                bytes: file.read(&range)?,
+            });
         };
         let tensor = tensors
             .get(name)

@@ -1,158 +1,15 @@
 //! A model's tensors by name and prefix, with a record of which were used.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-
 use candle_core::{DType, Tensor};
-use vlrig_kernels::{Kernels, Linear};
+use vlrig_kernels::{Activation, ExpertWeights, Experts, Kernels, Linear, Routing};
 
-use super::adapter::{Adapter, Change, Kind, Lora};
-use super::names;
+use super::WeightFiles;
+use super::matrix::Matrix;
+use super::names::canonical;
 use super::table::StoredTable;
-use super::tensor_files::{Stored, TensorFile};
-use crate::types::{Error, Result};
-
-pub struct WeightFiles {
-    model: String,
-    shards: Vec<TensorFile>,
-    tensors: BTreeMap<String, Entry>,
-}
-
-#[derive(Clone)]
-struct Entry {
-    shard: usize,
-    /// Its name in that shard.
-    key: String,
-    /// What an adapter, which is the last shard, adds to it.
-    lora: Option<Lora>,
-    shape: Vec<usize>,
-    is_bf16: bool,
-    used: Cell<bool>,
-}
-
-impl Entry {
-    fn elements(&self) -> usize {
-        self.shape.iter().product()
-    }
-}
-
-impl WeightFiles {
-    pub(super) fn new(model: &str, shards: Vec<TensorFile>) -> Self {
-        let mut tensors = BTreeMap::new();
-        for (shard, file) in shards.iter().enumerate() {
-            tensors.extend(file.shapes().into_iter().map(|(name, shape, is_bf16)| {
-                (
-                    name.clone(),
-                    Entry {
-                        shard,
-                        key: name,
-                        lora: None,
-                        shape,
-                        is_bf16,
-                        used: Cell::new(false),
-                    },
-                )
-            }));
-        }
-        Self {
-            model: model.into(),
-            shards,
-            tensors,
-        }
-    }
-
-    /// From now on the tensors are read as `adapter` changes them.
-    pub fn adapt(&mut self, adapter: Adapter) -> Result<()> {
-        let shard = self.shards.len();
-        self.shards.push(adapter.file);
-        // PEFT changes a tied head and its table each on its own, so each needs an entry.
-        let mut tied = Vec::new();
-        if let Some((table, head)) = self.table_and_head()
-            && !self.tensors.contains_key(head)
-            && (adapter.changes.iter()).any(|change| names::is_table_or_head(&change.target))
-        {
-            tied = vec![table.to_string(), head.to_string()];
-            let copy = self.tensors[table].clone();
-            self.tensors.insert(head.into(), copy);
-        }
-        let known = self.tensors.keys();
-        let known = BTreeMap::from_iter(known.map(|name| (names::canonical(name), name.clone())));
-        for change in adapter.changes {
-            let Change {
-                key,
-                target,
-                shape,
-                kind,
-            } = change;
-            let misfit = |what: String| {
-                Error::Checkpoint(format!(
-                    "{}: the adapter's tensor {key} {what}; check that this is the base that it was trained on, or merge the two with PEFT's merge_and_unload",
-                    self.model
-                ))
-            };
-            let name = (known.get(&names::canonical(&target)))
-                .ok_or_else(|| misfit(format!("is for {target}, which the base lacks")))?;
-            let found = &self.tensors[name].shape;
-            if *found != shape {
-                return Err(misfit(format!("is for the shape {shape:?}, not {found:?}")));
-            }
-            let is_shared = matches!(kind, Kind::Original) && tied.contains(name);
-            let changed = (self.tensors.iter_mut())
-                .filter(|(other, _)| *other == name || is_shared && tied.contains(other));
-            for (_, entry) in changed {
-                match &kind {
-                    Kind::Lora(lora) => entry.lora = Some(lora.clone()),
-                    Kind::Original | Kind::Saved => (entry.shard, entry.key) = (shard, key.clone()),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn table_and_head(&self) -> Option<(&str, &'static str)> {
-        (self.tensors.keys()).find_map(|name| Some((name.as_str(), names::head_of(name)?)))
-    }
-
-    /// Whether there is an output matrix that differs from the table of embeddings. transformers
-    /// then uses it, even if the config says that the two are tied.
-    pub fn has_own_head(&self) -> bool {
-        let entries = (self.table_and_head())
-            .and_then(|(table, head)| self.tensors.get(table).zip(self.tensors.get(head)));
-        let Some((table, head)) = entries else {
-            return false;
-        };
-        let read = |entry: &Entry| self.shards[entry.shard].read(&entry.key).ok();
-        let are_equal = || {
-            (read(table).zip(read(head)))
-                .is_some_and(|(a, b)| a.dtype == b.dtype && a.bytes[..] == b.bytes[..])
-        };
-        table.lora.is_some() || head.lora.is_some() || !are_equal()
-    }
-
-    pub fn parameters(&self) -> usize {
-        self.tensors.values().map(Entry::elements).sum()
-    }
-
-    pub fn is_mostly_bf16(&self) -> bool {
-        let narrow = self.tensors.values().filter(|entry| entry.is_bf16);
-        narrow.map(Entry::elements).sum::<usize>() > self.parameters() / 2
-    }
-
-    pub fn root<'a>(&'a self, kernels: &'a Kernels) -> Weights<'a> {
-        Weights {
-            files: self,
-            kernels,
-            prefix: String::new(),
-        }
-    }
-
-    fn mismatch(&self, what: String) -> Error {
-        Error::Checkpoint(format!(
-            "{}: {what}; check that config.json belongs to these weights",
-            self.model
-        ))
-    }
-}
+use super::tensor_files::Stored;
+use super::weight_files::Entry;
+use crate::types::{Error, Result, first_line};
 
 /// The tensors under one prefix, and the kernels that they are loaded for.
 #[derive(Clone)]
@@ -162,7 +19,15 @@ pub struct Weights<'a> {
     prefix: String,
 }
 
-impl Weights<'_> {
+impl<'a> Weights<'a> {
+    pub(super) fn new(files: &'a WeightFiles, kernels: &'a Kernels) -> Self {
+        Self {
+            files,
+            kernels,
+            prefix: String::new(),
+        }
+    }
+
     pub fn at(&self, name: impl std::fmt::Display) -> Self {
         Self {
             prefix: format!("{}{name}.", self.prefix),
@@ -182,32 +47,42 @@ impl Weights<'_> {
         let present = names
             .iter()
             .map(nested)
-            .find(|weights| weights.under(&weights.prefix).next().is_some());
+            .find(|weights| weights.under("").next().is_some());
         present.unwrap_or_else(|| nested(&names[0]))
     }
 
+    fn key(&self, name: &str) -> String {
+        canonical(&format!("{}{name}", self.prefix))
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        let name = format!("{}{name}", self.prefix);
-        self.files.tensors.contains_key(&name)
+        self.files.tensors.contains_key(&self.key(name))
     }
 
     pub fn has_own_head(&self) -> bool {
         self.files.has_own_head()
     }
 
+    pub fn is_quantized(&self) -> bool {
+        self.files.is_quantized()
+    }
+
+    fn mismatch(&self, what: impl std::fmt::Display) -> Error {
+        Error::Checkpoint(format!(
+            "{}: {what}; check that config.json belongs to these weights",
+            self.files.model
+        ))
+    }
+
     /// Marks it as used.
-    fn entry(&self, name: &str, shape: &[usize]) -> Result<&Entry> {
-        let name = format!("{}{name}", self.prefix);
-        let entry = self
-            .files
-            .tensors
-            .get(&name)
-            .ok_or_else(|| self.files.mismatch(format!("the tensor {name} is missing")))?;
+    fn entry(&self, name: &str, shape: &[usize]) -> Result<&'a Entry> {
+        let entry = (self.files.tensors.get(&self.key(name)))
+            .ok_or_else(|| self.mismatch(format!("the tensor {}{name} is missing", self.prefix)))?;
         // A single number is stored with one dimension or with none.
         if entry.shape != shape && !(shape == [1] && entry.shape.is_empty()) {
-            return Err(self.files.mismatch(format!(
-                "the tensor {name} has shape {:?}, not {shape:?}",
-                entry.shape
+            return Err(self.mismatch(format!(
+                "the tensor {} has shape {:?}, not {shape:?}",
+                entry.name, entry.shape
             )));
         }
         entry.used.set(true);
@@ -216,9 +91,7 @@ impl Weights<'_> {
 
     pub fn table(&self, name: &str, vocab_size: usize, hidden_size: usize) -> Result<StoredTable> {
         let shape = [vocab_size, hidden_size];
-        let entry = self.entry(name, &shape)?;
-        let extent = self.files.shards[entry.shard].extent(&entry.key)?;
-        match extent.filter(|_| entry.lora.is_none()) {
+        match self.entry(name, &shape)?.extent()? {
             Some(extent) => StoredTable::in_file(extent, hidden_size),
             None => Ok(StoredTable::in_memory(
                 self.stored(name, &shape)?,
@@ -229,14 +102,18 @@ impl Weights<'_> {
 
     /// The bytes may be mapped from the file, so they must not be kept after loading.
     pub fn stored(&self, name: &str, shape: &[usize]) -> Result<Stored> {
-        let (entry, shards) = (self.entry(name, shape)?, &self.files.shards);
-        let stored = shards[entry.shard].read(&entry.key)?;
-        let Some((lora, adapter)) = entry.lora.as_ref().zip(shards.last()) else {
-            return Ok(stored);
-        };
-        // Not in the stored type, since BF16 would round small changes away on the CPU too.
-        let merged = lora.add_to(&stored.to_tensor(shape)?, adapter)?;
-        Stored::of(&merged.to_dtype(self.kernels.dtype())?)
+        let inputs = shape.last().copied().unwrap_or(1);
+        Ok((self
+            .entry(name, shape)?
+            .read(inputs, self.kernels.dtype())?)
+        .into_stored())
+    }
+
+    /// In rows of `inputs`, and quantised if it is stored so or is to be.
+    fn matrix(&self, name: &str, shape: &[usize], inputs: usize) -> Result<Matrix> {
+        let entry = self.entry(name, shape)?;
+        let matrix = entry.read(inputs, self.kernels.dtype())?;
+        self.files.quantized(&self.key(name), entry, matrix)
     }
 
     fn converted(&self, name: &str, shape: &[usize], wanted: DType) -> Result<Tensor> {
@@ -263,6 +140,12 @@ impl Weights<'_> {
         self.merged_linear(&[(name, outputs)], &[inputs], bias)
     }
 
+    /// The matrix at this prefix itself, with no bias.
+    pub fn as_linear(&self, inputs: usize, outputs: usize) -> Result<Linear> {
+        let matrix = self.matrix("weight", &[outputs, inputs], inputs)?;
+        Ok(self.kernels.linear(&[matrix.view()], None)?)
+    }
+
     /// Several layers, given as (name, outputs), that read one input and so run as one product.
     /// The input has more than one dimension for a convolution over whole patches.
     pub fn merged_linear(
@@ -271,51 +154,88 @@ impl Weights<'_> {
         input: &[usize],
         bias: bool,
     ) -> Result<Linear> {
-        let (mut stored, mut biases) = (Vec::new(), Vec::new());
+        let (mut matrices, mut biases) = (Vec::new(), Vec::new());
         for &(name, outputs) in layers {
-            stored.push((
-                self.at(name)
-                    .stored("weight", &[&[outputs], input].concat())?,
-                outputs,
-            ));
+            let (layer, shape) = (self.at(name), [&[outputs], input].concat());
+            matrices.push(layer.matrix("weight", &shape, input.iter().product())?);
             if bias {
-                biases.push(self.at(name).tensor("bias", &[outputs])?);
+                biases.push(layer.tensor("bias", &[outputs])?);
             }
         }
-        let parts: Vec<_> = stored
-            .iter()
-            .map(|(stored, outputs)| stored.matrix(*outputs, input.iter().product()))
-            .collect();
+        let parts = Vec::from_iter(matrices.iter().map(Matrix::view));
         let bias = bias.then(|| Tensor::cat(&biases, 0)).transpose()?;
         Ok(self.kernels.linear(&parts, bias.as_ref())?)
     }
 
+    /// A layer's experts, which are stored as two stacks or each as a module of its own.
+    pub fn experts(
+        &self,
+        [count, hidden_size, inner]: [usize; 3],
+        activation: Activation,
+        routing: Routing,
+    ) -> Result<Experts> {
+        let matrices: Vec<[Matrix; 3]> = if self.has("gate_up_proj") {
+            let gate_up = self.matrix(
+                "gate_up_proj",
+                &[count, 2 * inner, hidden_size],
+                hidden_size,
+            )?;
+            let down = self.matrix("down_proj", &[count, hidden_size, inner], inner)?;
+            let nth =
+                |stack: &Matrix, at: usize, rows: usize| stack.rows(at * rows..(at + 1) * rows);
+            let of = |at| {
+                let [gate, up] = [2 * at, 2 * at + 1].map(|at| nth(&gate_up, at, inner));
+                [gate, up, nth(&down, at, hidden_size)]
+            };
+            (0..count).map(of).collect()
+        } else {
+            let of = |at| {
+                let load = |name, shape: [usize; 2]| {
+                    self.at(at).at(name).matrix("weight", &shape, shape[1])
+                };
+                Ok([
+                    load("gate_proj", [inner, hidden_size])?,
+                    load("up_proj", [inner, hidden_size])?,
+                    load("down_proj", [hidden_size, inner])?,
+                ])
+            };
+            (0..count).map(of).collect::<Result<_>>()?
+        };
+        let experts = Vec::from_iter(matrices.iter().map(|[gate, up, down]| ExpertWeights {
+            gate: gate.view(),
+            up: up.view(),
+            down: down.view(),
+        }));
+        (self.kernels.experts(&experts, activation, routing)).map_err(|error| {
+            match vlrig_kernels::is_out_of_memory(&error) {
+                true => Error::OutOfMemory,
+                false => Error::Checkpoint(format!("{}: {}", self.files.model, first_line(&error))),
+            }
+        })
+    }
+
     /// Marks the tensors whose names start with `name` as knowingly left out.
     pub fn ignore(&self, name: &str) {
-        self.under(&format!("{}{name}", self.prefix))
-            .for_each(|(_, entry)| entry.used.set(true));
+        self.under(name).for_each(|entry| entry.used.set(true));
     }
 
     /// A tensor that nothing read means that the model has a part that we would silently skip.
     pub fn expect_all_used(&self) -> Result<()> {
-        let unused: Vec<_> = self
-            .under(&self.prefix)
-            .filter(|(_, entry)| !entry.used.get())
-            .map(|(name, _)| name.as_str())
-            .collect();
+        let unused = self.under("").filter(|entry| !entry.used.get());
+        let unused = Vec::from_iter(unused.map(|entry| entry.name.as_str()));
         match unused.len() {
             0 => Ok(()),
-            count => Err(self.files.mismatch(format!(
+            count => Err(self.mismatch(format!(
                 "{count} tensors are unused, among them {}",
                 unused[..count.min(4)].join(", ")
             ))),
         }
     }
 
-    fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a Entry)> {
-        self.files
-            .tensors
-            .iter()
-            .filter(move |(name, _)| name.starts_with(prefix))
+    fn under(&self, name: &str) -> impl Iterator<Item = &'a Entry> {
+        let start = self.key(name);
+        (self.files.tensors.range(start.clone()..))
+            .take_while(move |(key, _)| key.starts_with(&start))
+            .map(|(_, entry)| entry)
     }
 }

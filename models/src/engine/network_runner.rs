@@ -14,7 +14,7 @@ use super::model_pool::{Demand, Runner, Step};
 use super::network::Network;
 use super::worker::ResultSender;
 use crate::checkpoint::Checkpoint;
-use crate::types::{Result, Stage};
+use crate::types::{Quantize, Result, Stage};
 
 pub struct ForwardJob<N: Network> {
     pub arrival: Instant,
@@ -60,7 +60,9 @@ impl<N: Network> NetworkRunner<N> {
         let model = match self.parts.entry(part) {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(place) => {
-                place.insert(step.load(&self.checkpoint, |weights| network.load(weights, part))?)
+                place.insert(step.load(&self.checkpoint, Quantize::None, |weights| {
+                    network.load(weights, part)
+                })?)
             }
         };
         let _span = debug_span!(

@@ -14,7 +14,7 @@ use super::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
 use super::{Grant, JobQueue, ResultSender, Worker};
 use crate::arch::speech::{Affinity, SpeechFamily, SpeechKvPool, SpeechNetwork, StepInput};
 use crate::checkpoint::Checkpoint;
-use crate::types::Result;
+use crate::types::{Quantize, Result};
 
 /// Chooses the tokens of one window.
 pub trait SpeechSequence: Send + 'static {
@@ -146,9 +146,9 @@ impl<S: SpeechSequence> SpeechRunner<S> {
     fn admit(&mut self, step: &Step) -> Result<()> {
         let network = match &mut self.network {
             Some(loaded) => loaded,
-            absent => {
-                absent.insert(step.load(&self.checkpoint, |weights| self.family.load(weights))?)
-            }
+            absent => absent.insert(step.load(&self.checkpoint, Quantize::None, |weights| {
+                self.family.load(weights)
+            })?),
         };
         // Nothing is running if this follows a failure.
         let halvings = (step.failures + 1).saturating_sub(SHRINK_AFTER);

@@ -145,19 +145,8 @@ impl EncoderLayer {
         plan: &AttentionPlan,
         angles: Option<&Angles>,
     ) -> Result<Tensor> {
-        let (qkv, hidden_size) = (self.qkv.forward(normed)?, normed.dim(1)?);
-        let mut qk = qkv.narrow(1, 0, 2 * hidden_size)?;
-        if let Some(angles) = angles {
-            qk = self
-                .kernels
-                .rope(&qk, self.head_dim, &angles.cos, &angles.sin)?;
-        }
-        let (q, k, v) = (
-            qk.narrow(1, 0, hidden_size)?,
-            qk.narrow(1, hidden_size, hidden_size)?,
-            qkv.narrow(1, 2 * hidden_size, hidden_size)?,
-        );
-        Ok(self.kernels.attention(&q, &k, &v, plan)?)
+        let qkv = self.qkv.forward(normed)?;
+        attend_to_self(&self.kernels, &qkv, self.head_dim, plan, angles)
     }
 
     /// The rest of the layer whose input was `x`.
@@ -168,6 +157,27 @@ impl EncoderLayer {
         drop(attended);
         self.mlp.forward_added(&normed, &x)
     }
+}
+
+/// Attention over queries, keys and values that lie side by side, with RoPE given `angles`.
+pub fn attend_to_self(
+    kernels: &Kernels,
+    qkv: &Tensor,
+    head_dim: usize,
+    plan: &AttentionPlan,
+    angles: Option<&Angles>,
+) -> Result<Tensor> {
+    let hidden_size = qkv.dim(1)? / 3;
+    let mut qk = qkv.narrow(1, 0, 2 * hidden_size)?;
+    if let Some(angles) = angles {
+        qk = kernels.rope(&qk, head_dim, &angles.cos, &angles.sin)?;
+    }
+    let (q, k, v) = (
+        qk.narrow(1, 0, hidden_size)?,
+        qk.narrow(1, hidden_size, hidden_size)?,
+        qkv.narrow(1, 2 * hidden_size, hidden_size)?,
+    );
+    Ok(kernels.attention(&q, &k, &v, plan)?)
 }
 
 /// Sequences of `len` rows stacked in `rows`, each of which attends to all of itself.
@@ -329,7 +339,7 @@ impl VisionTransformer {
         })
     }
 
-    pub fn patches_per_image(&self) -> usize {
+    fn patches_per_image(&self) -> usize {
         self.position_embedding.dims()[0]
     }
 

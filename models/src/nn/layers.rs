@@ -36,7 +36,7 @@ pub struct Norm {
 }
 
 impl Norm {
-    fn new(kernels: &Kernels, weight: Tensor, bias: Option<Tensor>, eps: f32) -> Result<Self> {
+    pub fn new(kernels: &Kernels, weight: Tensor, bias: Option<Tensor>, eps: f32) -> Result<Self> {
         Ok(Self {
             kernels: kernels.clone(),
             weights: NormWeights {
@@ -100,6 +100,40 @@ impl Norm {
     }
 }
 
+/// `down_proj(activation(gate_proj(x)) * up_proj(x))`.
+pub struct GatedMlp {
+    kernels: Kernels,
+    gate_up: Linear,
+    activation: Activation,
+    down_proj: Linear,
+}
+
+impl GatedMlp {
+    pub fn load(
+        weights: &Weights,
+        (hidden_size, inner): (usize, usize),
+        bias: bool,
+        activation: Activation,
+    ) -> Result<Self> {
+        let parts = [("gate_proj", inner), ("up_proj", inner)];
+        Ok(Self {
+            kernels: weights.kernels.clone(),
+            gate_up: weights.merged_linear(&parts, &[hidden_size], bias)?,
+            activation,
+            down_proj: weights.linear("down_proj", inner, hidden_size, bias)?,
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let halves = self.gate_up.forward(x)?.chunk(2, 1)?;
+        let inner = (self.kernels).gated(&halves[0], &halves[1], self.activation)?;
+        Ok(match residual {
+            Some(residual) => self.down_proj.forward_added(&inner, residual)?,
+            None => self.down_proj.forward(&inner)?,
+        })
+    }
+}
+
 /// A layer that runs in f32 on any device, for outputs that bf16's eight bits would round too
 /// coarsely, such as coordinates and depths.
 pub struct ExactLinear {
@@ -131,14 +165,15 @@ pub struct EmbeddingTable {
 }
 
 enum Rows {
-    /// A prompt touches few rows, so on the CPU the rest need not be in memory.
+    /// A prompt touches few rows, so the rest need not be in memory. A GPU holds the table unless
+    /// the model is quantised, and so short of room.
     Stored(StoredTable),
     Resident(Tensor),
 }
 
 impl EmbeddingTable {
     pub fn load(weights: &Weights, vocab_size: usize, hidden_size: usize) -> Result<Self> {
-        let rows = match weights.kernels.is_gpu() {
+        let rows = match weights.kernels.is_gpu() && !weights.is_quantized() {
             false => Rows::Stored(weights.table("weight", vocab_size, hidden_size)?),
             true => Rows::Resident(weights.tensor("weight", &[vocab_size, hidden_size])?),
         };
@@ -150,15 +185,12 @@ impl EmbeddingTable {
         })
     }
 
-    /// The table as an output matrix.
-    pub fn as_linear(&self) -> Result<Linear> {
-        Ok(match &self.rows {
-            Rows::Stored(table) => self.kernels.linear(
-                &[table.whole()?.matrix(self.vocab_size, self.hidden_size)],
-                None,
-            )?,
-            Rows::Resident(table) => self.kernels.linear_over(table)?,
-        })
+    /// The table as an output matrix. `weights` are those that it was loaded from.
+    pub fn as_linear(&self, weights: &Weights) -> Result<Linear> {
+        match &self.rows {
+            Rows::Stored(_) => weights.as_linear(self.hidden_size, self.vocab_size),
+            Rows::Resident(table) => Ok(self.kernels.linear_over(table)?),
+        }
     }
 
     pub fn forward(&self, ids: &[u32]) -> Result<Tensor> {
@@ -171,7 +203,8 @@ impl EmbeddingTable {
         Ok(match &self.rows {
             Rows::Stored(table) => (table.rows(ids)?)
                 .to_tensor(&[ids.len(), self.hidden_size])?
-                .to_dtype(self.kernels.dtype())?,
+                .to_dtype(self.kernels.dtype())?
+                .to_device(self.kernels.device())?,
             Rows::Resident(table) => table.index_select(&Tensor::new(ids, table.device())?, 0)?,
         })
     }

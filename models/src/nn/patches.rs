@@ -1,5 +1,7 @@
 //! How a processor's settings turn 8-bit pictures into the patches that a vision tower reads.
 
+use std::ops::Range;
+
 use candle_core::Tensor;
 use serde::{Deserialize, Deserializer};
 use vlrig_kernels::{Filter, Kernels, PatchLayout, resize_rgb};
@@ -10,20 +12,30 @@ use crate::types::{Result, Size};
 /// Larger frames are shrunk on the host, so that a batch waiting for the GPU stays small.
 const MAX_UPLOADED_PIXELS: usize = 1920 * 1088;
 
-/// One or more images of one size, a row for each patch.
+/// One or more images, a row for each patch.
 pub struct Patches {
     pub values: Tensor,
     /// The columns and rows of patches in each image.
     pub grid: Size,
+    /// The same for each in turn. They differ only for a family that says so.
+    pub grids: Vec<Size>,
 }
 
 impl Patches {
+    /// Each image's.
+    pub fn rows(&self) -> impl Iterator<Item = Range<usize>> {
+        self.grids.iter().scan(0, |first, (columns, rows)| {
+            *first += columns * rows;
+            Some(*first - columns * rows..*first)
+        })
+    }
+
     pub fn per_image(&self) -> usize {
         self.grid.0 * self.grid.1
     }
 
     pub fn images(&self) -> usize {
-        self.values.dims()[0] / self.per_image()
+        self.grids.len()
     }
 
     /// A copy of `rows: [patches, n]` for each image.
@@ -38,7 +50,7 @@ pub struct Pixels {
     pub layout: PatchLayout,
 }
 
-/// Inputs of one size on their way to the device.
+/// Inputs on their way to the device.
 ///
 /// For a CPU, the caller's thread makes the patches, beside the model's work. A GPU is sent the
 /// 8-bit frames, which are a fraction of the size, and makes them itself.
@@ -46,7 +58,7 @@ pub struct Pixels {
 pub struct Staged {
     made: Vec<Tensor>,
     waiting: Vec<Pixels>,
-    grid: Size,
+    grids: Vec<Size>,
 }
 
 impl Staged {
@@ -55,7 +67,7 @@ impl Staged {
         let PatchLayout {
             from, to, filter, ..
         } = pixels.layout;
-        self.grid = pixels.layout.grid();
+        self.grids.push(pixels.layout.grid());
         if let Some(kernels) = cpu {
             self.made
                 .push(kernels.patchify(&pixels.frames, &pixels.layout)?);
@@ -73,35 +85,36 @@ impl Staged {
         Ok(())
     }
 
-    /// The columns and rows of patches in each input.
+    /// The columns and rows of patches in the first input.
     pub fn grid(&self) -> Size {
-        self.grid
+        self.grids.first().copied().unwrap_or_default()
     }
 
     pub fn inputs(&self) -> usize {
-        self.made.len() + self.waiting.len()
+        self.grids.len()
     }
 
     pub fn patches(&self) -> usize {
-        self.inputs() * self.grid.0 * self.grid.1
+        self.grids.iter().map(|grid| grid.0 * grid.1).sum()
     }
 
-    /// The patches of `batch`, whose grids are equal. It runs on the engine's thread.
+    /// The patches of `batch`. It runs on the engine's thread.
     pub fn upload<'a>(
         batch: impl IntoIterator<Item = &'a Self>,
         kernels: &Kernels,
     ) -> Result<Patches> {
-        let (mut made, mut grid) = (Vec::new(), Size::default());
+        let (mut made, mut grids) = (Vec::new(), Vec::new());
         for staged in batch {
             made.extend_from_slice(&staged.made);
             for Pixels { frames, layout } in &staged.waiting {
                 made.push(kernels.patchify(frames, layout)?);
             }
-            grid = staged.grid;
+            grids.extend_from_slice(&staged.grids);
         }
         Ok(Patches {
             values: Tensor::cat(&made, 0)?,
-            grid,
+            grid: grids[0],
+            grids,
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::cache::{DiskCache, MediaStore};
 use crate::checkpoint::Checkpoint;
 use crate::engine::{Grant, Planner, Settings, Worker};
 use crate::registry;
-use crate::types::{Digest, Error, Event, Result, Role, Stage, Unit};
+use crate::types::{Digest, Error, Event, Quantize, Result, Role, Stage, Unit};
 
 /// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
 const RESULTS_VERSION: u32 = 2;
@@ -133,7 +133,7 @@ impl Shared {
             let grant = self.planner.grant(&checkpoint, role)?;
             Ok(Opened {
                 model: start(&checkpoint, &grant)?,
-                identity: self.identity(&checkpoint)?,
+                identity: self.identity(&checkpoint, grant.quantize)?,
                 checkpoint,
                 grant,
             })
@@ -258,13 +258,17 @@ impl Shared {
     }
 
     /// What a model's results on disk are filed under: its files and the precision that it runs in.
-    fn identity(&self, checkpoint: &Checkpoint) -> Result<Digest> {
+    fn identity(&self, checkpoint: &Checkpoint, quantize: Quantize) -> Result<Digest> {
         let precision = self.precision();
         // Hashing a folder of weights takes seconds, which is wasted if nothing is filed.
         let files = if self.disk.is_on() {
             checkpoint.identity(&self.disk)?
         } else {
             Digest::of("")
+        };
+        let files = match quantize {
+            Quantize::None => files,
+            _ => files.and(format!("{quantize:?}")),
         };
         Ok(files.and(format!(
             "version {RESULTS_VERSION}, {precision}, reference kernels {}",

@@ -203,7 +203,10 @@ impl<'a> Embedder<'a> {
         self.embed(
             texts,
             None,
-            |text| Digest::of(text).and("text"),
+            |text| match self.towers.model.0.lowercases() {
+                true => Digest::of(text.to_lowercase()).and("text"),
+                false => Digest::of(text).and("text"),
+            },
             |_| (),
             |embedder, batch| {
                 let ids = batch.iter().map(|text| embedder.0.token_ids(text));

@@ -22,9 +22,22 @@ pub struct View {
     pub size: Size,
     /// The columns and rows of visual tokens that result.
     pub grid: Size,
+    /// Set if it shares its rows and columns of positions with the view before it, and comes so many
+    /// positions later in time.
+    pub time_step: Option<u32>,
 }
 
 impl View {
+    pub fn new(frames: &[Image], treatment: Treatment, size: Size, grid: Size) -> Self {
+        Self {
+            frames: frames.to_vec(),
+            treatment,
+            size,
+            grid,
+            time_step: None,
+        }
+    }
+
     pub fn tokens(&self) -> usize {
         self.grid.0 * self.grid.1
     }

@@ -60,7 +60,14 @@ impl Prompt {
     }
 
     fn block_chain(&self) -> BlockChain {
-        let view = |run: &Run| (run.span.start, self.views[run.view].key());
+        let view = |run: &Run| {
+            let view = &self.views[run.view];
+            let later = |step: u32| view.key().and(step.to_le_bytes());
+            (
+                run.span.start,
+                view.time_step.map_or_else(|| view.key(), later),
+            )
+        };
         BlockChain {
             key: Digest::of("prompt"),
             end: 0,

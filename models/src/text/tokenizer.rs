@@ -31,9 +31,13 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn open(checkpoint: &Checkpoint) -> Result<Self> {
-        let path = checkpoint.path(TOKENIZER)?;
-        let inner = tokenizers::Tokenizer::from_file(&path)
-            .map_err(|error| Error::damaged(&path, error))?;
+        let damaged = |error| match checkpoint.path(TOKENIZER) {
+            Ok(path) => Error::damaged(&path, error),
+            Err(_) => checkpoint.error(format!(
+                "its vocabulary is damaged: {error}; download or copy the file again"
+            )),
+        };
+        let inner = checkpoint.text(TOKENIZER)?.parse().map_err(damaged)?;
         Self::around(inner, checkpoint)
     }
 

@@ -12,6 +12,7 @@ mod memory;
 mod owlv2;
 mod paddle_ocr;
 mod parity;
+mod quantized;
 mod replies;
 mod sam;
 mod sam3;

@@ -15,9 +15,13 @@ use vlrig_kernels::{Filter, resize_rgb};
 use vlrig_models::{Engine, Finish, Part, Request, Settings};
 
 use crate::gpu::emulated_engine;
-use crate::support::{fixture, image, model, tiny_model};
+use crate::support::{fixture, image, model};
 
-const TINY_MODELS: [&str; 11] = [
+const TINY_MODELS: [&str; 15] = [
+    "qwen2.5-vl",
+    "qwen3-vl-moe",
+    "qwen3.5-moe",
+    "gemma4-moe",
     "smolvlm",
     "idefics3",
     "qwen3-vl",
@@ -94,6 +98,11 @@ struct Case {
 impl Generations {
     /// How each case that differs from transformers does so.
     pub fn differences(&self, reference_kernels: bool) -> Vec<String> {
+        self.differences_over(1e-3, reference_kernels)
+    }
+
+    /// The same, for a reference whose log-probabilities can be had only within `tolerance`.
+    pub fn differences_over(&self, tolerance: f32, reference_kernels: bool) -> Vec<String> {
         let mut settings = Settings::new(model(&self.model), "");
         settings.protocol.reference_kernels = reference_kernels;
         let engine = Engine::new(settings).unwrap();
@@ -122,7 +131,7 @@ impl Generations {
                 && (got.finish == Finish::Stop || case.token_ids.len() == self.max_tokens)
                 && gap
                     < if case.parts.iter().all(StoredPart::has_exact_pixels) {
-                        1e-3
+                        tolerance
                     } else {
                         0.05
                     };
@@ -134,6 +143,45 @@ impl Generations {
             })
         };
         self.cases.iter().enumerate().filter_map(differs).collect()
+    }
+
+    pub fn assert_match_on_an_emulated_gpu(&self) {
+        let name = &self.model;
+        let (engine, gpu) = emulated_engine(Settings::new(model(name), ""), |_, _| {});
+        let short = self
+            .cases
+            .iter()
+            .filter(|case| case.prompt_token_ids.len() < 300);
+        // Up to the first token that differs: after a near tie, two replies go their own ways.
+        let (mut worst, mut count) = (0f32, 0);
+        for case in short.rev().take(3) {
+            let mut request = Request::new(
+                case.parts.iter().map(|part| part.open(&engine)).collect(),
+                6,
+            );
+            request.sampling.top_logprobs = 20;
+            let got = engine.generate(&request).unwrap();
+            for ((top, token), (wanted, logprob)) in got
+                .top_logprobs
+                .iter()
+                .zip(&got.token_ids)
+                .zip(case.token_ids.iter().zip(&case.logprobs))
+            {
+                worst =
+                    worst.max((top.iter().find(|(id, _)| id == wanted).unwrap().1 - logprob).abs());
+                count += 1;
+                if token != wanted {
+                    break;
+                }
+            }
+        }
+        println!("{name}: {count} log-probabilities within {worst:.3} in bf16");
+        assert!(count >= 6 && worst < 0.15, "{name}: {count} within {worst}");
+        assert_eq!(
+            (gpu.warnings(), gpu.replayed() > 0),
+            (vec![], !name.contains("qwen3.5")),
+            "{name}"
+        );
     }
 }
 
@@ -189,7 +237,12 @@ fn tiny_checkpoints_match_transformers_on_both_kinds_of_kernel() {
             reference::<Generations>(&format!("tiny-{name}")).differences(reference_kernels)
         });
         assert_eq!(differences.concat(), [""; 0]);
-        for name in ["tiny-siglip", "tiny-clip", "tiny-clip-published"] {
+        for name in [
+            "tiny-siglip",
+            "tiny-siglip2",
+            "tiny-clip",
+            "tiny-clip-published",
+        ] {
             reference::<Vectors>(name).assert_match(reference_kernels, 0.99999);
         }
     }
@@ -200,52 +253,20 @@ fn tiny_checkpoints_match_transformers_on_both_kinds_of_kernel() {
 fn tiny_checkpoints_match_transformers_on_an_emulated_gpu() {
     for name in [
         "smolvlm",
+        "qwen2.5-vl",
         "qwen3-vl",
+        "qwen3-vl-moe",
+        "qwen3.5-moe",
+        "gemma4-moe",
         "qwen3.5",
         "gemma3",
         "gemma4",
         "gemma4-variant",
         "paddleocr-vl",
     ] {
-        let expected: Generations = reference(&format!("tiny-{name}"));
-        let (engine, gpu) = emulated_engine(tiny_model(name), |_, _| {});
-        let short = expected
-            .cases
-            .iter()
-            .filter(|case| case.prompt_token_ids.len() < 300);
-        // Up to the first token that differs: after a near tie, two replies go their own ways.
-
-        let (mut worst, mut count) = (0f32, 0);
-        for case in short.rev().take(3) {
-            let mut request = Request::new(
-                case.parts.iter().map(|part| part.open(&engine)).collect(),
-                6,
-            );
-            request.sampling.top_logprobs = 20;
-            let got = engine.generate(&request).unwrap();
-            for ((top, token), (wanted, logprob)) in got
-                .top_logprobs
-                .iter()
-                .zip(&got.token_ids)
-                .zip(case.token_ids.iter().zip(&case.logprobs))
-            {
-                worst =
-                    worst.max((top.iter().find(|(id, _)| id == wanted).unwrap().1 - logprob).abs());
-                count += 1;
-                if token != wanted {
-                    break;
-                }
-            }
-        }
-        println!("{name}: {count} log-probabilities within {worst:.3} in bf16");
-        assert!(count >= 6 && worst < 0.15, "{name}: {count} within {worst}");
-        assert_eq!(
-            (gpu.warnings(), gpu.replayed() > 0),
-            (vec![], name != "qwen3.5"),
-            "{name}"
-        );
+        reference::<Generations>(&format!("tiny-{name}")).assert_match_on_an_emulated_gpu();
     }
-    for name in ["tiny-siglip", "tiny-clip"] {
+    for name in ["tiny-siglip", "tiny-siglip2", "tiny-clip"] {
         let expected: Vectors = reference(name);
         expected.assert_match_on(
             emulated_engine(Settings::new("", model(&expected.model)), |_, _| {}).0,
@@ -265,6 +286,11 @@ fn real_smolvlm_matches_transformers() {
 #[test]
 fn real_siglip_matches_transformers() {
     reference::<Vectors>("siglip-base").assert_match(false, 0.999);
+}
+
+#[test]
+fn real_siglip2_matches_transformers() {
+    reference::<Vectors>("siglip2-base").assert_match(false, 0.999);
 }
 
 #[test]
@@ -355,6 +381,62 @@ fn the_comparison_notices_a_missing_mechanism() {
         noticed.map(|differences| !differences.is_empty()),
         [true; 5]
     );
+}
+
+#[test]
+fn the_comparison_notices_wrong_routes_and_times() {
+    // Two experts' rows of one router change places.
+    let swapped = |tensors: &mut HashMap<String, Tensor>, ending: &str| {
+        let (_, router) = (tensors.iter_mut().find(|(name, _)| name.ends_with(ending))).unwrap();
+        let order = [1, 0].into_iter().chain(2..router.dim(0).unwrap() as u32);
+        let order = Tensor::from_iter(order, &Device::Cpu).unwrap();
+        *router = router.index_select(&order, 0).unwrap();
+    };
+    let noticed = [
+        differences_after("qwen3-vl-moe", |_, it| {
+            swapped(it, "layers.2.mlp.gate.weight")
+        }),
+        differences_after("qwen3-vl-moe", |config, _| {
+            config["text_config"]["num_experts_per_tok"] = json!(3)
+        }),
+        differences_after("qwen3.5-moe", |_, it| {
+            swapped(it, "layers.0.mlp.gate.weight")
+        }),
+        differences_after("qwen3.5-moe", |_, it| zero(it, "shared_expert_gate")),
+        differences_after("gemma4-moe", |_, it| {
+            swapped(it, "layers.1.router.proj.weight")
+        }),
+        differences_after("gemma4-moe", |_, it| {
+            swapped(it, "layers.1.router.per_expert_scale")
+        }),
+        differences_after("qwen2.5-vl", |config, _| {
+            config["vision_config"]["window_size"] = json!(40)
+        }),
+        differences_after("qwen2.5-vl", |config, _| {
+            config["vision_config"]["tokens_per_second"] = json!(6)
+        }),
+    ];
+    assert_eq!(noticed.map(|it| !it.is_empty()), [true; 8]);
+}
+
+#[test]
+fn names_may_be_nested_as_trainers_nest_them() {
+    let nested = differences_after("qwen3-vl", |_, tensors| {
+        let nest = |name: String| {
+            let name = name.replace("model.visual", "model.language_model.visual");
+            let name = name.replace(
+                "model.layers.1.",
+                "model.layers.1._checkpoint_wrapped_module.",
+            );
+            let name = name.replace(
+                "language_model.layers",
+                "language_model.language_model.layers",
+            );
+            format!("module._orig_mod.base_model.model.{name}")
+        };
+        *tensors = tensors.drain().map(|(name, it)| (nest(name), it)).collect();
+    });
+    assert_eq!(nested, [""; 0]);
 }
 
 #[test]

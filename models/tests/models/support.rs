@@ -10,7 +10,7 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// A fixture's path, or else a Hub id as it is.
 pub fn model(name: &str) -> String {
-    if fixture(name).is_dir() {
+    if fixture(name).exists() {
         fixture(name).display().to_string()
     } else {
         name.into()

@@ -302,7 +302,14 @@ mod tests {
                     .reshape((grid.0 * grid.1, ()))
             })
             .unwrap();
-        let features = backbone.forward(&Patches { values, grid }).unwrap();
+        let grids = vec![grid];
+        let features = backbone
+            .forward(&Patches {
+                values,
+                grid,
+                grids,
+            })
+            .unwrap();
         for (found, expected) in features.taps.iter().zip(taps) {
             let found: Vec<f32> = found.flatten_all().unwrap().to_vec1().unwrap();
             let gaps = found

@@ -63,6 +63,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: vision.patches().div_ceil(tokens) * vision.activations(),
         input_tokens: tokens,
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
+            tower_parameters: tower,
             visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tokens),
             decoder,
@@ -115,12 +116,12 @@ impl VlmFamily for Gemma3 {
             self.config.vision_config.image_size(),
             self.config.mm_tokens_per_image.isqrt(),
         );
-        let view = View {
-            frames: vec![image.clone()],
-            treatment: Treatment::Picture,
-            size: (side, side),
-            grid: (tokens, tokens),
-        };
+        let view = View::new(
+            std::slice::from_ref(image),
+            Treatment::Picture,
+            (side, side),
+            (tokens, tokens),
+        );
         Layout {
             text: format!(
                 "\n\n{}{}{}\n\n",
@@ -139,16 +140,15 @@ impl VlmFamily for Gemma3 {
         ]
     }
 
-    /// Published checkpoints have the first of each list of prefixes.
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
         let vision = &self.config.vision_config;
-        let tower = weights.first_of(&["vision_tower", "model.vision_tower"]);
+        let tower = weights.at("vision_tower");
         let (projector, hidden_size) = (
-            weights.first_of(&["multi_modal_projector", "model.multi_modal_projector"]),
+            weights.at("multi_modal_projector"),
             vision.encoder.hidden_size,
         );
         let tower = Tower {
-            vision_model: VisionTransformer::load(&tower.first_of(&["vision_model", ""]), vision)?,
+            vision_model: VisionTransformer::load(&tower, vision)?,
             kernel: vision.patches_per_side() / self.config.mm_tokens_per_image.isqrt(),
             norm: Norm::rms_plus_one(
                 &projector.at("mm_soft_emb_norm"),
@@ -166,8 +166,8 @@ impl VlmFamily for Gemma3 {
             )?,
         };
         let (text, head) = (
-            weights.first_of(&["language_model.model", "model.language_model"]),
-            weights.first_of(&["language_model", ""]),
+            weights.at("language_model.model"),
+            weights.at("language_model"),
         );
         Ok((
             Box::new(tower),

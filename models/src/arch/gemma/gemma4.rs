@@ -72,6 +72,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: vision.activations(),
         input_tokens: tokens.into(),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
+            tower_parameters: vision.parameters(decoder.hidden_size),
             visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tokens.into()),
             decoder,
@@ -122,12 +123,12 @@ impl Gemma4 {
         // A very long strip could reach past the position table.
         let most = self.config.vision_config.max_tokens_a_side();
         let grid = (grid.0.min(most), grid.1.min(most));
-        let view = View {
-            frames: vec![image.clone()],
+        let view = View::new(
+            std::slice::from_ref(image),
             treatment,
-            size: (grid.0 * token, grid.1 * token),
+            (grid.0 * token, grid.1 * token),
             grid,
-        };
+        );
         (
             format!("{}{}{}", self.start, marker.repeat(view.tokens()), self.end),
             view,

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{
-    AttentionSpec, DecoderConfig, DecoderSpec, LayerType, MixerSpec, PerLayerSpec, is_full,
+    AttentionSpec, DecoderConfig, DecoderSpec, ExpertsSpec, LayerType, MixerSpec, PerLayerSpec,
+    is_full,
 };
 use crate::nn::rope::{Rope, RopeParameters};
 use crate::types::{Error, Result};
@@ -165,6 +166,9 @@ pub struct Gemma4Text {
     attention_k_eq_v: bool,
     use_double_wide_mlp: bool,
     enable_moe_block: bool,
+    num_experts: Option<u16>,
+    top_k_experts: Option<u8>,
+    moe_intermediate_size: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -204,8 +208,8 @@ impl Gemma4Text {
     }
 
     pub fn spec(&self, checkpoint: &Checkpoint) -> Result<DecoderSpec> {
-        if self.enable_moe_block || self.use_bidirectional_attention.as_deref() == Some("all") {
-            return Err(checkpoint.error("mixture-of-experts and encoder variants of Gemma 4 are not supported; choose a dense one, such as E2B or E4B"));
+        if self.use_bidirectional_attention.as_deref() == Some("all") {
+            return Err(checkpoint.error("encoder variants of Gemma 4 are not supported; choose one that generates text, such as E4B"));
         }
         let Shared {
             common,
@@ -257,6 +261,13 @@ impl Gemma4Text {
             spec.layers[first_shared..]
                 .iter_mut()
                 .for_each(|layer| layer.intermediate_size *= 2);
+        }
+        for layer in spec.layers.iter_mut().filter(|_| self.enable_moe_block) {
+            layer.experts = Some(ExpertsSpec {
+                count: self.num_experts.unwrap_or(0).into(),
+                top_k: self.top_k_experts.unwrap_or(0).into(),
+                intermediate_size: self.moe_intermediate_size.unwrap_or(0),
+            });
         }
         let per_layer = PerLayerSpec {
             vocab_size: self.vocab_size_per_layer_input,

@@ -289,7 +289,7 @@ impl Tower {
 
 impl ImageTower for Tower {
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
-        let Patches { values, grid } = patches;
+        let Patches { values, grid, .. } = patches;
         let along = |axis, count| self.position_table.get(axis)?.narrow(0, 0, count);
         let positions = along(1, grid.1)?
             .unsqueeze(1)?

@@ -95,6 +95,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: patches * vision.activations(),
         input_tokens: MAX_TILES * tile_tokens,
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
+            tower_parameters: vision.parameters() + connector,
             visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::Fixed(tile_tokens),
             decoder,
@@ -153,12 +154,12 @@ impl VlmFamily for Idefics3 {
         let size = (self.tiling.tile(), self.tiling.tile());
         Layout {
             text,
-            views: vec![View {
-                frames: vec![image.clone()],
+            views: vec![View::new(
+                std::slice::from_ref(image),
                 treatment,
                 size,
-                grid: (per_tile, rows * columns + 1),
-            }],
+                (per_tile, rows * columns + 1),
+            )],
         }
     }
 

@@ -60,6 +60,7 @@ impl Ernie {
             .in_runs(parameters.mrope_section.unwrap_or([16, 24, 24]))?;
         let attention = AttentionSpec {
             bias: self.use_bias,
+            output_bias: self.use_bias,
             ..self.common.attention(rope)
         };
         Ok(DecoderSpec {

@@ -56,6 +56,7 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
         activations: patches * vision.siglip.activations(),
         input_tokens: MAX_PIXELS / vision.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
+            tower_parameters: tower,
             visual_size: decoder.hidden_size,
             frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
             decoder,
@@ -90,12 +91,12 @@ impl VlmFamily for PaddleOcr {
     fn image_layout(&self, image: &Image, _: Treatment) -> Layout {
         let token = self.vision.token_pixels();
         let size = self.images.fit(thickened(image.size(), token), token);
-        let view = View {
-            frames: vec![image.clone()],
-            treatment: Treatment::Picture,
+        let view = View::new(
+            std::slice::from_ref(image),
+            Treatment::Picture,
             size,
-            grid: (size.0 / token, size.1 / token),
-        };
+            (size.0 / token, size.1 / token),
+        );
         Layout {
             text: self.placeholder.repeat(view.tokens()),
             views: vec![view],
@@ -115,16 +116,15 @@ impl VlmFamily for PaddleOcr {
     }
 
     fn load(&self, weights: &Weights) -> Result<(Box<dyn ImageTower>, Decoder)> {
-        // Of each pair of names, the first is transformers' own and the second is the published one.
         let tower = Tower::load(
-            &weights.first_of(&["model.visual", "visual"]),
-            &weights.first_of(&["model.projector", "mlp_AR"]),
+            &weights.at("visual"),
+            &weights.at("mlp_AR"),
             &self.vision,
             self.decoder.hidden_size,
         )?;
         // The config's two levels can disagree on tying; transformers too uses a head that is stored.
         let tied = !weights.has("lm_head.weight");
-        let text = weights.first_of(&["model.language_model", "model"]);
+        let text = weights.at("model");
         let decoder = Decoder::load(&text, weights, tied, &self.decoder)?;
         Ok((Box::new(tower), decoder))
     }

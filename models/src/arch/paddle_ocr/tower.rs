@@ -74,7 +74,7 @@ impl Tower {
 
 impl ImageTower for Tower {
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
-        let (Patches { values, grid }, rows) = (patches, patches.values.dim(0)?);
+        let (Patches { values, grid, .. }, rows) = (patches, patches.values.dim(0)?);
         let places = block_order(*grid, self.merge).map(|(x, y)| [0, y as u32, x as u32]);
         let angles = self.rope.angles(places, values.device())?;
         let positions = self.positions(*grid)?.to_dtype(values.dtype())?;

@@ -9,7 +9,8 @@ use vlrig_kernels::Activation;
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{
-    AttentionSpec, DecoderConfig, DecoderSpec, DeltaSpec, LayerType, MixerSpec, is_full,
+    AttentionSpec, DecoderConfig, DecoderSpec, DeltaSpec, ExpertsSpec, LayerType, MixerSpec,
+    is_full,
 };
 use crate::nn::encoder::EncoderConfig;
 use crate::nn::layers::activation_by_name;
@@ -71,12 +72,51 @@ fn vision_defaults() -> Value {
     }})
 }
 
+/// The fields of the mixtures of experts, which the dense models lack.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Experts {
+    num_experts: Option<u16>,
+    /// What transformers 5 saves that as.
+    num_local_experts: Option<u16>,
+    num_experts_per_tok: Option<u8>,
+    moe_intermediate_size: Option<usize>,
+    shared_expert_intermediate_size: Option<usize>,
+    decoder_sparse_step: Option<usize>,
+    mlp_only_layers: Option<Vec<usize>>,
+}
+
+impl Experts {
+    fn add_to(&self, mut decoder: DecoderSpec) -> DecoderSpec {
+        let experts = ExpertsSpec {
+            count: self
+                .num_experts
+                .or(self.num_local_experts)
+                .unwrap_or(0)
+                .into(),
+            top_k: self.num_experts_per_tok.unwrap_or(0).into(),
+            intermediate_size: self.moe_intermediate_size.unwrap_or(0),
+        };
+        for (index, layer) in decoder.layers.iter_mut().enumerate() {
+            let is_dense = self.mlp_only_layers.iter().flatten().any(|it| *it == index)
+                || !(index + 1).is_multiple_of(self.decoder_sparse_step.unwrap_or(1));
+            if experts.count > 0 && !is_dense {
+                layer.experts = Some(experts);
+                layer.intermediate_size = self.shared_expert_intermediate_size.unwrap_or(0);
+            }
+        }
+        decoder
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Qwen3Text {
     #[serde(flatten)]
     common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
+    #[serde(flatten)]
+    experts: Experts,
 }
 
 impl Qwen3Text {
@@ -89,9 +129,8 @@ impl Qwen3Text {
                 .common
                 .attention(Rope::new(&rope, self.common.heads().dim)?)
         };
-        Ok(self
-            .common
-            .decoder(vec![attention], |_| MixerSpec::Attention(0)))
+        let dense = (self.common).decoder(vec![attention], |_| MixerSpec::Attention(0));
+        Ok(self.experts.add_to(dense))
     }
 }
 
@@ -101,6 +140,8 @@ pub struct Qwen35Text {
     common: DecoderConfig,
     #[serde(flatten)]
     rope: RopeConfig,
+    #[serde(flatten)]
+    experts: Experts,
     partial_rotary_factor: f64,
     layer_types: Option<Vec<LayerType>>,
     full_attention_interval: usize,
@@ -141,7 +182,7 @@ impl Qwen35Text {
         };
         Ok(DecoderSpec {
             norms_add_one: true,
-            ..self.common.decoder(vec![attention], mixer)
+            ..(self.experts).add_to(self.common.decoder(vec![attention], mixer))
         })
     }
 }

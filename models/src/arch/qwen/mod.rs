@@ -1,4 +1,4 @@
-//! Qwen3-VL and Qwen3.5: one vision tower and prompt format over two decoders.
+//! Qwen3-VL and Qwen3.5: one vision tower and prompt format over two decoders, each dense or with experts.
 
 mod config;
 mod sizing;
@@ -78,6 +78,7 @@ fn profile<Text: DeserializeOwned>(
         activations: patches * encoder.activations(patch_size) + mergers * decoder.hidden_size,
         input_tokens: pixels / vision.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
+            tower_parameters: tower,
             visual_size: mergers * decoder.hidden_size,
             frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
             decoder,
@@ -123,12 +124,7 @@ fn open<Text: DeserializeOwned>(
 impl Qwen {
     fn view(&self, frames: &[Image], treatment: Treatment, size: Size) -> View {
         let token = self.vision.token_pixels();
-        View {
-            frames: frames.to_vec(),
-            treatment,
-            size,
-            grid: (size.0 / token, size.1 / token),
-        }
+        View::new(frames, treatment, size, (size.0 / token, size.1 / token))
     }
 }
 

@@ -150,7 +150,7 @@ impl Tower {
 impl ImageTower for Tower {
     /// The main features, with DeepStack's beside them.
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
-        let Patches { values, grid } = patches;
+        let Patches { values, grid, .. } = patches;
         let places = block_order(*grid, self.merge).map(|(x, y)| [0, y as u32, x as u32]);
         let angles = self.rope.angles(places, self.kernels.device())?;
         let angles = angles.for_each_image(patches)?;

@@ -3,6 +3,7 @@
 use candle_core::Tensor;
 use vlrig_kernels::{Heads, Kernels, Linear, Sequence};
 
+use super::naflex::NaflexTransformer;
 use crate::arch::ImageTower;
 use crate::arch::embedder::TextTower;
 use crate::checkpoint::Weights;
@@ -11,11 +12,16 @@ use crate::nn::layers::{EmbeddingTable, Norm, add_positions};
 use crate::nn::patches::Patches;
 use crate::types::Result;
 
+enum Transformer {
+    Square(VisionTransformer),
+    Naflex(NaflexTransformer),
+}
+
 /// Pools the patches by attention from one learnt query.
 pub struct SiglipImageTower {
     kernels: Kernels,
     heads: Heads,
-    transformer: VisionTransformer,
+    transformer: Transformer,
     /// The probe, already projected.
     query: Tensor,
     key_value: Linear,
@@ -25,7 +31,7 @@ pub struct SiglipImageTower {
 }
 
 impl SiglipImageTower {
-    pub fn load(weights: &Weights, config: &VisionConfig) -> Result<Self> {
+    pub fn load(weights: &Weights, config: &VisionConfig, is_naflex: bool) -> Result<Self> {
         let (head, hidden_size) = (weights.at("head"), config.encoder.hidden_size);
         let matrix = head.stored("attention.in_proj_weight", &[3 * hidden_size, hidden_size])?;
         let bias = head.tensor("attention.in_proj_bias", &[3 * hidden_size])?;
@@ -40,7 +46,10 @@ impl SiglipImageTower {
         Ok(Self {
             kernels: weights.kernels.clone(),
             heads: config.encoder.heads(),
-            transformer: VisionTransformer::load(weights, config)?,
+            transformer: match is_naflex {
+                true => Transformer::Naflex(NaflexTransformer::load(weights, config)?),
+                false => Transformer::Square(VisionTransformer::load(weights, config)?),
+            },
             query: projection(0, hidden_size)?
                 .forward(&head.tensor("probe", &[1, 1, hidden_size])?.squeeze(0)?)?,
             key_value: projection(hidden_size, 2 * hidden_size)?,
@@ -53,12 +62,12 @@ impl SiglipImageTower {
 
 impl ImageTower for SiglipImageTower {
     fn forward(&self, patches: &Patches) -> Result<Tensor> {
-        let x = self.transformer.forward(&patches.values)?;
-        let ((rows, hidden_size), len) = (x.dims2()?, self.transformer.patches_per_image());
-        let images: Vec<_> = (0..rows)
-            .step_by(len)
-            .map(|first| Sequence::full(1, first..first + len))
-            .collect();
+        let x = match &self.transformer {
+            Transformer::Square(transformer) => transformer.forward(&patches.values)?,
+            Transformer::Naflex(transformer) => transformer.forward(patches)?,
+        };
+        let hidden_size = x.dim(1)?;
+        let images = Vec::from_iter(patches.rows().map(|rows| Sequence::full(1, rows)));
         let (queries, kv) = (
             self.query
                 .broadcast_as((images.len(), hidden_size))?

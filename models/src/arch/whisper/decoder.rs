@@ -64,7 +64,7 @@ impl Decoder {
             EmbeddingTable::load(&weights.at("embed_tokens"), config.vocab_size, hidden_size)?;
         let proj_out = if config.tie_word_embeddings && !root.has_own_head() {
             root.ignore("proj_out");
-            embed_tokens.as_linear()?
+            embed_tokens.as_linear(&weights.at("embed_tokens"))?
         } else {
             root.linear("proj_out", hidden_size, config.vocab_size, false)?
         };

@@ -73,9 +73,9 @@ fn named_base(
         ))
     })?;
     let settings = base.json::<serde_json::Value>(CONFIG);
-    if settings.is_ok_and(|settings| !settings["quantization_config"].is_null()) {
+    if settings.is_ok() && base.check_quantization().is_err() {
         return Err(adapter.error(format!(
-            "its base {name} is quantised; give the BF16 one to --model, and this to --adapter"
+            "its base {name} is quantised in a way that is not supported; give the BF16 one to --model, and this to --adapter"
         )));
     }
     Ok(base)

@@ -41,6 +41,7 @@ pub fn info(device: &Device) -> Result<DeviceInfo> {
             total_bytes: total as u64,
             free_bytes: free as u64,
             is_gpu: true,
+            widens: false,
         })
     };
     read().map_err(|error| {

@@ -24,6 +24,9 @@ pub struct DeviceInfo {
     pub free_bytes: u64,
     #[serde(skip)]
     pub(crate) is_gpu: bool,
+    /// Set if a faulty kernel means that quantised weights are widened as they load.
+    #[serde(skip)]
+    pub(crate) widens: bool,
 }
 
 impl DeviceInfo {
@@ -35,6 +38,7 @@ impl DeviceInfo {
             total_bytes,
             free_bytes: total_bytes.saturating_sub(CONTEXT_BYTES),
             is_gpu: true,
+            widens: false,
         }
     }
 
@@ -48,13 +52,15 @@ impl DeviceInfo {
 
     pub(super) fn read(kernels: &Kernels) -> Result<Self> {
         kernels.trim_memory()?;
-        match kernels.device() {
-            Device::Cpu => Ok(Self {
-                is_gpu: kernels.is_gpu(),
-                ..Self::of_host()
-            }),
-            device => cuda::info(device),
-        }
+        let info = match kernels.device() {
+            Device::Cpu => Self::of_host(),
+            device => cuda::info(device)?,
+        };
+        Ok(Self {
+            is_gpu: kernels.is_gpu(),
+            widens: !kernels.keeps_quantized(),
+            ..info
+        })
     }
 
     fn of_host() -> Self {
@@ -71,6 +77,7 @@ impl DeviceInfo {
             total_bytes,
             free_bytes,
             is_gpu: false,
+            widens: false,
         }
     }
 

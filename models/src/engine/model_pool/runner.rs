@@ -6,7 +6,7 @@ use tracing::info_span;
 use vlrig_kernels::Kernels;
 
 use crate::checkpoint::{Checkpoint, Weights};
-use crate::types::{Error, Result, Stopwatch};
+use crate::types::{Error, Quantize, Result, Stopwatch};
 
 /// A model on the engine's thread, with its queue of jobs. It loads when a step first needs it.
 pub trait Runner {
@@ -70,12 +70,22 @@ impl Step<'_> {
     pub fn load<T>(
         &self,
         checkpoint: &Checkpoint,
+        quantize: Quantize,
         load: impl FnOnce(&Weights) -> Result<T>,
     ) -> Result<T> {
         let _span = info_span!("load", model = checkpoint.name).entered();
         let loaded = self.stopwatch.time(
             |stage| &mut stage.load_models,
-            || checkpoint.read_unchanged(|| load(&checkpoint.weights()?.root(self.kernels))),
+            || {
+                checkpoint.read_unchanged(|| {
+                    load(
+                        &checkpoint
+                            .weights()?
+                            .quantizing(quantize)
+                            .root(self.kernels),
+                    )
+                })
+            },
         );
         self.kernels.finish_loading();
         loaded

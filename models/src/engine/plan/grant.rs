@@ -6,7 +6,7 @@ use super::{Budget, Planned, Refusal};
 use crate::arch::memory_profile::{CacheProfile, VlmProfile};
 use crate::engine::{DeviceInfo, Settings};
 use crate::nn::decoder::BLOCK_TOKENS;
-use crate::types::Role;
+use crate::types::{Quantize, Role};
 
 /// A pool that cannot hold this many tokens is of no use.
 const MIN_KV_TOKENS: usize = 2048;
@@ -15,7 +15,8 @@ const SECOND_VLM_PROMPT_TOKENS: usize = 16_384;
 /// Smaller steps no longer keep a GPU's tensor cores busy.
 const MIN_STEP_TOKENS: usize = 512;
 const MAX_STEP_TOKENS: usize = 1 << 16;
-/// In every pass on a GPU: cuBLAS's workspace, attention's partial sums, and frames in 8 bits.
+/// In every pass on a GPU: cuBLAS's workspace, and one after another attention's partial sums, frames
+/// in 8 bits and the widened part of a quantised matrix.
 const GPU_SCRATCH_BYTES: u64 = 96 << 20;
 const MAX_GRAPH_BYTES: u64 = 1 << 30;
 /// A picture and its tiles.
@@ -46,6 +47,9 @@ pub struct Grant {
     pub step_tokens: usize,
     /// The most sequences in a step.
     pub max_batch: usize,
+    /// What its weights are planned to be quantised to as they load.
+    #[serde(skip)]
+    pub(crate) quantize: Quantize,
     /// How many recurrent states to keep for reuse; `None` if the model has no such state.
     #[serde(skip)]
     pub(crate) snapshots: Option<usize>,
@@ -103,6 +107,9 @@ impl Sizer<'_> {
             reason,
         };
         let smaller = match model.role {
+            Some(Role::Model) if model.quantize != Quantize::Int4 => {
+                "choose a smaller model with --model, or add --quantize int4".into()
+            }
             Some(role) => format!("choose a smaller model with {}", role.flag()),
             None => "choose a smaller model".into(),
         };
@@ -156,6 +163,7 @@ impl Sizer<'_> {
             name: model.name.clone(),
             role: model.role,
             weights_bytes: model.weights_bytes,
+            quantize: model.quantize,
             step_tokens: step_tokens.clamp(1, MAX_STEP_TOKENS),
             input_tokens: profile.input_tokens.max(1),
             pass_bytes_per_token: self.bytes(profile.activations).max(1),

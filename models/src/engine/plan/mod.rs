@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{DeviceInfo, Protocol, Settings};
 use crate::arch::memory_profile::MemoryProfile;
-use crate::types::Role;
+use crate::types::{Quantize, Role};
 
 /// The share of a GPU that no grant touches. It is for fragmentation, and for what the driver takes
 /// as it loads kernels and graphs.
@@ -44,6 +44,7 @@ pub struct Planned {
     pub profile: MemoryProfile,
     /// As they will lie on this device.
     pub weights_bytes: u64,
+    pub quantize: Quantize,
 }
 
 /// What the models on a device may hold together.

@@ -1,18 +1,18 @@
 //! Finds the profiles of the models that the settings name, and keeps their plan.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::grant::{Sizer, size};
 use super::{Budget, Grant, MemoryPlan, Planned, Refusal, budget, plan};
+use crate::arch::memory_profile::VlmProfile;
 use crate::arch::published;
 use crate::checkpoint::{Access, Checkpoint};
 use crate::engine::{DeviceInfo, Settings};
 use crate::registry;
-use crate::types::{Error, ModelKind, Result, Role};
+use crate::types::{Error, ModelKind, Quantize, Result, Role};
 
 /// The plan for `settings` on `device`, with no weights and without opening the device. A model's
 /// `config.json` is downloaded if nothing on this machine gives its shape. With `shows_frames`, the
@@ -68,8 +68,12 @@ fn wanted(settings: &Settings) -> impl Iterator<Item = (&str, Option<Role>)> {
     let all = first
         .chain(second_vlms)
         .chain(later.into_iter().filter_map(named));
-    // A service's name has a colon, which no Hub id has.
-    all.filter(|(name, _)| !name.contains(':') || Path::new(name).is_dir())
+    let is_hosted = |name: &str| {
+        ["openai:", "anthropic:"]
+            .iter()
+            .any(|it| name.starts_with(it))
+    };
+    all.filter(move |(name, _)| !is_hosted(name))
 }
 
 pub struct Planner {
@@ -163,10 +167,39 @@ impl Planner {
             true => checkpoint.adapted_parameters().min(parameters),
             false => parameters,
         };
+        // A judge keeps its weights, so that runs with and without the flag are judged alike.
+        let is_main = role == Some(Role::Model) || checkpoint.name == self.settings.model();
+        let quantize = match is_main && profile.vlm().is_some() {
+            true => self.settings.protocol.quantize,
+            false => Quantize::None,
+        };
+        let plain = if stays_bf16 { 16.0 } else { 32.0 };
+        let adapted = if self.device.is_gpu { 16.0 } else { 32.0 };
+        let widths = (checkpoint.widths(files.as_ref(), quantize, (plain, adapted)))
+            .filter(|_| !self.device.widens && !self.settings.protocol.reference_kernels);
+        let weights_bytes = match widths.zip(profile.vlm()) {
+            // The tables of embeddings stay in their files.
+            Some((
+                widths,
+                VlmProfile {
+                    decoder,
+                    tower_parameters,
+                    ..
+                },
+            )) => {
+                let (layers, head) = (decoder.layer_parameters(), decoder.head_parameters());
+                let rest = tower_parameters + decoder.input_parameters();
+                let bits =
+                    layers as f64 * widths.layers + head as f64 * widths.head + rest as f64 * plain;
+                (bits / 8.0) as u64
+            }
+            None => 2 * (parameters + in_f32) as u64,
+        };
         Ok(Planned {
             name: checkpoint.name.clone(),
             role,
-            weights_bytes: 2 * (parameters + in_f32) as u64,
+            weights_bytes,
+            quantize,
             profile,
         })
     }

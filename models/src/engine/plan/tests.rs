@@ -213,7 +213,16 @@ fn published_shapes_agree_with_the_true_configs_and_parameter_counts() {
 
 #[test]
 fn each_vlm_has_about_the_parameters_that_its_config_implies() {
-    for name in ["qwen3-vl", "qwen3.5", "gemma3", "gemma4", "smolvlm"] {
+    let experts = ["qwen3-vl-moe", "qwen3.5-moe", "gemma4-moe"];
+    let dense = [
+        "qwen2.5-vl",
+        "qwen3-vl",
+        "qwen3.5",
+        "gemma3",
+        "gemma4",
+        "smolvlm",
+    ];
+    for name in dense.into_iter().chain(experts) {
         let checkpoint = open(&fixtures("tiny").find(|path| path.ends_with(name)).unwrap());
         let stored = checkpoint.weights().unwrap().parameters();
         let ratio = profile_of(&checkpoint).parameters as f64 / stored as f64;

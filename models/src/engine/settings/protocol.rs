@@ -10,6 +10,7 @@ use vlrig_media::ProsodyNorms;
 use super::table::VALID_DEFAULTS;
 use super::values::{count, parse_count, parse_pixels, pixels, timeout};
 use super::{ConfigTable, DeviceChoice};
+use crate::types::Quantize;
 
 /// Every setting that can change a result. A run stores them whole, and resumes only under the same.
 ///
@@ -67,6 +68,14 @@ pub struct Protocol {
     /// Runs plain candle operations in place of the fused kernels.
     #[arg(skip)]
     pub reference_kernels: bool,
+    /// Quantise the model's weights as they load, to fit a smaller card and decode faster
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        ignore_case = true,
+        help_heading = "Models"
+    )]
+    pub quantize: Quantize,
     /// The long side that depth and pose are estimated at; `None` is the model's own, and 0 the
     /// picture's.
     #[arg(skip)]

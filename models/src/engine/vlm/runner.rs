@@ -202,10 +202,11 @@ impl VlmRunner {
     }
 
     fn load(&mut self, step: &Step) -> Result<()> {
-        let (tower, decoder) = step.load(&self.vlm.checkpoint, |weights| {
-            let loaded = self.vlm.family.load(weights)?;
-            weights.expect_all_used().map(|()| loaded)
-        })?;
+        let (tower, decoder) =
+            step.load(&self.vlm.checkpoint, self.vlm.grant.quantize, |weights| {
+                let loaded = self.vlm.family.load(weights)?;
+                weights.expect_all_used().map(|()| loaded)
+            })?;
         let model = ModelRunner::new(decoder, &self.vlm.grant, self.observer.clone());
         self.loaded = Some((tower, model));
         Ok(())
@@ -405,6 +406,7 @@ impl VlmRunner {
                 Ok(VisualRun {
                     span: run.span.clone(),
                     columns: view.grid.0,
+                    time_step: view.time_step,
                     rows: tokens.narrow(0, run.offset, run.span.len())?,
                 })
             };

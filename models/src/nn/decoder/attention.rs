@@ -53,7 +53,7 @@ impl Attention {
             q_norm: norm(spec.qk_norm, "q_norm")?,
             k_norm: norm(spec.qk_norm && owns_kv, "k_norm")?,
             eps: decoder.rms_norm_eps,
-            o_proj: weights.linear("o_proj", q_size, decoder.hidden_size, spec.bias)?,
+            o_proj: weights.linear("o_proj", q_size, decoder.hidden_size, spec.output_bias)?,
         })
     }
 

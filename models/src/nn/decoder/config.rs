@@ -13,6 +13,8 @@ use crate::nn::rope::Rope;
 pub struct DecoderConfig {
     vocab_size: usize,
     pub hidden_size: usize,
+    /// A model whose layers all have experts may lack it.
+    #[serde(default)]
     intermediate_size: usize,
     /// Narrow, so that a damaged config cannot ask for billions of layers.
     pub num_hidden_layers: u8,
@@ -49,6 +51,7 @@ impl DecoderConfig {
             heads: self.heads(),
             rope,
             bias: self.attention_bias,
+            output_bias: self.attention_bias,
             window: None,
             bidirectional_images: false,
             qk_norm: false,
@@ -67,6 +70,7 @@ impl DecoderConfig {
         let layer = |index| LayerSpec {
             mixer: mixer(index),
             intermediate_size: self.intermediate_size,
+            experts: None,
         };
         DecoderSpec {
             vocab_size: self.vocab_size,

@@ -5,16 +5,36 @@ use super::{DecoderSpec, LayerSpec, MixerSpec, graphs};
 impl DecoderSpec {
     /// `tied` says whether the output matrix is the table of embeddings.
     pub fn parameters(&self, tied: bool) -> usize {
+        let head = usize::from(!tied) * self.head_parameters();
+        self.layer_parameters() + self.input_parameters() + self.table_parameters() + head
+    }
+
+    /// Of the projection that makes the per-layer inputs.
+    pub fn input_parameters(&self) -> usize {
+        let width = self.per_layer_inputs.map_or(0, |inputs| inputs.hidden_size);
+        self.layers.len() * width * self.hidden_size
+    }
+
+    pub fn layer_parameters(&self) -> usize {
+        let gates = self.per_layer_inputs.map_or(0, |it| 2 * it.hidden_size);
         let layer = |layer: &LayerSpec| {
             let (projected, mixed) = self.mixer_sizes(layer);
+            let experts = (layer.experts).map_or(0, |it| it.count * (3 * it.intermediate_size + 1));
             // The last rows stand for the norms and biases.
-            (projected + mixed + 3 * layer.intermediate_size + 8) * self.hidden_size
+            (projected + mixed + 3 * layer.intermediate_size + experts + gates + 8)
+                * self.hidden_size
         };
-        let per_layer_inputs = self.per_layer_inputs.map_or(0, |inputs| {
-            self.layers.len() * inputs.hidden_size * (inputs.vocab_size + 3 * self.hidden_size)
-        });
-        let tables = (2 - usize::from(tied)) * self.vocab_size * self.hidden_size;
-        self.layers.iter().map(layer).sum::<usize>() + per_layer_inputs + tables
+        self.layers.iter().map(layer).sum()
+    }
+
+    /// Of the embeddings that are looked up by token.
+    pub fn table_parameters(&self) -> usize {
+        let per_layer = (self.per_layer_inputs).map_or(0, |it| it.hidden_size * it.vocab_size);
+        self.head_parameters() + self.layers.len() * per_layer
+    }
+
+    pub fn head_parameters(&self) -> usize {
+        self.vocab_size * self.hidden_size
     }
 
     /// The widths of a mixer's input projection and of what its output projection reads.
@@ -61,9 +81,14 @@ impl DecoderSpec {
     pub fn activations(&self) -> usize {
         let layer = |layer: &LayerSpec| {
             let (projected, mixed) = self.mixer_sizes(layer);
+            let experts = layer.experts.map_or(0, |it| {
+                it.count
+                    + 4 * self.hidden_size
+                    + it.top_k * (3 * it.intermediate_size + self.hidden_size + 8)
+            });
             8 * self.hidden_size
                 + mixed
-                + (3 * layer.intermediate_size).max(3 * projected + 2 * mixed)
+                + (3 * layer.intermediate_size + experts).max(3 * projected + 2 * mixed)
         };
         let per_layer_inputs = self.per_layer_inputs.map_or(0, |inputs| inputs.hidden_size);
         self.layers.iter().map(layer).max().unwrap_or(0) + 4 * self.layers.len() * per_layer_inputs

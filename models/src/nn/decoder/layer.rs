@@ -1,10 +1,11 @@
-//! One decoder layer: a mixer across tokens, then a gated MLP.
+//! One decoder layer: a mixer across tokens, then an MLP or experts.
 
 use candle_core::Tensor;
-use vlrig_kernels::{Activation, Kernels, Linear};
+use vlrig_kernels::Kernels;
 
 use super::attention::Attention;
 use super::delta::DeltaNet;
+use super::mlp::Mlp;
 use super::step::Step;
 use super::{Chunk, DecoderSpec, KvPool, MixerSpec};
 use crate::checkpoint::Weights;
@@ -27,9 +28,7 @@ pub struct Layer {
     mixer: Mixer,
     after_mixer: Option<Norm>,
     before_mlp: Norm,
-    gate_up: Linear,
-    activation: Activation,
-    down_proj: Linear,
+    mlp: Mlp,
     after_mlp: Option<Norm>,
     pub scalar: Option<f32>,
 }
@@ -66,7 +65,6 @@ impl Layer {
         };
         let norm = |name| spec.norm(&weights.at(name), spec.hidden_size);
         let after = |name| spec.norms_after_branches.then(|| norm(name)).transpose();
-        let (mlp, inner) = (weights.at("mlp"), spec.layers[index].intermediate_size);
         Ok(Self {
             kernels: weights.kernels.clone(),
             index,
@@ -78,13 +76,7 @@ impl Layer {
             } else {
                 "post_attention_layernorm"
             })?,
-            gate_up: mlp.merged_linear(
-                &[("gate_proj", inner), ("up_proj", inner)],
-                &[spec.hidden_size],
-                spec.mlp_bias,
-            )?,
-            activation: spec.activation,
-            down_proj: mlp.linear("down_proj", inner, spec.hidden_size, spec.mlp_bias)?,
+            mlp: Mlp::load(weights, spec, &spec.layers[index])?,
             after_mlp: after("post_feedforward_layernorm")?,
             scalar: spec
                 .layer_scalars
@@ -124,13 +116,10 @@ impl Layer {
             }
             None => projection.forward_added_normed(&mixed, x, &self.before_mlp.weights)?,
         };
-        let gate_up = self.gate_up.forward(&normed)?.chunk(2, 1)?;
-        let inner = self
-            .kernels
-            .gated(&gate_up[0], &gate_up[1], self.activation)?;
+        let branch = self.mlp.forward(&normed, &x, self.after_mlp.is_none())?;
         match &self.after_mlp {
-            Some(norm) => self.add_normed(&x, &self.down_proj.forward(&inner)?, norm),
-            None => Ok(self.down_proj.forward_added(&inner, &x)?),
+            Some(norm) => self.add_normed(&x, &branch, norm),
+            None => Ok(branch),
         }
     }
 

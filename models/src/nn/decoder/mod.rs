@@ -10,6 +10,7 @@ mod footprint;
 mod graphs;
 mod kv;
 mod layer;
+mod mlp;
 mod per_layer;
 mod spec;
 mod step;
@@ -23,7 +24,9 @@ pub use graphs::Graphs;
 pub use kv::{BLOCK_TOKENS, KvPool};
 use layer::Layer;
 use per_layer::PerLayerInputs;
-pub use spec::{AttentionSpec, DecoderSpec, DeltaSpec, LayerSpec, MixerSpec, PerLayerSpec};
+pub use spec::{
+    AttentionSpec, DecoderSpec, DeltaSpec, ExpertsSpec, LayerSpec, MixerSpec, PerLayerSpec,
+};
 use step::{AttentionMetadata, Step};
 pub use step::{Chunk, MultimodalEmbeddings, VisualRun};
 use vlrig_kernels::{Kernels, Linear};
@@ -74,7 +77,7 @@ impl Decoder {
         )?;
         let lm_head = if tied && !head.has_own_head() {
             head.ignore("lm_head");
-            embed_tokens.as_linear()?
+            embed_tokens.as_linear(&weights.at("embed_tokens"))?
         } else {
             head.linear("lm_head", spec.hidden_size, spec.vocab_size, false)?
         };

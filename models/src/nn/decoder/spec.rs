@@ -33,6 +33,16 @@ pub struct DecoderSpec {
 #[derive(Clone, Copy)]
 pub struct LayerSpec {
     pub mixer: MixerSpec,
+    /// Of the MLP that every token goes through; zero if there is none beside the experts.
+    pub intermediate_size: usize,
+    pub experts: Option<ExpertsSpec>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ExpertsSpec {
+    pub count: usize,
+    /// How many each token goes to.
+    pub top_k: usize,
     pub intermediate_size: usize,
 }
 
@@ -48,7 +58,9 @@ pub enum MixerSpec {
 pub struct AttentionSpec {
     pub heads: Heads,
     pub rope: Rope,
+    /// On queries, keys and values.
     pub bias: bool,
+    pub output_bias: bool,
     /// How far back a token sees, itself included.
     pub window: Option<usize>,
     /// A visual token also sees the later tokens of its image.

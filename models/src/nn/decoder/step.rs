@@ -54,6 +54,8 @@ pub struct VisualRun {
     pub span: Range<usize>,
     /// Tokens in a row of the image.
     pub columns: usize,
+    /// Set if it goes on with the video of the run before it, so many positions later in time.
+    pub time_step: Option<u32>,
     /// `[tokens, hidden_size * n]`. The first `hidden_size` columns replace the embeddings, and
     /// each further group is added after the next layer (DeepStack).
     pub rows: Tensor,
@@ -67,16 +69,21 @@ impl MultimodalEmbeddings {
             runs: Vec::new(),
             positions: Vec::new(),
         };
+        let (mut first, mut time) = (0, 0);
         for run in runs.iter().filter(|_| spatial) {
             while multimodal.positions.len() < run.span.start {
                 multimodal
                     .positions
                     .push(multimodal.position(multimodal.positions.len()));
             }
-            let ([first, ..], columns) = (multimodal.position(run.span.start), run.columns as u32);
+            match run.time_step {
+                Some(step) => time += step,
+                None => [first, time, _] = multimodal.position(run.span.start),
+            }
+            let columns = run.columns as u32;
             multimodal.positions.extend(
                 (0..run.span.len() as u32)
-                    .map(|token| [first, first + token / columns, first + token % columns]),
+                    .map(|token| [time, first + token / columns, first + token % columns]),
             );
         }
         Self { runs, ..multimodal }
