@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from . import advice, cases, faults, serving
+from . import advice, cases, faults, quantized, serving
 from .card import LARGE, MEDIUM, REPLY_TOKENS, SMALL, Card, Case
 from .media import LONG_SECONDS
 from .process import require
@@ -44,6 +44,9 @@ def trials(cards: list[float]) -> list[Trial]:
     everywhere = [Case("choice", advice.choice), *cases.CASES]
     special = [
         Trial(12, Case("too-large", advice.too_large)),
+        Trial(24, Case("int8-resident", quantized.resident)),
+        Trial(12, Case("int4", partial(quantized.forty_frames, LARGE))),
+        Trial(24, Case("int4-experts", partial(quantized.forty_frames, quantized.EXPERTS))),
         Trial(24, Case("old-gpu", advice.old_gpu)),
         Trial(24, Case("old-driver", advice.old_driver)),
         Trial(

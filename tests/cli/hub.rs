@@ -201,6 +201,8 @@ fn a_hub_id_downloads_one_quantisation_and_its_tower() {
     let ask =
         |model: &str| hub.run(scratch.ask_command(&["Hello", "--model", model, "--no-cache"]));
     let tokens = |model: &str| ask(model).json()["calls"][0]["logprobs"].clone();
+    let offline = scratch.ask(&["Hello", "--model", "gguf/qwen3-vl:Q8_0"]);
+    offline.fails_with(1, &["`vlrig pull gguf/qwen3-vl:Q8_0`"]);
     let plan = [
         "doctor",
         "--plan",

@@ -129,6 +129,10 @@ fn a_gguf_model_is_named_by_its_file_or_folder_and_its_faults_get_one_line() {
         ),
         (with(at("qwen3vl") - 3, b"4xy"), "openai:NAME"),
         (with(at("block_count") + 4, &[3]), "layers.2"),
+        (
+            with(at("block_count") + 4, &[1]),
+            "unused, among them layers.1",
+        ),
     ] {
         scratch.write(MODEL, bytes);
         ask(&scratch, MODEL).fails_with(1, &["model-Q8_0.gguf", expected]);
@@ -229,4 +233,25 @@ fn a_whisper_fine_tune_takes_its_tokens_from_its_base() {
     let expected = heard(&base);
     assert!(expected.as_array().is_some_and(|it| !it.is_empty()));
     assert_eq!(heard("tuned"), expected);
+}
+
+#[test]
+fn a_run_stores_its_quantisation_and_resumes_under_no_other() {
+    let scratch = Scratch::new();
+    scratch.write("set.jsonl", r#"{"question": "What?", "answer": "that"}"#);
+    let eval = |more: &[&str]| {
+        let start = [
+            "eval",
+            "set.jsonl",
+            "--harness",
+            "blind",
+            "--out",
+            "run",
+            "--json",
+        ];
+        Run::of(&mut scratch.with_tiny_models(&start, &[["--max-tokens", "2"]], more))
+    };
+    eval(&["--quantize", "INT8"]).json();
+    eval(&[]).fails_with(1, &["quantize is", "int8"]);
+    assert_eq!(eval(&["--quantize", "int3"]).code, Some(2));
 }

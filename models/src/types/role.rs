@@ -47,7 +47,7 @@ macro_rules! roles {
 // Each role's config key, the kind of model that it takes, and its flag's help.
 roles! {
     general {
-        Model: ("model", ModelKind::Vlm, "The vision-language model: a Hub id or a folder"),
+        Model: ("model", ModelKind::Vlm, "The vision-language model: a Hub id, a folder or a GGUF file"),
         Embedder: ("embedder", ModelKind::Embedder, "The image and text embedder: a Hub id or a folder"),
         SpeechModel: ("speech_model", ModelKind::Speech, "The speech recogniser: a Hub id or a folder"),
         TextEmbedder: ("text_embedder", ModelKind::TextEmbedder, "The model that finds speech and subtitles by meaning, or none"),

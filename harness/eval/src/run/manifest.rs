@@ -102,7 +102,7 @@ impl Model {
     /// Finds this one's revision, if `earlier` has one that it could match. Under another name
     /// only a folder can be the same weights, and the rest need no download.
     fn look_up(&mut self, earlier: &Self, engine: &Engine) -> Result<()> {
-        let may_match = self.name == earlier.name || Path::new(&self.name).is_dir();
+        let may_match = self.name == earlier.name || Path::new(&self.name).exists();
         if earlier.revision.is_some() && may_match {
             self.revision = Some(engine.revision_of(&self.name)?);
         }

@@ -135,11 +135,12 @@ fn transposed(outer: usize, inner: usize, size: usize) -> impl Iterator<Item = R
 impl Gguf {
     pub(super) fn restore_layout(&self, mut stored: Tensors) -> Result<Vec<(String, GgufTensor)>> {
         // Gemma 4's frequencies are in its config, and its audio tower is not used.
+        let speculative = self.layers()..count(self.decoder("block_count"));
         let is_unused = |name: &str| {
             name.starts_with("a.")
                 || name.starts_with("mm.a.")
                 || name == "rope_freqs.weight" && self.family == Family::Gemma4
-                || numbered(name, "blk.").is_some_and(|(layer, _)| layer >= self.layers())
+                || numbered(name, "blk.").is_some_and(|(layer, _)| speculative.contains(&layer))
         };
         stored.retain(|name, _| !is_unused(name));
         self.split_merged(&mut stored)?;

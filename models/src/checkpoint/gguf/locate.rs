@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// As llama.cpp chooses.
-const USUAL: &str = "Q4_K_M";
+pub const USUAL: &str = "Q4_K_M";
 /// The vision tower is small, so the most exact one is taken. BF16 is half the size of F16 on a CPU.
 const TOWER_TYPES: [&str; 4] = ["bf16", "f16", "f32", "q8_0"];
 

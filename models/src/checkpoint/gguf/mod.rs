@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use blocks::Encoding;
 use header::Header;
-use locate::{Wanted, choose, is_gguf};
+use locate::{USUAL, Wanted, choose, is_gguf};
 use serde_json::Value;
 pub use tensor::GgufTensor;
 use tensor::Shard;
@@ -101,9 +101,14 @@ pub fn locate(name: &str, access: Access, observer: &Observer) -> Result<Option<
     let (origin, listed) = match place.join(".").is_dir() {
         true => (None, files_in(place)),
         false => {
-            let suffice = |files: &[String]| choose(files, &wanted).is_ok();
+            // Whatever else happens to be in the cache must not stand in for the usual one.
+            let cached = match wanted {
+                Wanted::Any if access != Access::Offline => &Wanted::Quantisation(USUAL),
+                _ => &wanted,
+            };
+            let suffice = |files: &[String]| choose(files, cached).is_ok();
             let id = place.to_string_lossy();
-            let (origin, files) = Repository::open_listed(&id, suffice, access, observer)?;
+            let (origin, files) = Repository::open_listed((&id, name), suffice, access, observer)?;
             (Some(origin), files)
         }
     };

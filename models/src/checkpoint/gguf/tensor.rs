@@ -131,6 +131,9 @@ impl GgufTensor {
             }
         };
         let runs = runs.into_iter().map(locate).collect::<Result<_>>()?;
+        if rows == 0 {
+            return Err(first.misfit());
+        }
         Ok(Self {
             shape: [&[rows], &first.shape[1..]].concat(),
             runs,

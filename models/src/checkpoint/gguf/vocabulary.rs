@@ -10,10 +10,10 @@ const UNKNOWN: u64 = 2;
 const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 
-/// How a byte-level vocabulary's texts are split into words: its letters, and its longest number.
-fn word_pattern(letter: &str, number: &str) -> String {
+/// How Qwen splits a text into words, given what counts as a letter.
+fn word_pattern(letter: &str) -> String {
     format!(
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{letter}]+|\p{{N}}{number}| ?[^\s{letter}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{letter}]+|\p{{N}}| ?[^\s{letter}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     )
 }
 
@@ -81,13 +81,8 @@ impl Gguf {
         let replace = |from: &str, to: &str| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
         let composed = json!({"type": "NFC"});
         let (normalizer, pre_tokenizer, merges) = match (model, pre) {
-            ("gpt2", "qwen2") => (composed, split(word_pattern(r"\p{L}", "")), listed()),
-            ("gpt2", "qwen35") => (composed, split(word_pattern(r"\p{L}\p{M}", "")), listed()),
-            ("gpt2", "llama-bpe") => (
-                Value::Null,
-                split(word_pattern(r"\p{L}", "{1,3}")),
-                listed(),
-            ),
+            ("gpt2", "qwen2") => (composed, split(word_pattern(r"\p{L}")), listed()),
+            ("gpt2", "qwen35") => (composed, split(word_pattern(r"\p{L}\p{M}")), listed()),
             // As transformers reads SmolVLM's own file.
             ("gpt2", "smollm") => (Value::Null, byte_level(true), listed()),
             ("gemma4", _) => (replace(" ", "▁"), Value::Null, listed()),
@@ -112,7 +107,7 @@ impl Gguf {
             "added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "decoder": decoder,
             "model": {
                 "type": "BPE", "vocab": vocab, "merges": merges,
-                "byte_fallback": model != "gpt2", "ignore_merges": pre == "llama-bpe",
+                "byte_fallback": model != "gpt2",
             },
         }))
     }

@@ -21,6 +21,8 @@ const REPORT_FROM_BYTES: u64 = 8 << 20;
 
 pub struct Repository {
     id: String,
+    /// What to give `vlrig pull`.
+    asked: String,
     /// A commit once it is open, so that all files come from one snapshot.
     pub revision: String,
     cache: Cache,
@@ -46,6 +48,7 @@ impl Repository {
         }
         Ok(Self {
             id: id.into(),
+            asked: name.into(),
             revision: revision.into(),
             cache: Cache::of(id),
             http: OnceLock::new(),
@@ -73,8 +76,9 @@ impl Repository {
     }
 
     /// As [`Self::open`], with the names of its files. Those in the cache serve if they `suffice`.
+    /// `asked` is the name as the user gave it.
     pub fn open_listed(
-        name: &str,
+        (name, asked): (&str, &str),
         suffice: impl Fn(&[String]) -> bool,
         access: Access,
         observer: &Observer,
@@ -88,7 +92,10 @@ impl Repository {
         struct Sibling {
             rfilename: String,
         }
-        let repository = Self::new(name, access, observer)?;
+        let repository = Self {
+            asked: asked.into(),
+            ..Self::new(name, access, observer)?
+        };
         if let Some(commit) = repository.cached(suffice) {
             let files = repository.cache.files(&commit);
             return Ok((repository.at(commit)?, files));
@@ -218,11 +225,7 @@ impl Repository {
     }
 
     fn not_cached(&self, file: &str) -> Error {
-        let id = &self.id;
-        let name = match self.revision.as_str() {
-            "main" => id.clone(),
-            _ => self.pinned_id(),
-        };
+        let (id, name) = (&self.id, &self.asked);
         Error::Checkpoint(format!(
             "{id}: {file} is not in {} and downloads are off; run `vlrig pull {name}` where there is a network, or give a folder",
             cache::root().display()

@@ -60,7 +60,6 @@ pub fn gather(
     scheme: &Scheme,
 ) -> Result<Vec<(String, Packed)>> {
     parts.retain(|name, _| !UNUSED.iter().any(|ending| name.ends_with(ending)));
-    let is_bytes = |part: &Part| [Dtype::F8_E4M3, Dtype::I8].contains(&part.dtype);
     let is_codes = |(name, part): &(&String, &Part)| {
         name.ends_with(".qweight")
             || name.ends_with(".weight_packed")
@@ -94,6 +93,10 @@ pub fn gather(
         });
     }
     Ok(weights)
+}
+
+fn is_bytes(part: &Part) -> bool {
+    [Dtype::F8_E4M3, Dtype::I8].contains(&part.dtype)
 }
 
 fn misfit(codes: &Part, what: impl std::fmt::Display) -> Error {
@@ -185,7 +188,7 @@ impl Packed {
         };
         let words = |count: usize| (count * bits).div_ceil(32);
         let fits = match layout {
-            Layout::Bytes => codes.dtype.bitsize() == 8,
+            Layout::Bytes => is_bytes(&codes),
             Layout::Awq => {
                 outputs.is_multiple_of(8) && has(&codes, Dtype::I32, [outputs / 8, inputs])
             }
@@ -260,14 +263,14 @@ impl Packed {
         let (bytes, scales) = (self.codes.bytes()?, self.scales.stored()?.floats());
         let (zeros, order) = (self.zero_points()?, self.order(inputs)?);
         let (format, row_bytes) = (self.format, 4 * (inputs * self.bits).div_ceil(32));
-        let raise = format.code.zero().saturating_sub(1 << (self.bits - 1));
+        let zero = format.code.zero();
+        let raise = zero.saturating_sub(1 << (self.bits - 1));
         let fill = |row: usize, codes: &mut [u8], groups: &mut [Scale]| {
             match self.layout {
                 Layout::Bytes => {
                     let stored = &bytes[row * inputs..];
                     // This adds 128 to a signed integer, and leaves FP8 as it is.
-                    (codes.iter_mut().zip(stored))
-                        .for_each(|(to, it)| *to = it ^ format.code.zero());
+                    (codes.iter_mut().zip(stored)).for_each(|(to, it)| *to = it ^ zero);
                 }
                 Layout::Awq => {
                     let words = bytes[row / 8 * 4 * inputs..].as_chunks().0;

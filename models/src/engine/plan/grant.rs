@@ -18,6 +18,7 @@ const MAX_STEP_TOKENS: usize = 1 << 16;
 /// In every pass on a GPU: cuBLAS's workspace, and one after another attention's partial sums, frames
 /// in 8 bits and the widened part of a quantised matrix.
 const GPU_SCRATCH_BYTES: u64 = 96 << 20;
+const MIN_SPEECH_SLOTS: usize = 4;
 const MAX_GRAPH_BYTES: u64 = 1 << 30;
 /// A picture and its tiles.
 const ENCODED_PICTURES: u64 = 17;
@@ -74,6 +75,16 @@ impl Grant {
     fn cache_bytes(&self) -> u64 {
         let of_vlm = self.kv_cache_bytes + self.visual_bytes + self.graph_bytes;
         of_vlm + self.speech_bytes + self.encoding_bytes
+    }
+
+    /// For a speech model, which does better to stay resident with fewer windows than to take turns.
+    pub(super) fn with_half_the_slots(&self) -> Option<Self> {
+        let speech_slots = Some(self.speech_slots / 2).filter(|it| *it >= MIN_SPEECH_SLOTS)?;
+        Some(Self {
+            speech_slots,
+            speech_bytes: self.speech_bytes / self.speech_slots as u64 * speech_slots as u64,
+            ..self.clone()
+        })
     }
 
     pub(crate) fn kv_blocks(&self) -> usize {

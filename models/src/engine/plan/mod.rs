@@ -112,23 +112,27 @@ fn plan(sizer: &Sizer, models: &[Planned], notice: Option<String>) -> MemoryPlan
     let (mut held, mut weights, mut activations) = (0, main_weights, 0);
     let mut grants = Vec::new();
     for (model, mut grant) in fitting {
-        let (more_held, more_activations) = (
-            held + grant.held_bytes(),
-            activations.max(grant.activation_bytes),
-        );
-        let room = budget.bytes.saturating_sub(more_held);
-        let beside = main.as_ref().map(|(main, _)| {
+        let more_activations = activations.max(grant.activation_bytes);
+        // With the main model's smaller grant, if there is a main model.
+        let stays = |grant: Grant| {
+            let room = budget.bytes.saturating_sub(held + grant.held_bytes());
+            let Some((main, _)) = &main else {
+                return (more_activations <= room).then_some((grant, None));
+            };
             let least = least_tokens(main, alone_tokens, model, sizer.settings);
-            (sizer.within(main, room, more_activations)).filter(|it| it.kv_cache_tokens >= least)
-        });
-        grant.resident = weights + grant.weights_bytes <= budget.weights_bytes
-            && beside
-                .as_ref()
-                .map_or(more_activations <= room, Option::is_some);
-        if grant.resident {
-            (held, activations) = (more_held, more_activations);
+            let beside = sizer.within(main, room, more_activations)?;
+            (beside.kv_cache_tokens >= least).then_some((grant, Some(beside)))
+        };
+        let sizes = std::iter::successors(Some(grant.clone()), Grant::with_half_the_slots);
+        let mut sizes = sizes.filter(|it| weights + it.weights_bytes <= budget.weights_bytes);
+        if let Some((resident, beside)) = sizes.find_map(stays) {
+            grant = Grant {
+                resident: true,
+                ..resident
+            };
+            (held, activations) = (held + grant.held_bytes(), more_activations);
             weights += grant.weights_bytes;
-            if let Some(((_, main), smaller)) = main.as_mut().zip(beside.flatten()) {
+            if let Some(((_, main), smaller)) = main.as_mut().zip(beside) {
                 *main = smaller;
             }
         } else {

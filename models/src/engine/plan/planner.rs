@@ -61,10 +61,17 @@ fn wanted(settings: &Settings) -> impl Iterator<Item = (&str, Option<Role>)> {
         .second_models
         .iter()
         .map(|name| (name.as_str(), None));
-    // An OCR model is a whole VLM, so the small perception models come before it.
+    // Speech is used by default and the default tools are not. An OCR model is a whole VLM, so the
+    // small perception models come before it.
     let mut later = Vec::from(Role::PERCEPTION);
-    later.sort_by_key(|role| role.kind() == ModelKind::Vlm);
     later.push(Role::SpeechModel);
+    later.sort_by_key(|role| {
+        (
+            settings.optional_models.contains(role),
+            *role == Role::SpeechModel,
+            role.kind() == ModelKind::Vlm,
+        )
+    });
     let all = first
         .chain(second_vlms)
         .chain(later.into_iter().filter_map(named));

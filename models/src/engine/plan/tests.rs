@@ -108,6 +108,34 @@ fn speech_takes_turns_with_the_kv_pool_on_24_gib_and_stays_on_80() {
 }
 
 #[test]
+fn quantised_models_fit_smaller_cards() {
+    let plan = |quantize, model: &str, gibibytes| {
+        let mut settings = defaults();
+        (settings.protocol.quantize, settings.smaller_models) = (quantize, None);
+        settings.set_model(Role::Model, model);
+        settings.second_models.push(QWEN[2].into());
+        let plan = on_card(settings, gibibytes);
+        assert!(
+            plan.refused.is_empty() && plan.models[0].kv_cache_tokens >= 40 * 400,
+            "{plan:?}"
+        );
+        assert_eq!(grant(&plan, None).quantize, Quantize::None);
+    };
+    plan(Quantize::Int4, QWEN[0], 12.0);
+    plan(Quantize::Int4, "Qwen/Qwen3-VL-30B-A3B-Instruct", 24.0);
+
+    let mut settings = defaults();
+    settings.protocol.quantize = Quantize::Int8;
+    let plan = on_card(settings, 24.0);
+    let roles = [Role::Model, Role::Embedder, Role::SpeechModel];
+    assert_eq!(plan.model, QWEN[0]);
+    assert!(
+        roles.iter().all(|role| grant(&plan, Some(*role)).resident),
+        "{plan:?}"
+    );
+}
+
+#[test]
 fn settings_that_cannot_work_name_what_to_change() {
     type Change = fn(&mut Settings);
     let cases: [(f64, Change, &str); 6] = [

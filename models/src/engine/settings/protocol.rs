@@ -75,6 +75,7 @@ pub struct Protocol {
         ignore_case = true,
         help_heading = "Models"
     )]
+    #[serde(default)]
     pub quantize: Quantize,
     /// The long side that depth and pose are estimated at; `None` is the model's own, and 0 the
     /// picture's.
