@@ -56,7 +56,9 @@ def sampled(url: str, picture: Path | None, prompt: str, seed: int) -> list[Any]
     body = {"model": "direct", "messages": [{"role": "user", "content": content}], "seed": seed}
     body |= {"temperature": 1, "max_tokens": REPLY_TOKENS, "logprobs": True, "top_logprobs": 100}
     headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{url}/v1/chat/completions", json.dumps(body).encode(), headers)
+    request = urllib.request.Request(
+        f"{url}/v1/chat/completions", json.dumps(body).encode(), headers
+    )
     return list(json.load(urllib.request.urlopen(request))["choices"][0]["logprobs"]["content"])
 
 
@@ -91,7 +93,20 @@ def decoding(vlrig: Flags, flags: Flags, threads: str) -> tuple[float, float]:
 
 def peer_decoding(model: Path, threads: str) -> float:
     """With flash attention or without, whichever is faster."""
-    options = ["-p", "0", "-n", str(TIMED_TOKENS), "-t", threads, "-fa", "0,1", "-r", "1", "-o", "json"]
+    options = [
+        "-p",
+        "0",
+        "-n",
+        str(TIMED_TOKENS),
+        "-t",
+        threads,
+        "-fa",
+        "0,1",
+        "-r",
+        "1",
+        "-o",
+        "json",
+    ]
     return max(float(run["avg_ts"]) for run in measure("llama-bench", "-m", model, *options)[2])
 
 
@@ -126,14 +141,21 @@ def main() -> None:
     for path in peers:
         speed = statistics.median(it[path.name] for _, it in rounds)
         ratio = speeds["--quantize int8"] / speed
-        print(f"llama.cpp decodes {path.name} at {speed:.1f} tokens/s; int8 is {ratio:.2f} times that")
+        print(
+            f"llama.cpp decodes {path.name} at {speed:.1f} tokens/s; int8 is {ratio:.2f} times that"
+        )
 
     print("| Format | Mean KL | Tokens compared | Needles | Peak MiB | Tokens/s | Times BF16 |")
     with tempfile.TemporaryDirectory() as scratch:
         # As a video's frame a picture is one tile, which every format's settings agree on.
         for name in filter(None, (name for name, _ in PROMPTS)):
-            picture, video = ROOT / f"tests/fixtures/pictures/{name}.jpg", Path(scratch, f"{name}.mp4")
-            subprocess.run(["ffmpeg", "-v", "error", "-i", picture, "-s", "512x384", video], check=True)
+            picture, video = (
+                ROOT / f"tests/fixtures/pictures/{name}.jpg",
+                Path(scratch, f"{name}.mp4"),
+            )
+            subprocess.run(
+                ["ffmpeg", "-v", "error", "-i", picture, "-s", "512x384", video], check=True
+            )
         exact = replies(vlrig, formats["BF16"], Path(scratch))
         for index, (name, flags) in enumerate(formats.items()):
             own = replies(vlrig, flags, Path(scratch)) if index else exact

@@ -20,7 +20,9 @@ def resident(card: Card) -> str:
     media = [card.media.video(), *map(card.media.speech, range(2))]
     errands(card, Question("look listen look listen", media), *flags)
     weights, uploaded = sum(it["weights_bytes"] for it in grants), card.report["uploaded_bytes"]
-    require(uploaded <= weights + OTHER_BYTES, f"{uploaded / weights:.1f} times the weights uploaded")
+    require(
+        uploaded <= weights + OTHER_BYTES, f"{uploaded / weights:.1f} times the weights uploaded"
+    )
     return f"{LARGE} in int8, the embedder and Whisper take {weights / 2**30:.1f} GiB, and all stay"
 
 

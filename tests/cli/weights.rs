@@ -238,7 +238,10 @@ fn a_whisper_fine_tune_takes_its_tokens_from_its_base() {
 #[test]
 fn a_run_stores_its_quantisation_and_resumes_under_no_other() {
     let scratch = Scratch::new();
-    scratch.write("set.jsonl", r#"{"question": "What?", "answer": "that"}"#);
+    scratch.write(
+        "set.jsonl",
+        r#"{"id": 1, "question": "What?", "answer": "that"}"#,
+    );
     let eval = |more: &[&str]| {
         let start = [
             "eval",

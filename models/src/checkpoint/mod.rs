@@ -402,6 +402,15 @@ impl Checkpoint {
         serde_json::from_str(&self.text(file)?).map_err(|error| self.unusable(file, error))
     }
 
+    /// For a family whose published configs have the decoder's fields at the top.
+    pub fn config_with_text_section(&self) -> Result<Value> {
+        let mut values: serde_json::Map<String, Value> = self.json(CONFIG)?;
+        if values.get("text_config").is_none_or(Value::is_null) {
+            values.insert("text_config".into(), values.clone().into());
+        }
+        Ok(values.into())
+    }
+
     /// Reads `values`, which came from `file`. Checkpoints leave out fields that have transformers'
     /// default, so each of `defaults` in turn fills in what is still absent or null.
     pub fn settings<T: DeserializeOwned>(

@@ -35,7 +35,7 @@ const TINY_MODELS: [&str; 15] = [
     "paddleocr-vl-resaved",
 ];
 
-fn read<T: DeserializeOwned>(path: &Path) -> T {
+pub fn read<T: DeserializeOwned>(path: &Path) -> T {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 

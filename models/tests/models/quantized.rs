@@ -4,7 +4,7 @@
 
 use vlrig_models::{Engine, Part, Quantize, Request, Settings};
 
-use crate::parity::{Generations, reference};
+use crate::parity::{Generations, read, reference};
 use crate::support::{image, tiny_model};
 
 const FORMATS: [&str; 10] = [
@@ -52,6 +52,22 @@ fn each_format_matches_transformers_on_the_widened_weights() {
 #[test]
 fn each_family_in_gguf_matches_llama_cpp() {
     assert_eq!(all_differences("gguf", &GGUF_FAMILIES, LLAMA_CPP), [""; 0]);
+}
+
+#[test]
+#[ignore = "set VLRIG_REFERENCES to the folder that make_quantized.py --real wrote"]
+fn each_format_of_the_published_smolvlm_matches_transformers() {
+    let files = std::fs::read_dir(std::env::var("VLRIG_REFERENCES").unwrap()).unwrap();
+    let files = files.map(|entry| entry.unwrap().path());
+    let files =
+        Vec::from_iter(files.filter(|path| path.extension().is_some_and(|it| it == "json")));
+    assert!(!files.is_empty());
+    for file in files {
+        assert_eq!(
+            read::<Generations>(&file).differences_over(WIDENED, false),
+            [""; 0]
+        );
+    }
 }
 
 #[test]

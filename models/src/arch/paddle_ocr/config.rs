@@ -3,7 +3,7 @@
 use std::num::NonZeroU8;
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{AttentionSpec, DecoderConfig, DecoderSpec, MixerSpec};
@@ -20,11 +20,6 @@ pub struct Config {
 
 impl Config {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let mut values: Map<String, Value> = checkpoint.json(CONFIG)?;
-        // Published configs have the decoder's fields at the top.
-        if values.get("text_config").is_none_or(Value::is_null) {
-            values.insert("text_config".into(), values.clone().into());
-        }
         let defaults = json!({
             "image_token_id": 100_295,
             "text_config": {
@@ -40,7 +35,7 @@ impl Config {
                 "rope_parameters": {"rope_theta": 10_000},
             },
         });
-        checkpoint.settings(CONFIG, values.into(), &[defaults])
+        checkpoint.settings(CONFIG, checkpoint.config_with_text_section()?, &[defaults])
     }
 }
 

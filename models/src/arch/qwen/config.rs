@@ -195,15 +195,22 @@ pub struct VisionConfig {
     num_heads: NonZeroUsize,
     #[serde(deserialize_with = "activation_by_name")]
     hidden_act: Activation,
-    patch_size: NonZeroU8,
-    spatial_merge_size: NonZeroU8,
-    temporal_patch_size: NonZeroU8,
+    #[serde(flatten)]
+    pub patching: Patching,
     pub num_position_embeddings: NonZeroUsize,
     pub deepstack_visual_indexes: Vec<usize>,
     pub rope_parameters: VisionRope,
 }
 
-impl VisionConfig {
+/// How Qwen's towers cut a picture up.
+#[derive(Deserialize)]
+pub struct Patching {
+    patch_size: NonZeroU8,
+    spatial_merge_size: NonZeroU8,
+    temporal_patch_size: NonZeroU8,
+}
+
+impl Patching {
     pub fn patch(&self) -> usize {
         self.patch_size.get().into()
     }
@@ -220,7 +227,9 @@ impl VisionConfig {
     pub fn frames_per_patch(&self) -> usize {
         self.temporal_patch_size.get().into()
     }
+}
 
+impl VisionConfig {
     pub fn encoder(&self) -> EncoderConfig {
         EncoderConfig {
             hidden_size: self.hidden_size,

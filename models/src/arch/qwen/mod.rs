@@ -4,6 +4,7 @@ mod config;
 mod sizing;
 mod tower;
 
+pub use config::Patching;
 use config::{Config, Qwen3Text, Qwen35Text, VisionConfig};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -62,8 +63,8 @@ fn profile<Text: DeserializeOwned>(
     const MAX_PIXELS: usize = 4096 * 4096;
     let config = Config::<Text>::read(checkpoint, defaults)?;
     let (decoder, vision) = (spec(&config.text_config)?, &config.vision_config);
-    let (encoder, patches) = (vision.encoder(), vision.merge().pow(2));
-    let patch_size = 3 * vision.frames_per_patch() * vision.patch().pow(2);
+    let (encoder, patches) = (vision.encoder(), vision.patching.merge().pow(2));
+    let patch_size = 3 * vision.patching.frames_per_patch() * vision.patching.patch().pow(2);
     let (mergers, block) = (
         1 + vision.deepstack_visual_indexes.len(),
         patches * encoder.hidden_size,
@@ -76,11 +77,11 @@ fn profile<Text: DeserializeOwned>(
     Ok(MemoryProfile {
         parameters: tower + decoder.parameters(checkpoint.ties_head(config.tie_word_embeddings)),
         activations: patches * encoder.activations(patch_size) + mergers * decoder.hidden_size,
-        input_tokens: pixels / vision.token_pixels().pow(2),
+        input_tokens: pixels / vision.patching.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
             tower_parameters: tower,
             visual_size: mergers * decoder.hidden_size,
-            frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
+            frame_tokens: FrameTokens::PerSquare(vision.patching.token_pixels()),
             decoder,
         })),
     })
@@ -123,7 +124,7 @@ fn open<Text: DeserializeOwned>(
 
 impl Qwen {
     fn view(&self, frames: &[Image], treatment: Treatment, size: Size) -> View {
-        let token = self.vision.token_pixels();
+        let token = self.vision.patching.token_pixels();
         View::new(frames, treatment, size, (size.0 / token, size.1 / token))
     }
 }
@@ -149,7 +150,9 @@ impl VlmFamily for Qwen {
     }
 
     fn image_layout(&self, image: &Image, _: Treatment) -> Layout {
-        let size = self.images.fit(image.size(), self.vision.token_pixels());
+        let size = self
+            .images
+            .fit(image.size(), self.vision.patching.token_pixels());
         let view = self.view(std::slice::from_ref(image), Treatment::Picture, size);
         Layout {
             text: self.image_pad.repeat(view.tokens()),
@@ -158,12 +161,12 @@ impl VlmFamily for Qwen {
     }
 
     fn video_layout(&self, frames: &[Image]) -> Option<Layout> {
-        let group = self.vision.frames_per_patch();
+        let group = self.vision.patching.frames_per_patch();
         let size = self.videos.fit(
             frames.first()?.size(),
             frames.len(),
             group,
-            self.vision.token_pixels(),
+            self.vision.patching.token_pixels(),
         );
         let views: Vec<_> = frames
             .chunks(group)
@@ -197,10 +200,12 @@ impl VlmFamily for Qwen {
         } else {
             &self.images.pixels
         };
-        let mut pixels = settings.pixels(frames, view.size, self.vision.patch());
+        let mut pixels = settings.pixels(frames, view.size, self.vision.patching.patch());
         // The patches of one visual token are neighbours, and a picture is repeated along time.
-        (pixels.layout.block, pixels.layout.depth) =
-            (self.vision.merge(), self.vision.frames_per_patch());
+        (pixels.layout.block, pixels.layout.depth) = (
+            self.vision.patching.merge(),
+            self.vision.patching.frames_per_patch(),
+        );
         vec![pixels]
     }
 

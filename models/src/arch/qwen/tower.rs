@@ -60,10 +60,10 @@ pub struct Tower {
 
 impl Tower {
     pub fn load(weights: &Weights, config: &VisionConfig, outputs: usize) -> Result<Self> {
-        let (encoder, patch) = (config.encoder(), config.patch());
+        let (encoder, patch) = (config.encoder(), config.patching.patch());
         let (hidden_size, merged_size) = (
             encoder.hidden_size,
-            encoder.hidden_size * config.merge().pow(2),
+            encoder.hidden_size * config.patching.merge().pow(2),
         );
         let block = |index| {
             let weights = weights.at("blocks").at(index);
@@ -91,10 +91,10 @@ impl Tower {
         Ok(Self {
             kernels: weights.kernels.clone(),
             heads: encoder.heads(),
-            merge: config.merge(),
+            merge: config.patching.merge(),
             patch_embed: weights.merged_linear(
                 &[("patch_embed.proj", hidden_size)],
-                &[3, config.frames_per_patch(), patch, patch],
+                &[3, config.patching.frames_per_patch(), patch, patch],
                 true,
             )?,
             pos_embed: weights.tensor_f32(

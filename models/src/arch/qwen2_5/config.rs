@@ -1,11 +1,12 @@
 //! Qwen2.5-VL's `config.json`, with transformers' defaults for what it leaves out.
 
-use std::num::{NonZeroU8, NonZeroUsize};
+use std::num::NonZeroUsize;
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use vlrig_kernels::Activation;
 
+use crate::arch::qwen::Patching;
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::nn::decoder::{AttentionSpec, DecoderConfig, DecoderSpec, MixerSpec};
 use crate::nn::layers::activation_by_name;
@@ -39,9 +40,8 @@ pub struct VisionConfig {
     pub num_heads: NonZeroUsize,
     #[serde(deserialize_with = "activation_by_name")]
     pub hidden_act: Activation,
-    patch_size: NonZeroU8,
-    spatial_merge_size: NonZeroU8,
-    temporal_patch_size: NonZeroU8,
+    #[serde(flatten)]
+    pub patching: Patching,
     /// In pixels.
     pub window_size: usize,
     pub fullatt_block_indexes: Vec<usize>,
@@ -51,11 +51,6 @@ pub struct VisionConfig {
 
 impl Config {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let mut values: Map<String, Value> = checkpoint.json(CONFIG)?;
-        // Published configs have the decoder's fields at the top.
-        if values.get("text_config").is_none_or(Value::is_null) {
-            values.insert("text_config".into(), values.clone().into());
-        }
         let defaults = json!({
             "image_token_id": 151_655, "video_token_id": 151_656, "tie_word_embeddings": false,
             "text_config": {
@@ -70,7 +65,8 @@ impl Config {
                 "fullatt_block_indexes": [7, 15, 23, 31],
             },
         });
-        let config: Self = checkpoint.settings(CONFIG, values.into(), &[defaults])?;
+        let config: Self =
+            checkpoint.settings(CONFIG, checkpoint.config_with_text_section()?, &[defaults])?;
         match config.text_config.use_sliding_window {
             true => Err(checkpoint.error(format!(
                 "use_sliding_window is not supported; turn it off in {CONFIG}, as the published models have it"
@@ -94,24 +90,5 @@ impl Config {
             ..common.attention(rope)
         };
         Ok(common.decoder(vec![attention], |_| MixerSpec::Attention(0)))
-    }
-}
-
-impl VisionConfig {
-    pub fn patch(&self) -> usize {
-        self.patch_size.get().into()
-    }
-
-    /// Patches along the side of one visual token.
-    pub fn merge(&self) -> usize {
-        self.spatial_merge_size.get().into()
-    }
-
-    pub fn token_pixels(&self) -> usize {
-        self.patch() * self.merge()
-    }
-
-    pub fn frames_per_patch(&self) -> usize {
-        self.temporal_patch_size.get().into()
     }
 }

@@ -49,8 +49,8 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     let (decoder, vision) = (config.decoder()?, &config.vision_config);
     let (hidden, inner) = (vision.hidden_size, vision.intermediate_size);
     let (patches, patch_size) = (
-        vision.merge().pow(2),
-        3 * vision.frames_per_patch() * vision.patch().pow(2),
+        vision.patching.merge().pow(2),
+        3 * vision.patching.frames_per_patch() * vision.patching.patch().pow(2),
     );
     let tower = vision.depth * (hidden * (4 * hidden + 3 * inner + 7) + 2 * inner)
         + patch_size * hidden
@@ -60,11 +60,11 @@ pub fn profile(checkpoint: &Checkpoint) -> Result<MemoryProfile> {
     Ok(MemoryProfile {
         parameters: tower + decoder.parameters(checkpoint.ties_head(config.is_tied())),
         activations: patches * (10 * hidden + 3 * inner + 2 * patch_size),
-        input_tokens: pixels / vision.token_pixels().pow(2),
+        input_tokens: pixels / vision.patching.token_pixels().pow(2),
         cache: CacheProfile::Sequences(Box::new(VlmProfile {
             tower_parameters: tower,
             visual_size: decoder.hidden_size,
-            frame_tokens: FrameTokens::PerSquare(vision.token_pixels()),
+            frame_tokens: FrameTokens::PerSquare(vision.patching.token_pixels()),
             decoder,
         })),
     })
@@ -90,7 +90,7 @@ fn seconds(frames: &[Image]) -> Vec<f64> {
 
 impl Qwen25 {
     fn view(&self, frames: &[Image], treatment: Treatment, size: Size) -> View {
-        let token = self.config.vision_config.token_pixels();
+        let token = self.config.vision_config.patching.token_pixels();
         View::new(frames, treatment, size, (size.0 / token, size.1 / token))
     }
 }
@@ -109,7 +109,10 @@ impl VlmFamily for Qwen25 {
     }
 
     fn image_layout(&self, image: &Image, _: Treatment) -> Layout {
-        let size = (self.images).fit(image.size(), self.config.vision_config.token_pixels());
+        let size = (self.images).fit(
+            image.size(),
+            self.config.vision_config.patching.token_pixels(),
+        );
         let view = self.view(std::slice::from_ref(image), Treatment::Picture, size);
         Layout {
             text: self.image_pad.repeat(view.tokens()),
@@ -121,8 +124,8 @@ impl VlmFamily for Qwen25 {
         let vision = &self.config.vision_config;
         let size = self
             .videos
-            .fit(frames.first()?.size(), vision.token_pixels());
-        let (group, mut latest) = (vision.frames_per_patch(), 0);
+            .fit(frames.first()?.size(), vision.patching.token_pixels());
+        let (group, mut latest) = (vision.patching.frames_per_patch(), 0);
         let groups = frames
             .chunks(group)
             .zip(seconds(frames).into_iter().step_by(group));
@@ -143,7 +146,7 @@ impl VlmFamily for Qwen25 {
 
     fn sample(&self, video: &Video, most: usize) -> Vec<usize> {
         let (group, all) = (
-            self.config.vision_config.frames_per_patch(),
+            self.config.vision_config.patching.frames_per_patch(),
             video.frame_count(),
         );
         let wanted =
@@ -166,8 +169,11 @@ impl VlmFamily for Qwen25 {
             Treatment::Video => &self.videos,
             _ => &self.images,
         };
-        let mut pixels = settings.pixels.pixels(frames, view.size, vision.patch());
-        (pixels.layout.block, pixels.layout.depth) = (vision.merge(), vision.frames_per_patch());
+        let mut pixels = settings
+            .pixels
+            .pixels(frames, view.size, vision.patching.patch());
+        (pixels.layout.block, pixels.layout.depth) =
+            (vision.patching.merge(), vision.patching.frames_per_patch());
         vec![pixels]
     }
 

@@ -36,10 +36,10 @@ pub struct Tower {
 
 impl Tower {
     pub fn load(weights: &Weights, config: &VisionConfig, outputs: usize) -> Result<Self> {
-        let (hidden_size, patch) = (config.hidden_size, config.patch());
+        let (hidden_size, patch) = (config.hidden_size, config.patching.patch());
         let (heads, merged) = (
             heads(hidden_size, config.num_heads),
-            hidden_size * config.merge().pow(2),
+            hidden_size * config.patching.merge().pow(2),
         );
         let norm = |weights: &Weights, name| Norm::rms(&weights.at(name), hidden_size, 1e-6);
         let block = |index| {
@@ -60,11 +60,11 @@ impl Tower {
         Ok(Self {
             kernels: weights.kernels.clone(),
             heads,
-            merge: config.merge(),
-            window: (config.window_size / config.token_pixels()).max(1),
+            merge: config.patching.merge(),
+            window: (config.window_size / config.patching.token_pixels()).max(1),
             patch_embed: weights.merged_linear(
                 &[("patch_embed.proj", hidden_size)],
-                &[3, config.frames_per_patch(), patch, patch],
+                &[3, config.patching.frames_per_patch(), patch, patch],
                 false,
             )?,
             rope: Rope::axial(10_000.0, heads.dim, [1, 2]),
