@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Compare SmolVLM-256M in each weight format with itself in BF16, and its decoding with llama.cpp's.
 
-The KL divergence is over the tokens of sampled replies. Both models get the same seeds, and a reply
-counts up to and including the first token on which they differ, so both always have the same
-prefix. It takes BF16's 100 likeliest tokens singly and the rest as one, and so errs slightly low.
+For the KL divergence, BF16 samples replies, and a JSON schema then makes every format write those
+same replies. A reply counts until two formats cut it into different tokens. The sum takes the 100
+likeliest tokens singly and the rest as one, and so errs slightly low.
 
 tests/fixtures/make_quantized.py --real writes the checkpoints of other tools. llama.cpp's converter
 and llama-quantize write the GGUF files. Run it on a quiet machine.
@@ -11,6 +11,7 @@ and llama-quantize write the GGUF files. Run it on a quiet machine.
 
 import argparse
 import base64
+import itertools
 import json
 import math
 import statistics
@@ -33,7 +34,7 @@ PROMPTS = [
     ("astronaut", "Describe this picture in detail."),
     ("coffee", "What is on the table, and what might happen next?"),
 ]
-SEEDS, REPLY_TOKENS, TIMED_TOKENS, ROUNDS = 8, 24, 128, 5
+SEEDS, REPLY_TOKENS, TIMED_TOKENS, ROUNDS = 3, 64, 128, 5
 Flags = list[str]
 
 
@@ -48,31 +49,38 @@ def serving(vlrig: Flags, flags: Flags) -> Iterator[str]:
             server.kill()
 
 
-def sampled(url: str, picture: Path | None, prompt: str, seed: int) -> list[Any]:
+def reply(url: str, picture: Path | None, prompt: str, options: dict[str, Any]) -> Any:
     content: list[Any] = [{"type": "text", "text": prompt}]
     if picture:
         data = "data:video/mp4;base64," + base64.b64encode(picture.read_bytes()).decode()
         content.insert(0, {"type": "video_url", "video_url": {"url": data}})
-    body = {"model": "direct", "messages": [{"role": "user", "content": content}], "seed": seed}
-    body |= {"temperature": 1, "max_tokens": REPLY_TOKENS, "logprobs": True, "top_logprobs": 100}
+    body = {"model": "direct", "messages": [{"role": "user", "content": content}], **options}
+    body |= {"max_tokens": REPLY_TOKENS, "logprobs": True, "top_logprobs": 100}
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(
         f"{url}/v1/chat/completions", json.dumps(body).encode(), headers
     )
-    return list(json.load(urllib.request.urlopen(request))["choices"][0]["logprobs"]["content"])
+    return json.load(urllib.request.urlopen(request))["choices"][0]
 
 
-def replies(vlrig: Flags, flags: Flags, pictures: Path) -> list[list[Any]]:
+def replies(vlrig: Flags, flags: Flags, pictures: Path, options: list[dict[str, Any]]) -> list[Any]:
+    """One for each of `options`, to each prompt in turn."""
     with serving(vlrig, [*flags, "--frames", "1"]) as url:
         return [
-            sampled(url, pictures / f"{name}.mp4" if name else None, prompt, seed)
-            for name, prompt in PROMPTS
-            for seed in range(SEEDS)
+            reply(url, pictures / f"{name}.mp4" if name else None, prompt, own)
+            for own, (name, prompt) in zip(options, itertools.cycle(PROMPTS))
         ]
 
 
-def divergences(exact: list[Any], other: list[Any]) -> Iterator[float]:
-    for steps in zip(exact, other):
+def dictated(sample: Any) -> dict[str, Any]:
+    schema = {"const": " ".join(sample["message"]["content"].replace('"', "").split())}
+    return {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "it", "schema": schema}}
+    }
+
+
+def divergences(exact: Any, other: Any) -> Iterator[float]:
+    for steps in zip(exact["logprobs"]["content"], other["logprobs"]["content"]):
         p, q = (
             {bytes(it["bytes"]): math.exp(it["logprob"]) for it in step["top_logprobs"]}
             for step in steps
@@ -156,9 +164,11 @@ def main() -> None:
             subprocess.run(
                 ["ffmpeg", "-v", "error", "-i", picture, "-s", "512x384", video], check=True
             )
-        exact = replies(vlrig, formats["BF16"], Path(scratch))
+        seeds = [{"seed": seed, "temperature": 0.7} for seed in range(SEEDS * len(PROMPTS))]
+        texts = list(map(dictated, replies(vlrig, formats["BF16"], Path(scratch), seeds)))
+        exact = replies(vlrig, formats["BF16"], Path(scratch), texts)
         for index, (name, flags) in enumerate(formats.items()):
-            own = replies(vlrig, flags, Path(scratch)) if index else exact
+            own = replies(vlrig, flags, Path(scratch), texts) if index else exact
             values = [value for pair in zip(exact, own) for value in divergences(*pair)]
             out = Path(scratch, str(index))
             score = needle_score(vlrig, flags, arguments.needles, out) if arguments.needles else ""

@@ -18,7 +18,7 @@ from .table import gib
 # Of the roofline's delays. Enough that questions come faster than the device answers them.
 TIME_SCALE = 0.25
 # Only for a process that hangs.
-TRIAL_SECONDS, FULL_TRIAL_SECONDS = 300, 3600
+TRIAL_SECONDS, FULL_TRIAL_SECONDS = 900, 3600
 
 
 class Row(NamedTuple):

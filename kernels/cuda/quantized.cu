@@ -50,8 +50,8 @@ DEVICE void load_unit(u32 (&pairs)[PAIRS], const QuantizedWeights& w, i64 row, i
             const float scale = w.has_offsets ? small_float<5, 10>(word << 16) : __uint_as_float(word);
             const float offset = w.has_offsets ? small_float<5, 10>(word) : 0.0f;
 #pragma unroll
-            for (int at = half * PAIRS / 2; at < (half + 1) * PAIRS / 2; at++) {
-                const int first = at * BITS / 16, shift = at * BITS % 16;
+            for (int step = 0; step < PAIRS / 2; step++) {
+                const int at = half * PAIRS / 2 + step, first = at * BITS / 16, shift = at * BITS % 16;
                 const u32 even = (words[first] & 0xffffu) | words[first + 1] << 16;
                 const u32 odd = words[first] >> 16 | (words[first + 1] & 0xffff0000u);
                 float values[2];
@@ -68,8 +68,8 @@ DEVICE void load_unit(u32 (&pairs)[PAIRS], const QuantizedWeights& w, i64 row, i
     }
 }
 
-#define WITH_CODE(code, call)                          \
-    switch (code) {                                    \
+#define WITH_CODE(code, call)                                  \
+    switch (code) {                                            \
         case INT4: { constexpr int CODE = INT4; call; break; } \
         case INT5: { constexpr int CODE = INT5; call; break; } \
         case INT6: { constexpr int CODE = INT6; call; break; } \
@@ -150,6 +150,7 @@ DEVICE void quantized_gemm(const QuantizedGemmArgs& a) {
     for (int i = 0; i < 4 * FRAGMENTS; i++) parts[i * blockDim.x + threadIdx.x] = sums[i / 4][i % 4];
     __syncthreads();
     if (warp % splits) return;
+#pragma unroll
     for (int i = 0; i < 4 * FRAGMENTS; i++) {
         const int row = i / 4 * 8 + lane % 4 * 2 + i % 2, column = output + i % 4 / 2 * 8;
         if (row >= count || column >= w.outputs) continue;

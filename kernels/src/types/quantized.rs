@@ -50,6 +50,7 @@ impl Code {
     }
 
     /// How zero is stored.
+    #[inline]
     pub fn zero(self) -> u8 {
         match self {
             Self::Fp8 => 0,

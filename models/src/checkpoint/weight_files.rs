@@ -250,7 +250,10 @@ impl WeightFiles {
     /// The format that the matrix `name` has once it is loaded, if it is quantised then.
     pub(super) fn loaded_format(&self, name: &str, entry: &Entry) -> Option<QuantFormat> {
         let asked = match name {
-            _ if names::is_table_or_head(name) => self.quantize.head_format(),
+            _ if names::is_table_or_head(name) => self.quantize.wide_format(),
+            _ if names::is_in_layers(name) && name.ends_with("v_proj.weight") => {
+                self.quantize.wide_format()
+            }
             _ if names::is_in_layers(name) && !names::is_gate(name) => self.quantize.format(),
             _ => None,
         };
@@ -290,8 +293,8 @@ impl Quantize {
         }
     }
 
-    /// An error in the output matrix goes straight into the logits, so it keeps eight bits.
-    pub(super) fn head_format(self) -> Option<QuantFormat> {
+    /// The output matrix and attention's values keep eight bits. Errors there cost the most for their size.
+    pub(super) fn wide_format(self) -> Option<QuantFormat> {
         self.format().and(Some(QuantFormat::INT8))
     }
 }

@@ -10,6 +10,8 @@ use crate::types::Quantize;
 pub struct Widths {
     /// The mean over the decoder's layers.
     pub layers: f64,
+    /// For the value projections among those, where the mean does not cover them.
+    pub values: f64,
     pub head: f64,
 }
 
@@ -33,7 +35,8 @@ impl Checkpoint {
             };
             return stored.or(quantize.format()).map(|_| Widths {
                 layers: least([stored, quantize.format()]),
-                head: least([None, quantize.head_format()]),
+                values: least([stored, quantize.wide_format()]),
+                head: least([None, quantize.wide_format()]),
             });
         };
         let bits = |name: &str, entry: &Entry| match files.loaded_format(name, entry) {
@@ -51,6 +54,7 @@ impl Checkpoint {
         let (name, head) = head.into_iter().flatten().next()?;
         (files.is_quantized() && count > 0.0).then(|| Widths {
             layers: total / count,
+            values: total / count,
             head: bits(name, head),
         })
     }

@@ -196,8 +196,11 @@ impl Planner {
             )) => {
                 let (layers, head) = (decoder.layer_parameters(), decoder.head_parameters());
                 let rest = tower_parameters + decoder.input_parameters();
-                let bits =
-                    layers as f64 * widths.layers + head as f64 * widths.head + rest as f64 * plain;
+                let values = decoder.kv_size() / 2 * decoder.hidden_size;
+                let bits = values as f64 * (widths.values - widths.layers)
+                    + layers as f64 * widths.layers
+                    + head as f64 * widths.head
+                    + rest as f64 * plain;
                 (bits / 8.0) as u64
             }
             None => 2 * (parameters + in_f32) as u64,
