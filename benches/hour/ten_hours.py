@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("hour", type=Path, help="the folder that make_hour.py wrote")
     parser.add_argument("--vlrig", type=Path, default=ROOT / "target/release/vlrig")
     parser.add_argument(
-        "--slow", action="store_true", help="slow the picture down tenfold instead of repeating it"
+        "--once", action="store_true", help="show the hour's picture once instead of repeating it"
     )
     known, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
@@ -29,7 +29,7 @@ def main() -> None:
         peaks = {}
         for hours in [10, 1]:
             repeat = ["-stream_loop", "-1"]
-            picture = ["-itsscale", str(hours)] if known.slow else repeat
+            picture = [] if known.once else repeat
             inputs = [*picture, "-i", known.hour / "hour.mp4", *repeat, "-i", sound]
             streams = ["-map", "0:v", "-map", "1:a", "-c", "copy", "-t", str(3600 * hours)]
             subprocess.run(["ffmpeg", "-v", "error", "-y", *inputs, *streams, video], check=True)
