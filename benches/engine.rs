@@ -5,7 +5,8 @@
 //! ```
 //!
 //! `VLRIG_BENCH_DEVICE`, `VLRIG_BENCH_MODEL` and `VLRIG_BENCH_EMBEDDER` take what the flags of
-//! those names do. Every time is for one item: a frame, a token, a query or a question.
+//! those names do, and `VLRIG_BENCH_VIDEO` names a video to sample in place of the small one.
+//! Every time is for one item: a frame, a token, a query or a question.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -15,12 +16,24 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use candle_core::{DType, Device, Module, Tensor};
+use candle_nn::VarBuilder;
+use candle_transformers::models::siglip;
 use criterion::{Criterion, SamplingMode, Throughput};
+use vlrig_kernels::{Filter, resize_rgb};
 use vlrig_media::Media;
-use vlrig_models::{DeviceChoice, Engine, Image, Part, Request, Settings, Source, Timings};
+use vlrig_models::{
+    DeviceChoice, Engine, Image, Part, Precision, Request, Role, Settings, Source, SpeechOptions,
+    Timings,
+};
 use vlrig_runtime::{Harness, Item, Runner, Status};
 
 const VIDEO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/sample.mp4");
+const SPEECH: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fixtures/speech/long.opus"
+);
+const SIGLIP: &str = "google/siglip-base-patch16-224";
 const QUESTION: &str = "What color is the astronaut's suit?";
 
 /// What to run, and how much of it at once: a GPU needs a full load to show its speed.
@@ -38,9 +51,10 @@ impl Setup {
         // These settings keep nothing on disk, so no embedding or reply is ever cached.
         let mut settings = Settings::new(
             variable("VLRIG_BENCH_MODEL", "HuggingFaceTB/SmolVLM-256M-Instruct"),
-            variable("VLRIG_BENCH_EMBEDDER", "google/siglip-base-patch16-224"),
+            variable("VLRIG_BENCH_EMBEDDER", SIGLIP),
         );
         settings.device = variable("VLRIG_BENCH_DEVICE", "cpu").parse().unwrap();
+        settings.protocol.precision = Precision::Auto;
         let on_cpu = settings.device == DeviceChoice::Cpu;
         let size = |cpu, gpu| if on_cpu { cpu } else { gpu };
         Self {
@@ -125,34 +139,103 @@ fn one_token_request(serial: usize, frames: &[Image]) -> Request {
 }
 
 fn video_sampling(criterion: &mut Criterion) {
-    // Sparse frames each need a seek; dense ones are two a second, as retrieval takes them.
-    for (name, seconds_apart) in [("sparse", 14.5), ("dense", 0.5)] {
-        let open = || match Media::open(Path::new(VIDEO)).unwrap() {
-            Media::Video(video) => video,
-            other => panic!("{VIDEO} is not a video: {other:?}"),
+    let path = env::var("VLRIG_BENCH_VIDEO").unwrap_or(VIDEO.into());
+    // Sparse frames each need a seek, dense ones are two a second as the index takes them, and kept
+    // ones come from the frame cache.
+    for (name, seconds_apart, cache) in [
+        ("sparse", 14.5, 0),
+        ("dense", 0.5, 0),
+        ("kept", 14.5, 1 << 30),
+    ] {
+        let prepare = || {
+            let mut settings = Settings::default();
+            settings.frame_cache_bytes = cache;
+            let source = Engine::new(settings)
+                .unwrap()
+                .open(Path::new(&path))
+                .unwrap();
+            let Media::Video(video) = source.media() else {
+                panic!("{path} is not a video");
+            };
+            let times = (0..120).map(|step| f64::from(step) * seconds_apart);
+            let indices = times
+                .take_while(|time| *time < video.duration())
+                .map(|time| video.index_at(time));
+            Vec::from_iter(indices.map(|index| source.image(index).unwrap().shrunk_to(640)))
         };
-        per_item(criterion, ("video", name), open, |video, _| {
-            let count = (video.duration() / seconds_apart).ceil() as usize;
-            wall_time(|| {
-                let mut reader = video.reader().unwrap();
-                for step in 0..count {
-                    let index = video.index_at(step as f64 * seconds_apart);
-                    black_box(reader.read(index).unwrap());
-                }
-                count
-            })
+        per_item(criterion, ("video", name), prepare, |frames, _| {
+            wall_time(|| Image::read_all(frames, |frames| frames.map(Result::unwrap).count()))
         });
     }
+    let pixels = || Vec::from_iter((0..3 * 1920 * 1080).map(|at| (at / 7) as u8));
+    per_item(criterion, ("video", "resize 1080p"), pixels, |pixels, _| {
+        (
+            wall_time(|| resize_rgb(pixels, (1920, 1080), (640, 360), Filter::Bicubic)).0,
+            1,
+        )
+    });
 }
 
 fn embedding(criterion: &mut Criterion, setup: &Setup) {
+    let on_cpu = setup.settings.device == DeviceChoice::Cpu;
+    let precisions = [("bf16", Precision::Bf16), ("f32", Precision::F32)];
+    for (name, precision) in precisions.into_iter().take(1 + usize::from(on_cpu)) {
+        let mut settings = setup.settings.clone();
+        settings.protocol.precision = precision;
+        per_item(
+            criterion,
+            ("embedding", name),
+            || with_frames(Engine::new(settings).unwrap(), setup.pool),
+            |(engine, frames), _| {
+                let embed = || engine.embed_images(frames).unwrap().computed();
+                stage_time(engine, |stage| stage.embed, embed)
+            },
+        );
+    }
+}
+
+/// The default embedder as candle-transformers runs it on the CPU, in f32.
+fn embedding_baseline(criterion: &mut Criterion) {
+    const BATCH: usize = 4;
+    let load = || {
+        let observer = Settings::default().observer;
+        let folder = vlrig_models::pull(SIGLIP, None, false, &observer)
+            .unwrap()
+            .folder;
+        let bytes = std::fs::read(folder.join("model.safetensors")).unwrap();
+        let weights =
+            VarBuilder::from_buffered_safetensors(bytes, DType::F32, &Device::Cpu).unwrap();
+        let config = siglip::Config::base_patch16_224().vision_config;
+        let pixels = Tensor::rand(-1f32, 1.0, (BATCH, 3, 224, 224), &Device::Cpu).unwrap();
+        (
+            siglip::VisionModel::new(&config, true, weights.pp("vision_model")).unwrap(),
+            pixels,
+        )
+    };
     per_item(
         criterion,
-        ("embedding", "frame"),
-        || with_frames(setup.engine(), setup.pool),
-        |(engine, frames), _| {
-            let embed = || engine.embed_images(frames).unwrap().computed();
-            stage_time(engine, |stage| stage.embed, embed)
+        ("embedding", "candle-transformers"),
+        load,
+        |(model, pixels), _| (wall_time(|| model.forward(pixels).unwrap()).0, BATCH),
+    );
+}
+
+fn speech(criterion: &mut Criterion, setup: &Setup) {
+    let prepare = || {
+        let mut settings = setup.settings.clone();
+        settings.set_model(Role::SpeechModel, "openai/whisper-base");
+        let engine = Engine::new(settings).unwrap();
+        (engine.open(Path::new(SPEECH)).unwrap(), engine)
+    };
+    per_item(
+        criterion,
+        ("speech", "second"),
+        prepare,
+        |(sound, engine), _| {
+            let (seconds, heard) =
+                wall_time(|| engine.transcribe(sound, &SpeechOptions::default()).unwrap());
+            assert!(!heard.cached, "the transcript was cached");
+            (seconds, sound.duration().round() as usize)
         },
     );
 }
@@ -279,6 +362,8 @@ fn main() -> ExitCode {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     video_sampling(&mut criterion);
     embedding(&mut criterion, &setup);
+    embedding_baseline(&mut criterion);
+    speech(&mut criterion, &setup);
     nearest_neighbours(&mut criterion, &setup);
     vision_tower(&mut criterion, &setup);
     prefill(&mut criterion, &setup);

@@ -30,7 +30,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests/fixtures"
 CLIP = (FIXTURES / "clip.mp4").read_bytes()
 # The caches on the device grow to their budgets, which by default take gigabytes to reach.
-CONFIG = "visual_cache_mib = 1\nkv_cache_mib = 8\n"
+CONFIG = "frame_cache_mib = 1\nvisual_cache_mib = 1\nkv_cache_mib = 8\n"
 # From the second quarter of the requests to the last.
 MOST_GROWTH = 0.05
 LONGEST_STOP = 2.0

@@ -22,7 +22,7 @@ class SimulatedCard(Card):
     @contextlib.contextmanager
     def launch(self, arguments: list[object], variables: dict[str, str]) -> Iterator[Process]:
         path = self.new_folder() / "report.json"
-        ours = {"DRY_TIME_SCALE": str(self.time_scale), "DRY_REPORT": str(path)}
+        ours = {"DRY_TIME_SCALE": str(self.time_scale), "DRY_REPORT": str(path), "DRY_PIN": "0"}
         command = [DRY_RUN, f"{self.gib:g}", *arguments]
         with started(command, os.environ | ours | variables, self.deadline) as process:
             yield process

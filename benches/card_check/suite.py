@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from . import advice, cases, faults, quantized, serving
+from . import advice, cases, faults, quantized, serving, steps
 from .card import LARGE, MEDIUM, REPLY_TOKENS, SMALL, Card, Case
 from .media import LONG_SECONDS
 from .process import require
@@ -56,6 +56,10 @@ def trials(cards: list[float]) -> list[Trial]:
         Trial(24, Case("faults-listening", partial(faults.failing, faults.listening))),
         Trial(24, Case("faults-perceiving", partial(faults.failing, faults.perceiving))),
         *(Trial(gib, Case("taken", partial(faults.taken, gib))) for gib in (24, 80)),
+        Trial(80, Case("uneven-batch", steps.uneven_batch)),
+        Trial(80, Case("penalties", steps.penalties)),
+        Trial(80, Case("recurrent", steps.recurrent)),
+        Trial(80, Case("pinned", steps.pinned)),
         Trial(80, Case("captions", captions), alone=True),
         Trial(80, Case("short-beside-long", serving.short_beside_long), alone=True),
     ]

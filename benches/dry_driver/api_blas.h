@@ -54,7 +54,10 @@ struct Matrices {
     }
 };
 
-inline void multiply(const Matrices& a, const Matrices& b, const Matrices& c, long batches, double alpha, double beta) {
+// Gives the value to store at a row and column, from the product's.
+using Epilogue = std::function<double(double, long, long)>;
+
+inline void multiply(const Matrices& a, const Matrices& b, const Matrices& c, long batches, double alpha, double beta, const Epilogue& epilogue) {
     const long inner = a.columns;
     std::vector<float> left(a.rows * inner), right(inner);
     for (long batch = 0; batch < batches; batch++) {
@@ -64,17 +67,18 @@ inline void multiply(const Matrices& a, const Matrices& b, const Matrices& c, lo
             for (long row = 0; row < c.rows; row++) {
                 float sum = 0;
                 for (long index = 0; index < inner; index++) sum += left[row * inner + index] * right[index];
-                store(c.type, c.data.host(), c.offset(batch, row, column), alpha * sum + (beta ? beta * c.at(batch, row, column) : 0));
+                const double value = alpha * sum + (beta ? beta * c.at(batch, row, column) : 0);
+                store(c.type, c.data.host(), c.offset(batch, row, column), epilogue ? epilogue(value, row, column) : value);
             }
         }
     }
 }
 
-inline void product(const Blas& blas, Matrices a, Matrices b, Matrices c, long batches, const void* alpha, const void* beta, cublasComputeType_t compute) {
+inline void product(const Blas& blas, Matrices a, Matrices b, Matrices c, long batches, const void* alpha, const void* beta, cublasComputeType_t compute,
+                    Work work = {}, Epilogue epilogue = {}) {
     Stream& stream = stream_of(blas.stream);
     // Without one, cuBLAS puts allocations in the graph.
     if (stream.capture && !blas.workspace && !settings.allows_no_workspace) throw Refusal{"the handle has no workspace in a capture"};
-    Work work;
     if (blas.workspace) work.use(blas.workspace->address, 0, "the workspace");
     a.locate_for(work, batches, "matrix A");
     b.locate_for(work, batches, "matrix B");
@@ -84,7 +88,7 @@ inline void product(const Blas& blas, Matrices a, Matrices b, Matrices c, long b
                                     a.type == Type::F32 ? settings.card.float_flops : settings.card.half_flops);
     const bool checking = in_check();
     const auto scalar = [&](const void* value) { return load(compute == CUBLAS_COMPUTE_16F ? Type::F16 : Type::F32, const_cast<void*>(value), 0); };
-    if (checking) work.compute = std::bind(multiply, a, b, c, batches, scalar(alpha), scalar(beta));
+    if (checking) work.compute = std::bind(multiply, a, b, c, batches, scalar(alpha), scalar(beta), epilogue);
     counts.products += stream.submit(std::move(work), checking);
 }
 

@@ -18,7 +18,29 @@ CUresult call_on_pool(const char* function, CUmemoryPool handle, Body body) {
 
 inline double transfer_seconds(size_t bytes) { return LAUNCH_SECONDS + bytes / settings.card.pageable_bytes; }
 
+// The sizes of the host's pinned buffers, by address.
+inline auto& pinned = *new std::map<const char*, size_t>;
+
+inline bool is_pinned(const char* start, size_t bytes) {
+    auto found = pinned.upper_bound(start);
+    return found != pinned.begin() && (--found, start + bytes <= found->first + found->second);
+}
+
 extern "C" {
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    return call(__func__, Needs::Context, [&] {
+        if (!settings.pins) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
+        pinned[static_cast<char*>(*address = malloc(bytes))] = bytes;
+    });
+}
+
+CUresult cuMemFreeHost(void* address) {
+    return call(__func__, Needs::Context, [&] {
+        if (!pinned.erase(static_cast<char*>(address))) throw Refusal{"the address is not that of a pinned buffer"};
+        free(address);
+    });
+}
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* handle, CUdevice device) {
     return call_on_device(__func__, device, [&] { *handle = DEFAULT_POOL; });
@@ -105,10 +127,12 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t b
         stream_of(stream).forbid_in_capture("a copy from the host");
         const Pointer to = locate(destination, bytes, "the destination");
         if (bytes && to.block->keeps_contents()) memcpy(to.host(), source, bytes);
-        if (!stream_of(stream).submit({transfer_seconds(bytes)}, in_check())) return;
+        const bool direct = is_pinned(static_cast<const char*>(source), bytes);
+        if (!stream_of(stream).submit({direct ? LAUNCH_SECONDS + bytes / settings.card.pinned_bytes : transfer_seconds(bytes)}, in_check())) return;
         counts.uploaded_bytes += bytes;
+        counts.pinned_bytes += direct ? bytes : 0;
         // Up to this size, a copy from pageable memory travels with the commands and does not wait.
-        if (bytes > 64 * KIB) blocked_until = idle_at;
+        if (!direct && bytes > 64 * KIB) blocked_until = idle_at;
     });
 }
 

@@ -24,7 +24,7 @@ class OwnKernel {
         double bytes = 0;
         for (size_t index = 0; index < fields.size(); index++)
             if (fields[index].is_pointer) bytes += launch.bytes_moved(pointers[index] = work.use(words[index], 0, labels[index]));
-        work.seconds = tiles && dim ? attention_seconds(launch, pointers[*tiles], words[*dim]) : roofline_seconds(bytes);
+        work.seconds = tiles && pages ? attention_seconds(launch, pointers[*tiles], words[*dim]) : roofline_seconds(bytes);
         if (keys && slots && tokens && words[*keys]) {
             work.kv_write = {words[*keys], words[*slots]};
             check_slots(locate(words[*slots], 4 * words[*tokens], labels[*slots]), words);
@@ -51,8 +51,9 @@ class OwnKernel {
     // A matrix's stride is the word after its address.
     Position out = find(fields, "out.data"), rows = find(fields, "rows"), width = find(fields, "width");
     Position keys = find(fields, "keys.data"), slots = find(fields, "slots"), tokens = find(fields, "tokens");
-    Position tiles = find(fields, "tiles"), dim = find(fields, "dim");
-    Position tile_rows = find(tile_fields, "rows"), first_key = find(tile_fields, "any_start"), end_key = find(tile_fields, "any_end");
+    Position tiles = find(fields, "tiles"), pages = find(fields, "pages"), dim = find(fields, "dim");
+    Position tile_rows = find(tile_fields, "rows"), first_key = find(tile_fields, "start"), end_key = find(tile_fields, "end");
+    Position tile_row = find(tile_fields, "first_row");
 
     void check_slots(const Pointer& table, const uint64_t* words) const {
         if (!table.has_contents() || !words[*tokens]) return;
@@ -62,15 +63,22 @@ class OwnKernel {
 
     // The grid is tiles by key heads, and each tile reads its keys and values once.
     double attention_seconds(const Launch& launch, const Pointer& table, double head_dim) const {
-        if (!tile_rows || !first_key || !end_key) die("attention's Tile has changed; update benches/dry_driver/own_kernels.h");
+        if (!tile_rows || !first_key || !end_key || !tile_row) die("attention's Tile has changed; update benches/dry_driver/own_kernels.h");
         if (table.bytes_left() < 4 * tile_fields.size() * launch.grid[0])
             throw Refusal{labels[*tiles] + " is out of bounds", CUDA_ERROR_ILLEGAL_ADDRESS};
         double keys_read = 0, scores = 0;
+        // The parts of a tile have the same first row.
+        std::map<uint32_t, size_t> tile_keys;
+        size_t longest_tile = 0, longest_part = 0;
         for (size_t index = 0; table.has_contents() && index < launch.grid[0]; index++) {
             const uint32_t* const tile = table.host<uint32_t>() + index * tile_fields.size();
-            keys_read += tile[*end_key] - tile[*first_key];
-            scores += double(tile[*end_key] - tile[*first_key]) * tile[*tile_rows];
+            const size_t count = tile[*end_key] - tile[*first_key];
+            keys_read += count;
+            scores += double(count) * tile[*tile_rows];
+            if (count) longest_tile = std::max(longest_tile, tile_keys[tile[*tile_row]] += count), longest_part = std::max(longest_part, count);
         }
+        if (!launch.checking && launch.threads == 32 && tile_keys.size() >= counts.most_tiles)
+            counts.most_tiles = tile_keys.size(), counts.tile_keys = longest_tile, counts.block_keys = longest_part;
         // Flash attention on `mma.sync` reaches about half the speed of a product.
         const double per_key = 4 * head_dim * launch.grid[1];
         return roofline_seconds(keys_read * per_key, scores * per_key, settings.card.half_flops / 2);

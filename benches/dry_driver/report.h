@@ -17,7 +17,9 @@ namespace dry {
 // The work of the kernel check is left out, so that a cold run counts the same as a warm one.
 struct Counts {
     size_t peak_bytes, reserved_bytes, allocations, failed_allocations, launches, products, graph_launches;
-    size_t synchronisations, uploaded_bytes, downloaded_bytes, steps, refusals;
+    size_t synchronisations, uploaded_bytes, downloaded_bytes, steps, refusals, pinned_bytes;
+    // Of the decoding attention with the most tiles: those, its longest tile's keys, and the most that one block reads.
+    size_t most_tiles, tile_keys, block_keys;
     double device_seconds;
 };
 inline Counts counts;
@@ -49,9 +51,11 @@ inline bool write_json(const Counts& c) {
            print(file,
                  "{\"peak_bytes\": %zu, \"reserved_bytes\": %zu, \"allocations\": %zu, \"failed_allocations\": %zu, "
                  "\"launches\": %zu, \"products\": %zu, \"graph_launches\": %zu, \"synchronisations\": %zu, "
-                 "\"uploaded_bytes\": %zu, \"downloaded_bytes\": %zu, \"steps\": %zu, \"refusals\": %zu, \"device_seconds\": %.6f}\n",
+                 "\"uploaded_bytes\": %zu, \"downloaded_bytes\": %zu, \"steps\": %zu, \"refusals\": %zu, \"device_seconds\": %.6f, "
+                 "\"pinned_bytes\": %zu, \"most_tiles\": %zu, \"tile_keys\": %zu, \"block_keys\": %zu}\n",
                  c.peak_bytes, c.reserved_bytes, c.allocations, c.failed_allocations, c.launches, c.products, c.graph_launches,
-                 c.synchronisations, c.uploaded_bytes, c.downloaded_bytes, c.steps, c.refusals, c.device_seconds) &&
+                 c.synchronisations, c.uploaded_bytes, c.downloaded_bytes, c.steps, c.refusals, c.device_seconds, c.pinned_bytes, c.most_tiles,
+                 c.tile_keys, c.block_keys) &&
            close(file) == 0;
 }
 

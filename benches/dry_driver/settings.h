@@ -51,10 +51,10 @@ inline double number_or(const char* name, double otherwise, double low, double h
 struct Card {
     const char* name;
     int capability, multiprocessors;
-    double half_flops, float_flops, memory_bytes, pageable_bytes;
+    double half_flops, float_flops, memory_bytes, pageable_bytes, pinned_bytes;
 };
-constexpr Card H100 = {"Simulated H100", 90, 132, 800e12, 60e12, 3.0e12, 20e9};
-constexpr Card RTX_4090 = {"Simulated RTX 4090", 89, 128, 160e12, 60e12, 0.95e12, 12e9};
+constexpr Card H100 = {"Simulated H100", 90, 132, 800e12, 60e12, 3.0e12, 20e9, 50e9};
+constexpr Card RTX_4090 = {"Simulated RTX 4090", 89, 128, 160e12, 60e12, 0.95e12, 12e9, 24e9};
 
 struct Settings {
     size_t total_bytes = number("GIB", variable("DRY_GIB"), 0.001, 4096) * GIB;
@@ -69,6 +69,7 @@ struct Settings {
     // The bytes that another program holds, by the allocation at which that starts.
     std::map<uint64_t, size_t> taken;
     bool allows_no_context = false, allows_no_workspace = false;
+    bool pins = number_or("DRY_PIN", 1, 0, 1);
     bool lists_kernels = number_or("DRY_KERNELS", 0, 0, 1);
     std::string report = variable("DRY_REPORT"), cache = variable("DRY_CACHE"), emulator = variable("DRY_EMULATOR");
     pid_t pid = number_or("DRY_PID", 0, 0, 1e9);

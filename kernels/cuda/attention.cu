@@ -2,8 +2,8 @@
 //
 // A row is one query head of one query. The heads that share a key head are neighbouring rows, so
 // a block reads those keys once for all of them, and a decoding step fills a tile with its group.
-// When there are too few tiles to occupy the GPU, each tile's keys are split among several blocks
-// (split-K, as in flash-decoding), and `join_splits` adds their parts up.
+// A tile with more than its share of the keys is split into parts, a block for each (split-K, as in
+// flash-decoding), and `join_splits` adds them up.
 
 constexpr int PAGE = 32;
 // Finite, so that a row that has seen no key yet subtracts without a NaN.
@@ -11,20 +11,22 @@ constexpr float NO_SCORE = -1e30f;
 
 struct Tile {
     u32 first_row, rows, first_page;
-    // The keys that some row sees, and those that all see.
-    u32 any_start, any_end, all_start, all_end;
+    // This block's keys, from a multiple of 64, and the keys that all the rows see.
+    u32 start, end, all_start, all_end;
+    // How many parts the tile has, or 0 in all but the first, and this one's first row of `parts`.
+    u32 part_count, part_row;
 };
 
 struct AttentionArgs {
     Rows out, q, k, v;
-    // [split][query][head][dim + 2]: the unscaled sums, the top score and the total weight.
+    // [row][key head][dim + 2]: the unscaled sums, the top score and the total weight.
     float* parts;
     // For each query, where its keys start and end.
     const u32* visible;
     const Tile* tiles;
     // The pool's row for the first key of each page.
     const u32* pages;
-    i64 queries, heads, group, dim, splits;
+    i64 group, dim;
     double scale;
     // The bias of the key at (row, column) of a grid is the sum of [query][head][row] of the first
     // and [query][head][column] of the second. Shared memory holds both, `term_stride` apart.
@@ -32,65 +34,59 @@ struct AttentionArgs {
     i64 grid_rows, grid_columns, term_stride;
 };
 
-// Fills COUNT rows of shared memory from `source(row)`, with zeros past `rows` and `columns`.
-// Rows are padded by 16 bytes, so that the eight of a matrix fall in different banks.
-template <int COUNT, int WIDTH, int THREADS, typename Source>
-DEVICE void stage(bf16* to, int rows, int columns, bool vectors, Source source) {
-    if (vectors) {
-#pragma unroll 4
-        for (int index = threadIdx.x; index < COUNT * WIDTH / 8; index += THREADS) {
-            const int row = index / (WIDTH / 8), column = index % (WIDTH / 8) * 8;
-            const bool present = row < rows && column < columns;
-            copy_async(to + row * (WIDTH + 8) + column, source(present ? row : 0) + (present ? column : 0), present);
-        }
-    } else {
-#pragma unroll 1
-        for (int index = threadIdx.x; index < COUNT * WIDTH; index += THREADS) {
-            const int row = index / WIDTH, column = index % WIDTH;
-            to[row * (WIDTH + 8) + column] = row < rows && column < columns ? source(row)[column] : (bf16)0;
-        }
-    }
-}
+// Heads that do not lie on 16 bytes, which no published model has, have slow kernels of their own.
+// Those also add a bias if there is one.
+enum Flavour { PLAIN, BIASED, UNALIGNED };
 
 // A block has WARPS warps of BANDS bands of 16 rows, and takes KEYS keys at a time. Heads are
 // padded to DIM. It computes OUT of their columns, because 512 would not fit in its registers.
-template <int DIM, int OUT, int KEYS, int WARPS, int BANDS, bool BIASED = false>
+template <int DIM, int OUT, int KEYS, int WARPS, int BANDS, Flavour FLAVOUR = PLAIN>
 DEVICE void attend(const AttentionArgs& a) {
     constexpr int ROWS = WARPS * BANDS * 16, THREADS = WARPS * WARP;
     bf16* const q_shared = (bf16*)shared_memory();
-    bf16* const k_shared = q_shared + ROWS * (DIM + 8);
-    bf16* const v_shared = k_shared + KEYS * (DIM + 8);
-    bf16* const terms_shared = v_shared + KEYS * (OUT + 8);
+    bf16* const k_shared = q_shared + ROWS * PITCH<DIM>;
+    bf16* const v_shared = k_shared + KEYS * PITCH<DIM>;
+    bf16* const terms_shared = v_shared + KEYS * PITCH<OUT>;
 
     const Tile* const tile = a.tiles + blockIdx.x;
-    const int lane = threadIdx.x % WARP, warp_row = threadIdx.x / WARP * BANDS * 16;
-    const int dim = (int)a.dim, group = (int)a.group, rows = tile->rows;
-    const int split = blockIdx.z / (DIM / OUT), first_column = blockIdx.z % (DIM / OUT) * OUT;
-    const int share = (tile->any_end - tile->any_start + (int)a.splits * KEYS - 1) / ((int)a.splits * KEYS) * KEYS;
-    const int start = tile->any_start + split * share, end = min_int(start + share, tile->any_end);
-    const bool vectors = (dim | a.q.stride | a.k.stride | a.v.stride) % 8 == 0 && is_aligned(a.q.data) && is_aligned(a.k.data) && is_aligned(a.v.data);
+    const int lane = threadIdx.x % WARP, warp_row = threadIdx.x % THREADS / WARP * BANDS * 16;
+    const int dim = (int)a.dim, group = (int)a.group, rows = tile->rows, first_column = blockIdx.z * OUT;
+    const int start = tile->start, end = tile->end;
+    // Empty tiles pad the table of a graph.
+    if (rows == 0) return;
+    const bool vectors = FLAVOUR != UNALIGNED, biased = FLAVOUR == BIASED || (FLAVOUR == UNALIGNED && a.row_terms.data);
     const float to_exponent = (float)a.scale * LOG2_E;
 
-    const u32* const pages = a.pages + tile->first_page;
-    auto pool_row = [&](u32 key) { return pages[key / PAGE] + key % PAGE; };
-    auto stage_keys = [&](int first) {
-        stage<KEYS, DIM, THREADS>(k_shared, end - first, dim, vectors, [&](int row) { return row_of(a.k, pool_row(first + row)) + blockIdx.y * dim; });
+    // The keys of one round lie in one or two pages, which are looked up a round ahead.
+    struct Pages {
+        u32 low, high;
+    };
+    auto pages_at = [&](u32 first) {
+        auto pool_row = [&](u32 key) { return a.pages[tile->first_page + (u32)min_int(key, end - 1) / PAGE] + key % PAGE; };
+        return Pages{pool_row(first), KEYS > PAGE ? pool_row(first + PAGE) : 0};
+    };
+    auto in_pages = [&](const Rows& pool, Pages pages, int first_column) {
+        return [=](int band, int row, int column) {
+            const u32 row_bytes = 2 * (u32)pool.stride, page = band < PAGE ? pages.low : pages.high;
+            return (const bf16*)advance(advance(pool.data + (blockIdx.y * dim + first_column + column), page + row, row_bytes), band % PAGE, row_bytes);
+        };
     };
     auto query_of = [&](int row) { return (tile->first_row + row) / group; };
     auto head_of = [&](int row) { return blockIdx.y * group + (tile->first_row + row) % group; };
 
-    if (start < end) {
-        stage<ROWS, DIM, THREADS>(q_shared, rows, dim, vectors, [&](int row) { return row_of(a.q, query_of(row)) + head_of(row) * dim; });
-        stage_keys(start);
-        if (BIASED) {
-            const int down = (int)a.grid_rows, across = (int)a.grid_columns;
-            for (int row = warp_row; row < warp_row + BANDS * 16; row++) {
-                const int source = min_int(row, rows - 1);
-                const bf16* const by_row = row_of(a.row_terms, query_of(source)) + head_of(source) * down;
-                const bf16* const by_column = row_of(a.column_terms, query_of(source)) + head_of(source) * across;
-                for (int term = lane; term < down + across; term += WARP)
-                    terms_shared[row * (int)a.term_stride + term] = term < across ? by_column[term] : by_row[term - across];
-            }
+    Pages pages = pages_at(start);
+    stage<ROWS, DIM, THREADS>(q_shared, rows, dim, vectors, [&](int band, int row, int column) {
+        return row_of(a.q, query_of(band + row)) + head_of(band + row) * dim + column;
+    });
+    stage<KEYS, DIM, THREADS>(k_shared, end - start, dim, vectors, in_pages(a.k, pages, 0));
+    if (biased) {
+        const int down = (int)a.grid_rows, across = (int)a.grid_columns;
+        for (int row = warp_row; row < warp_row + BANDS * 16; row++) {
+            const int source = min_int(row, rows - 1);
+            const bf16* const by_row = row_of(a.row_terms, query_of(source)) + head_of(source) * down;
+            const bf16* const by_column = row_of(a.column_terms, query_of(source)) + head_of(source) * across;
+            for (int term = lane; term < down + across; term += WARP)
+                terms_shared[row * (int)a.term_stride + term] = term < across ? by_column[term] : by_row[term - across];
         }
     }
 
@@ -103,9 +99,8 @@ DEVICE void attend(const AttentionArgs& a) {
         // Values arrive while the scores are computed, and the next keys while they are mixed.
         wait_for_copies();
         __syncthreads();
-        stage<KEYS, OUT, THREADS>(v_shared, end - first, dim - first_column, vectors, [&](int row) {
-            return row_of(a.v, pool_row(first + row)) + blockIdx.y * dim + first_column;
-        });
+        stage<KEYS, OUT, THREADS>(v_shared, end - first, dim - first_column, vectors, in_pages(a.v, pages, first_column));
+        pages = pages_at(first + KEYS);
 
         float scores[BANDS][KEYS / 8][4] = {};
         if (warp_row < rows) {
@@ -113,25 +108,21 @@ DEVICE void attend(const AttentionArgs& a) {
             for (int column = 0; column < DIM; column += 16) {
                 unsigned q[BANDS][4], k[4];
 #pragma unroll
-                for (int band = 0; band < BANDS; band++)
-                    load_matrices(q[band], q_shared + (warp_row + band * 16 + lane % 16) * (DIM + 8) + column + lane / 16 * 8);
+                for (int band = 0; band < BANDS; band++) load_matrices(q[band], square<DIM, DOWN_FIRST>(q_shared, warp_row + band * 16, column));
 #pragma unroll
                 for (int key = 0; key < KEYS; key += 16) {
-                    load_matrices(k, k_shared + (key + lane / 16 * 8 + lane % 8) * (DIM + 8) + column + lane / 8 % 2 * 8);
+                    load_matrices(k, square<DIM, ACROSS_FIRST>(k_shared, key, column));
 #pragma unroll
-                    for (int band = 0; band < BANDS; band++) {
-                        multiply_add(scores[band][key / 8], q[band], k[0], k[1]);
-                        multiply_add(scores[band][key / 8 + 1], q[band], k[2], k[3]);
-                    }
+                    for (int band = 0; band < BANDS; band++) multiply_square(scores[band] + key / 8, q[band], k);
                 }
             }
         }
         wait_for_copies();
         __syncthreads();
-        if (first + KEYS < end) stage_keys(first + KEYS);
+        if (first + KEYS < end) stage<KEYS, DIM, THREADS>(k_shared, end - first - KEYS, dim, vectors, in_pages(a.k, pages, 0));
         if (warp_row >= rows) continue;
 
-        if (BIASED) {
+        if (biased) {
             // Scores are scaled later, so the bias is unscaled to meet them.
             const float unscale = __fdividef(1.0f, (float)a.scale), per_column = __fdividef(1.0f, (float)a.grid_columns);
             const int across = (int)a.grid_columns, stride = (int)a.term_stride;
@@ -183,25 +174,19 @@ DEVICE void attend(const AttentionArgs& a) {
 
 #pragma unroll
         for (int key = 0; key < KEYS; key += 16) {
-            // Two neighbouring result tiles have the layout of one left operand.
             unsigned weights[BANDS][4], v[4];
 #pragma unroll
-            for (int band = 0; band < BANDS; band++) {
-#pragma unroll
-                for (int i = 0; i < 4; i++) weights[band][i] = pack(scores[band][key / 8 + i / 2][i % 2 * 2], scores[band][key / 8 + i / 2][i % 2 * 2 + 1]);
-            }
+            for (int band = 0; band < BANDS; band++) as_left_operand(weights[band], scores[band] + key / 8);
 #pragma unroll
             for (int column = 0; column < OUT; column += 16) {
-                load_matrices_transposed(v, v_shared + (key + lane % 16) * (OUT + 8) + column + lane / 16 * 8);
+                load_matrices_transposed(v, square<OUT, DOWN_FIRST>(v_shared, key, column));
 #pragma unroll
-                for (int band = 0; band < BANDS; band++) {
-                    multiply_add(sums[band][column / 8], weights[band], v[0], v[1]);
-                    multiply_add(sums[band][column / 8 + 1], weights[band], v[2], v[3]);
-                }
+                for (int band = 0; band < BANDS; band++) multiply_square(sums[band] + column / 8, weights[band], v);
             }
         }
     }
 
+    const bool is_part = tile->part_count != 1;
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
 #pragma unroll
@@ -210,13 +195,13 @@ DEVICE void attend(const AttentionArgs& a) {
             const int row = warp_row + band * 16 + half * 8 + lane / 4;
             if (row >= rows) continue;
             bf16* const out = row_of(a.out, query_of(row)) + head_of(row) * dim;
-            float* const part = a.parts + ((split * a.queries + query_of(row)) * a.heads + head_of(row)) * (dim + 2);
+            float* const part = a.parts + ((tile->part_row + row) * gridDim.y + blockIdx.y) * (dim + 2);
 #pragma unroll
             for (int i = 0; i < OUT / 8; i++) {
                 const int column = first_column + i * 8 + lane % 4 * 2;
                 const float left = sums[band][i][2 * half], right = sums[band][i][2 * half + 1];
                 if (column >= dim) continue;
-                if (a.parts) {
+                if (is_part) {
                     part[column] = left;
                     if (column + 1 < dim) part[column + 1] = right;
                 } else if (vectors) {
@@ -226,7 +211,7 @@ DEVICE void attend(const AttentionArgs& a) {
                     if (column + 1 < dim) out[column + 1] = to_bf16(right * share_of);
                 }
             }
-            if (a.parts && first_column == 0 && lane % 4 == 0) {
+            if (is_part && first_column == 0 && lane % 4 == 0) {
                 part[dim] = top[band][half] * to_exponent;
                 part[dim + 1] = weight;
             }
@@ -235,7 +220,7 @@ DEVICE void attend(const AttentionArgs& a) {
 }
 
 // src/gpu/attention.rs has the same table. Each fits in the 99 KB of shared memory that the
-// smallest Ampere GPUs allow a block.
+// smallest Ampere GPUs allow a block, and up to 128 columns two blocks fit in one multiprocessor.
 KERNEL(attend_wide_64, AttentionArgs, 128) { attend<64, 64, 64, 4, 2>(a); }
 KERNEL(attend_wide_80, AttentionArgs, 128) { attend<80, 80, 64, 4, 2>(a); }
 KERNEL(attend_wide_128, AttentionArgs, 128) { attend<128, 128, 32, 4, 2>(a); }
@@ -246,10 +231,12 @@ KERNEL(attend_narrow_80, AttentionArgs, 32) { attend<80, 80, 64, 1, 1>(a); }
 KERNEL(attend_narrow_128, AttentionArgs, 32) { attend<128, 128, 64, 1, 1>(a); }
 KERNEL(attend_narrow_256, AttentionArgs, 32) { attend<256, 256, 32, 1, 1>(a); }
 KERNEL(attend_narrow_512, AttentionArgs, 32) { attend<512, 256, 16, 1, 1>(a); }
-KERNEL(attend_biased_wide_64, AttentionArgs, 128) { attend<64, 64, 64, 4, 2, true>(a); }
-KERNEL(attend_biased_wide_80, AttentionArgs, 128) { attend<80, 80, 64, 4, 2, true>(a); }
-KERNEL(attend_biased_narrow_64, AttentionArgs, 32) { attend<64, 64, 64, 1, 1, true>(a); }
-KERNEL(attend_biased_narrow_80, AttentionArgs, 32) { attend<80, 80, 64, 1, 1, true>(a); }
+KERNEL(attend_biased_wide_64, AttentionArgs, 128) { attend<64, 64, 64, 4, 2, BIASED>(a); }
+KERNEL(attend_biased_wide_80, AttentionArgs, 128) { attend<80, 80, 64, 4, 2, BIASED>(a); }
+KERNEL(attend_biased_narrow_64, AttentionArgs, 32) { attend<64, 64, 64, 1, 1, BIASED>(a); }
+KERNEL(attend_biased_narrow_80, AttentionArgs, 32) { attend<80, 80, 64, 1, 1, BIASED>(a); }
+KERNEL(attend_unaligned_wide, AttentionArgs, 128) { attend<64, 64, 64, 4, 2, UNALIGNED>(a); }
+KERNEL(attend_unaligned_narrow, AttentionArgs, 32) { attend<64, 64, 64, 1, 1, UNALIGNED>(a); }
 
 struct RelativeArgs {
     Rows out, q, offsets;
@@ -275,26 +262,35 @@ KERNEL(relative_terms, RelativeArgs, 256) {
 }
 
 struct JoinArgs {
-    bf16* out;
+    Rows out;
     const float* parts;
-    i64 dim, splits;
+    const Tile* tiles;
+    i64 group, dim;
 };
 
-// One block for each head of each query.
+// One warp for each row of each tile that is the first of several parts.
 KERNEL(join_splits, JoinArgs, 128) {
-    const float* const first = a.parts + blockIdx.x * (a.dim + 2);
-    const i64 step = gridDim.x * (a.dim + 2);
+    const Tile tile = a.tiles[blockIdx.x];
+    const u32 lane = threadIdx.x % WARP, row = (blockIdx.z * blockDim.x + threadIdx.x) / WARP;
+    if (tile.part_count < 2 || row >= tile.rows) return;
+    const u32 dim = (u32)a.dim, group = (u32)a.group, step = tile.rows * gridDim.y * (dim + 2);
+    const float* const first = a.parts + ((tile.part_row + row) * gridDim.y + blockIdx.y) * (dim + 2);
     float top = MINUS_INFINITY;
-    for (int split = 0; split < a.splits; split++) top = fmaxf(top, first[split * step + a.dim]);
-    for (int column = threadIdx.x; column < a.dim; column += blockDim.x) {
-        float sum = 0.0f, total = 0.0f;
-#pragma unroll 4
-        for (int split = 0; split < a.splits; split++) {
-            const float* const part = first + split * step;
-            const float rescale = fast_exp2(part[a.dim] - top);
-            sum += part[column] * rescale;
-            total += part[a.dim + 1] * rescale;
+    for (u32 part = lane; part < tile.part_count; part += WARP) top = fmaxf(top, first[part * step + dim]);
+    top = reduce_lanes<true>(top);
+    bf16* const out = row_of(a.out, (tile.first_row + row) / group) + (blockIdx.y * group + (tile.first_row + row) % group) * dim;
+    for (u32 column = lane; column < dim; column += 4 * WARP) {
+        float sums[4] = {}, total = 0.0f;
+#pragma unroll 8
+        for (u32 index = 0; index < tile.part_count; index++) {
+            const float* const part = first + index * step;
+            const float rescale = fast_exp2(part[dim] - top);
+            total += part[dim + 1] * rescale;
+#pragma unroll
+            for (int i = 0; i < 4; i++) sums[i] += part[min_int(column + i * WARP, dim)] * rescale;
         }
-        a.out[blockIdx.x * a.dim + column] = to_bf16(__fdividef(sum, total));
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (column + i * WARP < dim) out[column + i * WARP] = to_bf16(__fdividef(sums[i], total));
     }
 }

@@ -28,11 +28,25 @@ DEVICE unsigned pack(float low, float high) {
     return both;
 }
 
+// `threadIdx.x`, read anew. What follows from it then holds no register through the loop around it.
+DEVICE unsigned fresh_thread_index() {
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
+
+// `pointer + count * bytes`, in one instruction that the compiler cannot spread over its uses.
+DEVICE const void* advance(const void* pointer, unsigned count, unsigned bytes) {
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
+    return pointer;
+}
+
 DEVICE unsigned shared_address(const void* pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
-// Starts copying 16 aligned bytes to shared memory, or zeros if not `present`.
+// Starts copying 16 aligned bytes to shared memory, or zeros, without reading, if not `present`.
 DEVICE void copy_async(void* to, const void* from, bool present) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(present ? 16 : 0) : "memory");
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent; }"
+                 ::"r"(shared_address(to)), "l"(from), "r"((unsigned)present) : "memory");
 }
 
 // Waits for this thread's own copies.

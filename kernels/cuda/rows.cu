@@ -88,24 +88,3 @@ KERNEL(norm_rows, NormArgs, 256) {
         store8(row_of(a.out, blockIdx.x) + at, values, width - at);
     }
 }
-
-struct ConvolveArgs {
-    Rows out, x, taps;
-    i64 rows, width, tap_count;
-};
-
-KERNEL(convolve_silu, ConvolveArgs, 256) {
-    const u32 per_row = (u32)(a.width + 7) / 8, index = (u32)thread_in_grid();
-    const i64 row = index / per_row, at = index % per_row * 8, left = a.width - at;
-    if (row >= a.rows) return;
-    float sums[8] = {}, values[8], weights[8];
-    for (int tap = 0; tap < a.tap_count; tap++) {
-        load8(values, row_of(a.x, row + tap) + at, left);
-        load8(weights, row_of(a.taps, tap) + at, left);
-#pragma unroll
-        for (int i = 0; i < 8; i++) sums[i] += values[i] * weights[i];
-    }
-#pragma unroll
-    for (int i = 0; i < 8; i++) sums[i] = activate(sums[i], SILU);
-    store8(row_of(a.out, row) + at, sums, left);
-}

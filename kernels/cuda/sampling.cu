@@ -20,13 +20,22 @@ DEVICE void argmax(const float* values, int count, float& value, int& index) {
 
 struct SamplingParams {
     float temperature, top_k, top_p, uniform;
+    u32 first_penalty, end_penalty;
+};
+
+// A row has at most one for each token.
+struct Penalty {
+    u32 token;
+    float repetition, subtracted, original;
 };
 
 struct SampleArgs {
     // [row][2]: a token and its log-probability.
     float* out;
-    const float* logits;
+    // Penalties are applied in place, and taken back.
+    float* logits;
     const SamplingParams* params;
+    Penalty* penalties;
     i64 count;
 };
 
@@ -48,14 +57,24 @@ DEVICE float highest_cut(Weight weight, int count, float goal) {
 }
 
 KERNEL(sample, SampleArgs, SAMPLE_THREADS) {
-    const float* const logits = a.logits + blockIdx.x * a.count;
+    float* const logits = a.logits + blockIdx.x * a.count;
     const int count = (int)a.count;
     const SamplingParams params = a.params[blockIdx.x];
     float top, total = 0.0f;
     int token;
     argmax(logits, count, top, token);
     for (int i = threadIdx.x; i < count; i += SAMPLE_THREADS) total += fast_exp2((logits[i] - top) * LOG2_E);
-    const float log_total = logf(block_sum(total));
+    const float log_total = logf(block_sum(total)), plain_top = top;
+
+    if (params.first_penalty < params.end_penalty) {
+        for (u32 i = params.first_penalty + threadIdx.x; i < params.end_penalty; i += SAMPLE_THREADS) {
+            Penalty& penalty = a.penalties[i];
+            const float logit = penalty.original = logits[penalty.token];
+            logits[penalty.token] = (logit < 0.0f ? logit * penalty.repetition : logit / penalty.repetition) - penalty.subtracted;
+        }
+        __syncthreads();
+        argmax(logits, count, top, token);
+    }
 
     if (params.temperature > 0.0f) {
         const float to_exponent = LOG2_E / fmaxf(params.temperature, 1e-20f);
@@ -89,9 +108,12 @@ KERNEL(sample, SampleArgs, SAMPLE_THREADS) {
             }
         }
     }
+    __syncthreads();
+    for (u32 i = params.first_penalty + threadIdx.x; i < params.end_penalty; i += SAMPLE_THREADS) logits[a.penalties[i].token] = a.penalties[i].original;
+    __syncthreads();
     if (threadIdx.x == 0) {
         a.out[2 * blockIdx.x] = (float)token;
         // A row of NaNs has no best token, and reports a NaN.
-        a.out[2 * blockIdx.x + 1] = logits[token < count ? token : 0] - top - log_total;
+        a.out[2 * blockIdx.x + 1] = logits[token < count ? token : 0] - plain_top - log_total;
     }
 }

@@ -19,9 +19,10 @@ mod types;
 pub use cpu::resize::resize_rgb;
 pub use cpu::sampling::top_k;
 pub use gpu::memory::{allocating, is_out_of_memory};
-pub use ops::{AttentionPlan, Experts, Kernels, Linear};
+pub use ops::{AttentionPlan, DeltaPlan, Experts, Kernels, Linear};
 pub use types::{
-    Activation, Code, DeltaInputs, ExpertInputs, ExpertWeights, Filter, GridBias, HeadSteps, Heads,
-    NewKv, NormWeights, Operation, PatchLayout, Places, QuantFormat, QuantizedMatrix, Routing,
-    SamplingParams, Scale, Sequence, Slots, StoredMatrix, WeightMatrix, block_order,
+    Activation, Code, DeltaSequence, DeltaWeights, ExpertInputs, ExpertWeights, Filter, GridBias,
+    HeadSteps, Heads, NewKv, NormWeights, Operation, PatchLayout, Penalty, Places, QuantFormat,
+    QuantizedMatrix, Routing, SamplingParams, Scale, Sequence, Slots, StoredMatrix, WeightMatrix,
+    block_order,
 };

@@ -236,8 +236,9 @@ pub fn convolve_silu(x: &Tensor, taps: &Tensor) -> Result<Tensor> {
         .to_dtype(x.dtype())
 }
 
-pub fn delta_rule(inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tensor)> {
-    let ((heads, key_dim, _), (tokens, key_width)) = (state.dims3()?, inputs.k.dims2()?);
+/// Updates `stored` in place.
+pub fn delta_rule(inputs: &DeltaInputs, stored: &Tensor) -> Result<Tensor> {
+    let ((heads, key_dim, _), (tokens, key_width)) = (stored.dims3()?, inputs.k.dims2()?);
     // Each to [tokens, heads, 1, n].
     let by_head = |x: &Tensor| x.reshape((tokens, heads, 1, ()));
     let repeated = |x: &Tensor| {
@@ -259,7 +260,7 @@ pub fn delta_rule(inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tenso
         by_head(&inputs.v)?,
     );
     let (decay, beta) = (by_head(&inputs.decay)?, by_head(&inputs.beta)?);
-    let (mut state, mut outputs) = (state.clone(), Vec::new());
+    let (mut state, mut outputs) = (stored.clone(), Vec::new());
     for token in 0..tokens {
         let key = k.get(token)?;
         state = state.broadcast_mul(&decay.get(token)?)?;
@@ -267,5 +268,6 @@ pub fn delta_rule(inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tenso
         state = (state + key.transpose(1, 2)?.broadcast_mul(&change)?)?;
         outputs.push(q.get(token)?.matmul(&state)?.flatten_all()?);
     }
-    Ok((Tensor::stack(&outputs, 0)?, state))
+    stored.slice_set(&state, 0, 0)?;
+    Tensor::stack(&outputs, 0)
 }

@@ -20,6 +20,7 @@ mod source;
 mod splits;
 mod trials;
 
+pub use archive::stored_start;
 pub use event::Event;
 pub use record::{Candidate, Outcome, Sealed, SplitScore, Status};
 pub use report::{is_search, report};

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use vlrig_eval::{Plan, suite};
+use vlrig_eval::{Manifest, Plan, suite};
 use vlrig_runtime::Model;
 
 use super::args::{JobArgs, RunArgs};
@@ -25,7 +25,7 @@ pub struct Arguments {
     running: JobArgs,
 }
 
-pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result<()> {
+pub fn run(arguments: Arguments, mut config: Config, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
     let Arguments {
         target,
@@ -40,8 +40,14 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
     };
     // A mistake in the last dataset or its judge must not wait for hours behind the first.
     let media = running.media.as_deref();
-    let plans = (datasets.iter()).map(|dataset| target.plan(dataset, media, config, terminal));
+    let plans = (datasets.iter()).map(|dataset| target.plan(dataset, media, &config, terminal));
     let plans = plans.collect::<Result<Vec<_>>>()?;
+    // A folder that cannot be read is reported when its run starts.
+    config.resume(
+        folders
+            .iter()
+            .find_map(|folder| Manifest::read(folder).ok()?),
+    );
     let (runner, options) = (
         config.runner(
             plans.iter().filter_map(Plan::judge),

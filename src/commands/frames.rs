@@ -1,12 +1,15 @@
 //! `vlrig frames`: decoded pictures and sound as files, to check what the models are given.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use image::ImageFormat;
 use serde_json::json;
-use vlrig_media::{Media, RgbImage, Video, export};
+use vlrig_media::{Media, RgbImage, Video, export, read_ahead};
 
 use super::args::seconds;
 use crate::config::Config;
@@ -122,10 +125,29 @@ fn save_frames(video: &Video, times: &[f64], evenly: usize, out: &OutFolder) -> 
         times => times.iter().map(|&time| video.index_at(time)).collect(),
     };
     let name = |index: usize| format!("frame-{index:07}.png");
-    let mut reader = video.reader()?;
-    for &index in BTreeSet::from_iter(&indices) {
-        out.draft(&name(index), |file| save(&reader.read(index)?, file))?;
-    }
+    let distinct = Vec::from_iter(BTreeSet::from_iter(indices.iter().copied()));
+    let stretches = distinct.chunk_by(|&a, &b| video.stretch_of(a) == video.stretch_of(b));
+    let worker = |threads| {
+        let mut open = None;
+        move |&index: &usize| -> Result<Vec<u8>> {
+            let reader = match &mut open {
+                Some(reader) => reader,
+                closed => closed.insert(video.reader_with_threads(threads)?),
+            };
+            let mut png = Cursor::new(Vec::new());
+            reader.read(index)?.write_to(&mut png, ImageFormat::Png)?;
+            Ok(png.into_inner())
+        }
+    };
+    let bytes = video.width() as usize * video.height() as usize;
+    read_ahead(&Vec::from_iter(stretches), bytes, worker, |encoded| {
+        distinct.iter().zip(encoded).try_for_each(|(&index, png)| {
+            let write = |file: &Path| {
+                fs::write(file, png?).with_context(|| format!("cannot write {}", file.display()))
+            };
+            out.draft(&name(index), write).map(drop)
+        })
+    })?;
     Ok(indices
         .into_iter()
         .map(|index| (Some(video.time_of(index)), out.path().join(name(index))))

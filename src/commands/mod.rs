@@ -106,13 +106,18 @@ impl Cli {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         // A plan for a card of some size takes a GPU's defaults, whatever this machine has.
         let assumes_gpu = matches!(&self.command, Command::Doctor(it) if it.gpu_gib.is_some());
-        let config = Config::resolve(&self.flags, assumes_gpu.then_some(DeviceChoice::Cuda(0)))?;
+        let mut config =
+            Config::resolve(&self.flags, assumes_gpu.then_some(DeviceChoice::Cuda(0)))?;
+        // These show no frame to a model, so they have no use for the ones that they decode.
+        if matches!(self.command, Command::Index(_) | Command::Find(_)) {
+            config.engine.frame_cache_bytes = 0;
+        }
         match self.command {
             Command::Ask(arguments) => ask::run(arguments, &config, terminal),
             Command::Chat(arguments) => chat::run(arguments, &config, terminal),
             Command::Find(arguments) => find::run(arguments, &config, terminal),
             Command::Index(arguments) => index::run(arguments, &config, terminal),
-            Command::Eval(arguments) => eval::run(arguments, &config, terminal),
+            Command::Eval(arguments) => eval::run(arguments, config, terminal),
             Command::Score(arguments) => score::run(arguments, &config, terminal),
             Command::Merge(arguments) => merge::run(arguments, terminal),
             Command::Compare(arguments) => compare::run(arguments, &config, terminal),

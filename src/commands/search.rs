@@ -108,6 +108,7 @@ pub fn run(arguments: Arguments, mut config: Config, terminal: &Terminal) -> Res
     }
     let options = arguments.running.options();
     let plan = (arguments.scored).plan(options.media.as_deref(), &config, terminal)?;
+    config.resume(vlrig_search::stored_start(&arguments.out).ok().flatten());
     let start = config.runner(plan.judge(), terminal.download_observer())?;
 
     let (mut answering, mut warned) = (None, HashSet::new());

@@ -16,7 +16,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::Value;
-use vlrig_models::{Engine, Observer, Role, Settings};
+use vlrig_eval::Manifest;
+use vlrig_models::{DeviceChoice, Engine, Observer, Precision, Role, Settings};
 use vlrig_runtime::{Harness, Runner};
 use vlrig_web::WebSettings;
 
@@ -47,6 +48,18 @@ impl Config {
     /// harness is the default one, which uses both.
     pub fn needs(&self, role: Role) -> bool {
         self.named_roles.contains(&role) || self.harness.eq_ignore_ascii_case("auto")
+    }
+
+    /// Under `auto`, work that began in f32 goes on in it, whatever this processor is faster in.
+    pub fn resume(&mut self, begun: Option<Manifest>) {
+        let Settings {
+            device, protocol, ..
+        } = &mut self.engine;
+        if (*device, protocol.precision) == (DeviceChoice::Cpu, Precision::Auto)
+            && begun.is_some_and(|it| it.settings.get("precision").is_some_and(|it| it == "f32"))
+        {
+            protocol.precision = Precision::F32;
+        }
     }
 
     /// Opens the device, with memory planned for `judges` too.

@@ -114,7 +114,7 @@ fn the_slurm_job_shares_the_files_among_its_tasks() {
         ));
         job.current_dir(scratch.path(""))
             .args(["2", "--index"])
-            .args(vlrig.get_args().skip(1));
+            .args(vlrig.get_args().filter(|it| *it != "index"));
         job.args(["--cache-dir", "shared"])
             .env("VLRIG", vlrig.get_program());
         let done = Run::of(job.env("SLURM_ARRAY_TASK_ID", nth.to_string())).json();

@@ -27,6 +27,7 @@ mod mock;
 mod needles;
 mod offline;
 mod own_files;
+mod precision;
 mod processes;
 mod report;
 mod sandbox;

@@ -118,9 +118,12 @@ impl Scratch {
         assert_eq!(run.code, Some(0), "{run:?}");
     }
 
-    /// The binary with exactly these arguments.
+    /// The binary with these arguments, and in f32 so that results are alike on any processor.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_vlrig")));
+        if !arguments.is_empty() && !arguments.contains(&"--precision") {
+            command.arg("--precision=f32");
+        }
         command.args(arguments).current_dir(self.folder.path());
         command
             .env("XDG_CACHE_HOME", self.path("cache"))

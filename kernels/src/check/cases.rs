@@ -6,16 +6,18 @@ use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 
 use super::Inputs;
+use super::delta::gated_delta;
 use super::grid_bias::{biased_attention, relative_terms};
 use super::quantized::{experts, quantized_linear};
 use crate::types::{
-    Activation, DeltaInputs, Filter, HeadSteps, Heads, NewKv, NormWeights, Operation, PatchLayout,
+    Activation, Filter, HeadSteps, Heads, NewKv, NormWeights, Operation, PatchLayout, Penalty,
     SamplingParams, Sequence, StoredMatrix,
 };
 
 pub(super) fn run(operation: Operation, inputs: &mut Inputs) -> Result<Vec<Tensor>> {
     match operation {
         Operation::Linear => linear(inputs),
+        Operation::Epilogue => epilogues(inputs),
         Operation::QuantizedLinear => quantized_linear(inputs),
         Operation::Experts => experts(inputs),
         Operation::Norm => norms(inputs),
@@ -28,8 +30,7 @@ pub(super) fn run(operation: Operation, inputs: &mut Inputs) -> Result<Vec<Tenso
         Operation::Attention => attention(inputs),
         Operation::BiasedAttention => biased_attention(inputs),
         Operation::RelativeTerms => relative_terms(inputs),
-        Operation::ConvolveSilu => convolve_silu(inputs),
-        Operation::DeltaRule => delta_rule(inputs),
+        Operation::DeltaRule => gated_delta(inputs),
         Operation::Patchify => patchify(inputs),
         Operation::Sample => sample(inputs),
     }
@@ -96,6 +97,35 @@ fn linear(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
     Ok(results)
 }
 
+fn epilogues(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
+    let mut results = Vec::new();
+    for (rows, width, outputs, has_bias) in
+        [(1, 64, 8, true), (70, 136, 72, true), (9, 32, 40, false)]
+    {
+        let values = inputs.values(outputs * width, 3.0 / (width as f32).sqrt());
+        let weight = StoredMatrix {
+            dtype: DType::F32,
+            outputs,
+            inputs: width,
+            bytes: bytemuck::cast_slice(&values),
+        };
+        let (bias, x) = (
+            inputs.vector(outputs, 1.0)?,
+            inputs.matrix(rows, width, 1.0)?,
+        );
+        let layer = inputs
+            .kernels
+            .linear(&[weight], has_bias.then_some(&bias))?;
+        results.extend([
+            layer.forward(&x)?,
+            layer.forward_added(&x, &inputs.matrix(rows, outputs, 1.0)?)?,
+            layer.forward_activated(&x, Activation::GeluTanh)?,
+            layer.forward_activated(&x, Activation::Relu)?,
+        ]);
+    }
+    Ok(results)
+}
+
 const ROW_SHAPES: [(usize, usize); 5] = [(1, 5), (3, 16), (2, 37), (70, 576), (1, 4099)];
 
 fn norm_weights(inputs: &mut Inputs, width: usize, centred: bool) -> Result<NormWeights> {
@@ -131,6 +161,7 @@ fn scaled_sum(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
         results.extend([
             inputs.kernels.scaled_sum(&x, Some(&y), 0.75)?,
             inputs.kernels.scaled_sum(&x, None, -2.0)?,
+            inputs.kernels.concat_columns(&[y, x])?,
         ]);
     }
     Ok(results)
@@ -388,7 +419,16 @@ fn sample(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
                 uniform,
             }),
         );
-        results.push(picks(inputs.kernels.sample(&logits, &params)?)?);
+        // Every other token, and one past the row's end. The draw after them shows that they left no trace.
+        let penalties = (0..=columns as u32).step_by(2).map(|token| Penalty {
+            token,
+            repetition: 1.5,
+            subtracted: (token % 3) as f32,
+        });
+        for penalties in [Vec::from_iter(penalties), Vec::new()] {
+            let draws = params.map(|params| (params, penalties.clone()));
+            results.push(picks(inputs.kernels.sample(&logits, &draws)?)?);
+        }
     }
     Ok(results)
 }
@@ -399,40 +439,4 @@ fn clamp(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
         .into_iter()
         .map(|(low, high)| inputs.kernels.clamp(&x, low, high))
         .collect()
-}
-
-fn convolve_silu(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
-    let case = |(rows, width)| {
-        let (x, taps) = (
-            inputs.matrix(rows + 3, width, 2.0)?,
-            inputs.matrix(4, width, 1.0)?,
-        );
-        inputs.kernels.convolve_silu(&x, &taps)
-    };
-    ROW_SHAPES.into_iter().map(case).collect()
-}
-
-fn delta_rule(inputs: &mut Inputs) -> Result<Vec<Tensor>> {
-    let mut results = Vec::new();
-    for (tokens, key_heads, heads, key_dim, value_dim) in
-        [(1, 1, 1, 3, 5), (40, 2, 6, 12, 70), (9, 2, 2, 128, 128)]
-    {
-        // Keys of about unit length, as the models give.
-        let bound = (2.0 / key_dim as f32).sqrt();
-        let step = DeltaInputs {
-            q: inputs.matrix(tokens, key_heads * key_dim, bound)?,
-            k: inputs.matrix(tokens, key_heads * key_dim, bound)?,
-            v: inputs.matrix(tokens, heads * value_dim, 2.0)?,
-            decay: inputs.matrix(tokens, heads, 1.0)?.abs()?,
-            beta: inputs.matrix(tokens, heads, 1.0)?.abs()?,
-        };
-        let state = inputs
-            .vector(heads * key_dim * value_dim, 1.0)?
-            .to_dtype(DType::F32)?;
-        let (out, state) = inputs
-            .kernels
-            .delta_rule(&step, &state.reshape((heads, key_dim, value_dim))?)?;
-        results.extend([out, state]);
-    }
-    Ok(results)
 }

@@ -3,10 +3,13 @@
 //! The same cases serve the unit tests and the check of a GPU, where no test runner is at hand.
 
 mod cases;
+mod cpu;
+mod delta;
 mod grid_bias;
 mod quantized;
 
 use candle_core::{DType, Device, Result, Tensor};
+pub use cpu::is_sound_on_this_cpu;
 use half::bf16;
 use strum::VariantArray;
 
@@ -34,51 +37,58 @@ impl Comparison {
 
 /// Runs every operation on `kernels` and on the f32 reference, from the same inputs.
 pub fn compare_with_reference(kernels: &Kernels) -> Result<Vec<Comparison>> {
-    let compare = |&operation: &Operation| {
-        let tolerance = match (kernels.dtype(), operation) {
-            // Each activation is rounded to 16 bits, by up to 1.5e-5 of the largest in its group.
-            (DType::F32, Operation::QuantizedLinear | Operation::Experts) => 2e-4,
-            (DType::F32, _) => 2e-5,
-            // bf16 keeps 8 bits, and the plain operations round several times on the way.
-            _ => 2e-2,
-        };
-        let run = |kernels| cases::run(operation, &mut Inputs { kernels, state: 1 });
-        let on_host = |result: &Tensor| result.to_dtype(DType::F32)?.to_device(&Device::Cpu);
-        let attempt = || -> Result<Vec<_>> { run(kernels.clone())?.iter().map(on_host).collect() };
-        // Memory that is short for a moment says nothing about a kernel.
-        let results = std::iter::repeat_with(attempt)
-            .take(MAX_ATTEMPTS)
-            .find(|results| !results.as_ref().is_err_and(is_out_of_memory))
-            .unwrap_or_else(attempt);
-        let results = match results {
-            Ok(results) => results,
-            Err(error) if is_out_of_memory(&error) => return Err(error),
-            // A kernel that cannot even be launched is as faulty as one that is wrong.
-            Err(_) => {
-                return Ok(Comparison {
-                    operation,
-                    error: f32::INFINITY,
-                    tolerance,
-                });
-            }
-        };
-        let mut error = 0f32;
-        for (got, expected) in results.iter().zip(run(Kernels::reference(Device::Cpu))?) {
-            let gaps = (got - &expected)?.abs()?;
-            for gap in (gaps / (expected.abs()? + 1.0)?)?
-                .flatten_all()?
-                .to_vec1::<f32>()?
-            {
-                error = error.max(if gap.is_nan() { f32::INFINITY } else { gap });
-            }
-        }
-        Ok(Comparison {
-            operation,
-            error,
-            tolerance,
-        })
-    };
+    let compare = |&operation| compare(kernels, operation, |inputs| cases::run(operation, inputs));
     Operation::VARIANTS.iter().map(compare).collect()
+}
+
+fn compare(
+    kernels: &Kernels,
+    operation: Operation,
+    cases: impl Fn(&mut Inputs) -> Result<Vec<Tensor>>,
+) -> Result<Comparison> {
+    use Operation::{Attention, BiasedAttention, Experts, QuantizedLinear};
+    let tolerance = match (kernels.dtype(), operation) {
+        // The inputs are exact in bf16, but scaled queries, weights and hidden values are not.
+        (DType::F32, Attention | BiasedAttention | Experts) if kernels.is_bf16() => 2e-2,
+        // Each activation is rounded to 16 bits, by up to 1.5e-5 of the largest in its group.
+        (DType::F32, QuantizedLinear | Experts) => 2e-4,
+        (DType::F32, _) => 2e-5,
+        // bf16 keeps 8 bits, and the plain operations round several times on the way.
+        _ => 2e-2,
+    };
+    let comparison = |error| Comparison {
+        operation,
+        error,
+        tolerance,
+    };
+    let run = |kernels| cases(&mut Inputs { kernels, state: 1 });
+    let on_host = |result: &Tensor| result.to_dtype(DType::F32)?.to_device(&Device::Cpu);
+    // So that a fault of cuBLASLt's is not blamed on the operations that can do without it.
+    let unfused = [kernels.replaced(), &[Operation::Epilogue]].concat();
+    let kernels = match operation {
+        Operation::Epilogue => kernels.clone(),
+        _ => kernels.clone().replacing(&unfused),
+    };
+    let attempt = || -> Result<Vec<_>> { run(kernels.clone())?.iter().map(on_host).collect() };
+    // Memory that is short for a moment says nothing about a kernel.
+    let results = std::iter::repeat_with(attempt)
+        .take(MAX_ATTEMPTS)
+        .find(|results| !results.as_ref().is_err_and(is_out_of_memory))
+        .unwrap_or_else(attempt);
+    let results = match results {
+        Ok(results) => results,
+        Err(error) if is_out_of_memory(&error) => return Err(error),
+        // A kernel that cannot even be launched is as faulty as one that is wrong.
+        Err(_) => return Ok(comparison(f32::INFINITY)),
+    };
+    let mut error = 0f32;
+    for (got, expected) in results.iter().zip(run(Kernels::reference(Device::Cpu))?) {
+        let gaps = ((got - &expected)?.abs()? / (expected.abs()? + 1.0)?)?;
+        for gap in gaps.flatten_all()?.to_vec1::<f32>()? {
+            error = error.max(if gap.is_nan() { f32::INFINITY } else { gap });
+        }
+    }
+    Ok(comparison(error))
 }
 
 /// The operations that disagree with the reference, for [`Kernels::replacing`].

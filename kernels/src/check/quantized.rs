@@ -16,7 +16,7 @@ const fn format(code: Code, group_size: usize, has_offsets: bool) -> QuantFormat
     }
 }
 
-const FORMATS: [QuantFormat; 7] = [
+pub(super) const FORMATS: [QuantFormat; 7] = [
     format(Code::Int4, 32, true),
     format(Code::Int4, 128, false),
     format(Code::Int5, 16, true),
@@ -27,7 +27,7 @@ const FORMATS: [QuantFormat; 7] = [
 ];
 
 /// Codes of every value, under scales of both signs. Those of 8-bit codes can be subnormal in f16.
-fn matrix(
+pub(super) fn matrix(
     inputs: &mut Inputs,
     format: QuantFormat,
     shape: (usize, usize),
@@ -54,7 +54,7 @@ fn matrix(
     })
 }
 
-fn dense(values: &[f32], inputs: usize) -> WeightMatrix<'_> {
+pub(super) fn dense(values: &[f32], inputs: usize) -> WeightMatrix<'_> {
     WeightMatrix::Dense(StoredMatrix {
         dtype: DType::F32,
         outputs: values.len() / inputs,

@@ -12,6 +12,7 @@ use candle_core::{Device, Result, Tensor};
 use pulp::Simd;
 use rayon::prelude::*;
 
+use super::bf16::{self, Bf16};
 use super::math::{dot, exp2, load, shifted_exp, store, vectors};
 use super::memory::{Aligned, Block, Matrix, with_matrices, zeros};
 use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
@@ -21,34 +22,45 @@ use crate::types::{GridBias, Heads, Sequence, seen_by_any};
 /// Queries in a task. They share each block of keys while it is in cache.
 const TASK_QUERIES: usize = 128;
 /// Keys scored between two updates of the softmax.
-const BLOCK_KEYS: usize = 16 * TILE_ROWS;
+pub(super) const BLOCK_KEYS: usize = 16 * TILE_ROWS;
 /// Rows of a wide matrix compete for a few cache sets. With this many panels to read a block of
 /// them, copying it first pays.
 const MIN_PANELS_TO_COPY: usize = 4;
 
 pub fn attend(
-    isa: Isa,
-    q: &Tensor,
-    k: &Tensor,
-    v: &Tensor,
+    (isa, bf16): (Isa, Option<Bf16>),
+    [q, k, v]: [&Tensor; 3],
     heads: Heads,
     sequences: &[Sequence],
     bias: Option<GridBias>,
 ) -> Result<Tensor> {
-    let bands: Vec<_> = sequences
-        .iter()
-        .flat_map(|sequence| {
-            sequence
-                .visible
-                .chunks(TASK_QUERIES)
-                .map(move |visible| (sequence, visible))
-        })
-        .collect();
+    let bands = sequences.iter().enumerate().flat_map(|(number, sequence)| {
+        (sequence.visible.chunks(TASK_QUERIES)).map(move |visible| (number, visible))
+    });
+    let bands = Vec::from_iter(bands);
     let (by_row, by_column) = bias.map_or((q, q), |bias| (bias.rows, bias.columns));
     let grid = bias.map(|bias| bias.grid(heads));
     with_matrices(
         [q, k, v, by_row, by_column],
         |[q, k, v, by_row, by_column]| {
+            // For each key head of each sequence.
+            let round = |index: usize| {
+                let (sequence, first) = (
+                    &sequences[index / heads.key_value],
+                    index % heads.key_value * heads.dim,
+                );
+                let bf16 =
+                    bf16.filter(|_| sequence.visible.len() >= bf16::attention::MIN_QUERIES)?;
+                let [k, v] = [k, v].map(|it| it.columns(first, heads.dim));
+                Some(bf16::attention::round_keys(bf16, k, v, sequence))
+            };
+            let rounded: Vec<_> = match bf16.filter(|_| q.rows > sequences.len()) {
+                Some(_) => (0..sequences.len() * heads.key_value)
+                    .into_par_iter()
+                    .map(round)
+                    .collect(),
+                None => Vec::new(),
+            };
             let mut out = zeros(q.rows * q.columns);
             let heights = bands.iter().map(|(_, visible)| visible.len());
             let mut blocks: Vec<_> = Block::grid(&mut out, q.columns, heights, heads.dim)
@@ -61,9 +73,10 @@ pub fn attend(
                 .into_par_iter()
                 .with_max_len(1)
                 .for_each(|(index, block)| {
-                    let ((sequence, visible), head) =
+                    let ((number, visible), head) =
                         (bands[index / heads.query], index % heads.query);
-                    let shared = head / (heads.query / heads.key_value) * heads.dim;
+                    let key_head = head / (heads.query / heads.key_value);
+                    let shared = key_head * heads.dim;
                     let task = Task {
                         q: q.columns(head * heads.dim, heads.dim),
                         k: k.columns(shared, heads.dim),
@@ -75,10 +88,15 @@ pub fn attend(
                                 by_column.columns(head * columns, columns),
                             ]
                         }),
-                        runs: sequence.runs(seen_by_any(visible)),
+                        runs: sequences[number].runs(seen_by_any(visible)),
                         visible,
                     };
-                    run(isa, &task, block);
+                    match (bf16, rounded.get(number * heads.key_value + key_head)) {
+                        (Some(bf16), Some(Some(keys))) => {
+                            bf16::attention::attend(bf16, &task, keys, block)
+                        }
+                        _ => run(isa, &task, block),
+                    }
                 });
             Tensor::from_vec(out, (q.rows, q.columns), &Device::Cpu)
         },
@@ -86,15 +104,15 @@ pub fn attend(
 }
 
 /// One head of some consecutive queries of one sequence.
-struct Task<'a> {
-    q: Matrix<'a>,
+pub(super) struct Task<'a> {
+    pub q: Matrix<'a>,
     k: Matrix<'a>,
     v: Matrix<'a>,
     scale: f32,
     /// Each query's terms for the rows of the keys' grid, and for its columns.
     bias: Option<[Matrix<'a>; 2]>,
     runs: Vec<(usize, Range<usize>)>,
-    visible: &'a [Range<usize>],
+    pub visible: &'a [Range<usize>],
 }
 
 dispatched!(run = run_task(task: &'a Task<'a>, out: Block<'a>));
@@ -108,7 +126,13 @@ fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
     let width = 2 * S::F32_LANES;
     let mut panels = Vec::new();
     for (index, visible) in task.visible.chunks(width).enumerate() {
-        panels.push(QueryPanel::new(s, task, first + index * width, visible));
+        panels.push(QueryPanel::new(
+            s,
+            task,
+            first + index * width,
+            visible,
+            task.q.columns,
+        ));
     }
     let mut scores = Aligned::zeroed(BLOCK_KEYS * width);
     let mut copies = (panels.len() >= MIN_PANELS_TO_COPY)
@@ -135,36 +159,26 @@ fn run_task<S: Simd>(s: S, task: &Task, mut out: Block) {
         }
     }
     for (index, panel) in panels.iter().enumerate() {
-        let totals: &[f32] = bytemuck::cast_slice(&panel.total);
-        for (lane, total) in totals[..panel.visible.len()].iter().enumerate() {
-            let share = total.recip();
-            for (value, mixed) in out
-                .row(first + index * width + lane)
-                .iter_mut()
-                .zip(panel.mixed.chunks_exact(width))
-            {
-                *value = mixed[lane] * share;
-            }
-        }
+        panel.write(&mut out, first + index * width);
     }
 }
 
 /// Two vectors' worth of queries, transposed, with their running softmax.
-struct QueryPanel<'a, S: Simd> {
+pub(super) struct QueryPanel<'a, S: Simd> {
     visible: &'a [Range<usize>],
-    seen: Range<usize>,
+    pub seen: Range<usize>,
     /// `[dim][query]`, scaled so that scores are powers of two.
-    queries: Aligned,
+    pub queries: Aligned,
     /// `[grid row][query]` and `[grid column][query]`, scaled likewise.
     bias: Option<[Aligned; 2]>,
     /// `[dim][query]`: the values mixed so far, not yet divided by `total`.
-    mixed: Aligned,
+    pub mixed: Aligned,
     top: Pair<S>,
     total: Pair<S>,
 }
 
 #[inline(always)]
-fn pairs<S: Simd>(values: &mut [f32]) -> &mut [Pair<S>] {
+pub(super) fn pairs<S: Simd>(values: &mut [f32]) -> &mut [Pair<S>] {
     S::as_mut_simd_f32s(values).0.as_chunks_mut().0
 }
 
@@ -211,14 +225,15 @@ fn add_bias<S: Simd>(
 }
 
 impl<'a, S: Simd> QueryPanel<'a, S> {
+    /// `mixed` gets room for `dims`.
     #[inline(always)]
-    fn new(s: S, task: &Task, first: usize, visible: &'a [Range<usize>]) -> Self {
+    pub fn new(s: S, task: &Task, first: usize, visible: &'a [Range<usize>], dims: usize) -> Self {
         let rows = first..first + visible.len();
         let queries = across_lanes::<S>(task.q, rows.clone(), task.scale * LOG2_E);
         Self {
             visible,
             seen: seen_by_any(visible),
-            mixed: Aligned::zeroed(queries.len()),
+            mixed: Aligned::zeroed(dims * 2 * S::F32_LANES),
             queries,
             bias: task
                 .bias
@@ -248,17 +263,7 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
             );
             pairs::<S>(scores)[key..key + ROWS].copy_from_slice(&tile);
         });
-        if let Some(bias) = &mut self.bias {
-            add_bias(s, bias, positions.start, pairs::<S>(scores));
-        }
-        for (lane, seen) in self.visible.iter().enumerate() {
-            let before = positions.start..seen.start.min(positions.end);
-            for position in before.chain(seen.end.max(positions.start)..positions.end) {
-                scores[(position - positions.start) * 2 * S::F32_LANES + lane] = f32::NEG_INFINITY;
-            }
-        }
-
-        let fade = self.update_softmax(s, pairs::<S>(scores));
+        let fade = self.weigh(s, positions, scores);
         let (weights, mixed) = (S::as_simd_f32s(scores).0, pairs::<S>(&mut self.mixed));
         for_each_tile!(0..v.columns, |dim, ROWS| {
             let mut tile = [fade; ROWS];
@@ -275,6 +280,33 @@ impl<'a, S: Simd> QueryPanel<'a, S> {
                 s, tile, values, weights,
             ));
         });
+    }
+
+    /// Adds the bias and the mask to the scores at `positions`, and then does [`Self::update_softmax`].
+    #[inline(always)]
+    pub fn weigh(&mut self, s: S, positions: Range<usize>, scores: &mut [f32]) -> Pair<S> {
+        if let Some(bias) = &mut self.bias {
+            add_bias(s, bias, positions.start, pairs::<S>(scores));
+        }
+        for (lane, seen) in self.visible.iter().enumerate() {
+            let before = positions.start..seen.start.min(positions.end);
+            for position in before.chain(seen.end.max(positions.start)..positions.end) {
+                scores[(position - positions.start) * 2 * S::F32_LANES + lane] = f32::NEG_INFINITY;
+            }
+        }
+        self.update_softmax(s, pairs::<S>(scores))
+    }
+
+    /// Writes the results to the rows from `first` on.
+    #[inline(always)]
+    pub fn write(&self, out: &mut Block, first: usize) {
+        let totals: &[f32] = bytemuck::cast_slice(&self.total);
+        for (lane, total) in totals[..self.visible.len()].iter().enumerate() {
+            let (share, mixed) = (total.recip(), self.mixed.chunks_exact(2 * S::F32_LANES));
+            for (value, mixed) in out.row(first + lane).iter_mut().zip(mixed) {
+                *value = mixed[lane] * share;
+            }
+        }
     }
 
     /// Turns scores into weights under the new maximum, and returns the factor by which the

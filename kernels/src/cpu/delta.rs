@@ -1,7 +1,9 @@
 //! The gated delta rule. Columns of the state are independent, so a task takes one head through
 //! all the tokens with its state in cache.
 
-use candle_core::{Device, Result, Tensor};
+use std::cell::RefCell;
+
+use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Result, Tensor, bail};
 use pulp::Simd;
 use rayon::prelude::*;
 
@@ -13,40 +15,55 @@ use crate::types::DeltaInputs;
 /// Vectors of a row worked on together, to hide the latency of each one's running sum.
 const STRIP: usize = 4;
 
-pub fn run(isa: Isa, inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tensor)> {
-    let (heads, key_dim, value_dim) = state.dims3()?;
-    let mut state = state.flatten_all()?.to_vec1::<f32>()?;
-    let DeltaInputs {
-        q,
-        k,
-        v,
-        decay,
-        beta,
-    } = inputs;
-    let out = with_matrices([q, k, v, decay, beta], |[q, k, v, decay, beta]| {
-        let mut out = vec![0f32; v.rows * v.columns];
-        let blocks = Block::grid(&mut out, v.columns, [v.rows], value_dim);
-        blocks
-            .into_par_iter()
-            .zip(state.par_chunks_mut(key_dim * value_dim))
-            .enumerate()
-            .for_each(|(index, (out, state))| {
-                let shared = index / (heads * key_dim / k.columns) * key_dim;
-                let head = Head {
-                    q: q.columns(shared, key_dim),
-                    k: k.columns(shared, key_dim),
-                    v: v.columns(index * value_dim, value_dim),
-                    decay: decay.columns(index, 1),
-                    beta: beta.columns(index, 1),
-                };
-                recur(isa, &head, state, out);
-            });
-        Tensor::from_vec(out, (v.rows, v.columns), &Device::Cpu)
-    })?;
-    Ok((
-        out,
-        Tensor::from_vec(state, (heads, key_dim, value_dim), &Device::Cpu)?,
-    ))
+/// Updates `state` in place.
+pub fn run(isa: Isa, inputs: &DeltaInputs, state: &Tensor) -> Result<Tensor> {
+    let out = RefCell::new(vec![0f32; inputs.v.elem_count()]);
+    state.inplace_op1(&Recurrence(isa, inputs, &out))?;
+    Tensor::from_vec(out.into_inner(), inputs.v.shape(), &Device::Cpu)
+}
+
+struct Recurrence<'a>(Isa, &'a DeltaInputs, &'a RefCell<Vec<f32>>);
+
+impl InplaceOp1 for Recurrence<'_> {
+    fn name(&self) -> &'static str {
+        "delta_rule"
+    }
+
+    fn cpu_fwd(&self, state: &mut CpuStorage, layout: &Layout) -> Result<()> {
+        let (CpuStorage::F32(state), Some((start, end))) = (state, layout.contiguous_offsets())
+        else {
+            bail!("delta_rule: the state must be contiguous f32");
+        };
+        let (heads, key_dim, value_dim) = layout.shape().dims3()?;
+        let (
+            isa,
+            DeltaInputs {
+                q,
+                k,
+                v,
+                decay,
+                beta,
+            },
+        ) = (self.0, self.1);
+        with_matrices([q, k, v, decay, beta], |[q, k, v, decay, beta]| {
+            Block::grid(&mut self.2.borrow_mut(), v.columns, [v.rows], value_dim)
+                .into_par_iter()
+                .zip(state[start..end].par_chunks_mut(key_dim * value_dim))
+                .enumerate()
+                .for_each(|(index, (out, state))| {
+                    let shared = index / (heads * key_dim / k.columns) * key_dim;
+                    let head = Head {
+                        q: q.columns(shared, key_dim),
+                        k: k.columns(shared, key_dim),
+                        v: v.columns(index * value_dim, value_dim),
+                        decay: decay.columns(index, 1),
+                        beta: beta.columns(index, 1),
+                    };
+                    recur(isa, &head, state, out);
+                });
+            Ok(())
+        })
+    }
 }
 
 struct Head<'a> {

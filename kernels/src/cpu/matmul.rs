@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::math::{activate, load, store};
 use super::memory::{Block, Matrix, weight_memory, with_matrices, zeros};
-use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_tile, prefetch};
+use super::tile::{Pair, Scalars, TILE_ROWS, accumulate, for_each_gemm_tile, gemm_rows, prefetch};
 use super::{Isa, dispatched};
 use crate::types::{Activation, StoredMatrix};
 
@@ -90,15 +90,17 @@ impl PackedMatrix {
             let mut tiles = TILES.take();
             let gemm = Gemm {
                 weights: self,
-                x: interleave(x, &mut tiles),
+                x: interleave(x, self.isa.lanes(), &mut tiles),
                 epilogue: Epilogue {
                     bias: &self.bias,
                     activation,
                     residual: residual.map(|_| added),
                 },
             };
-            let shape = (x.rows, self.outputs);
-            let out = by_blocks(self.isa, shape, |block| multiply(self.isa, &gemm, block));
+            let (shape, tile_rows) = ((x.rows, self.outputs), gemm_rows(self.isa.lanes()));
+            let out = by_blocks(self.isa, tile_rows, shape, |block| {
+                multiply(self.isa, &gemm, block)
+            });
             TILES.set(tiles);
             out
         })
@@ -108,11 +110,12 @@ impl PackedMatrix {
 /// The matrix that `fill` writes, in blocks of whole tiles and panels, on all threads.
 pub(super) fn by_blocks(
     isa: Isa,
+    tile_rows: usize,
     (rows, outputs): (usize, usize),
     fill: impl Fn(Block) + Send + Sync,
 ) -> Result<Tensor> {
     let bands = rows.div_ceil(TASK_ROWS).max(1);
-    let height = rows.div_ceil(bands).next_multiple_of(TILE_ROWS).max(1);
+    let height = rows.div_ceil(bands).next_multiple_of(tile_rows).max(1);
     let heights = (0..rows).step_by(height).map(|top| height.min(rows - top));
     let splits = (TASKS_PER_THREAD * rayon::current_num_threads()).div_ceil(bands);
     let width = outputs.div_ceil(splits).next_multiple_of(2 * isa.lanes());
@@ -210,17 +213,18 @@ fn pack(panel: &mut [u32], rows: &[&[u8]], step: usize, bf16: bool) {
 }
 
 /// Each tile's rows, input by input, so that the inner loop reads them too in one stream.
-fn interleave<'a>(x: Matrix, buffer: &'a mut Vec<f32>) -> &'a [f32] {
+fn interleave<'a>(x: Matrix, lanes: usize, buffer: &'a mut Vec<f32>) -> &'a [f32] {
     buffer.resize(buffer.len().max(x.rows * x.columns), 0.0);
     let tiles = &mut buffer[..x.rows * x.columns];
     tiles
-        .par_chunks_mut(TILE_ROWS * x.columns)
+        .par_chunks_mut(gemm_rows(lanes) * x.columns)
         .enumerate()
         .with_min_len(4)
         .for_each(|(index, tile)| {
-            let first = index * TILE_ROWS;
-            for_each_tile!(first..first + tile.len() / x.columns, |top, ROWS| {
+            let first = index * gemm_rows(lanes);
+            for_each_gemm_tile!(lanes, first..first + tile.len() / x.columns, |top, ROWS| {
                 let rows: [_; ROWS] = std::array::from_fn(|row| x.row(top + row));
+                let tile = &mut tile[(top - first) * x.columns..];
                 for (input, cells) in tile.as_chunks_mut::<ROWS>().0[..x.columns]
                     .iter_mut()
                     .enumerate()
@@ -272,10 +276,10 @@ impl Gemm<'_> {
                 let line = 64 / size_of::<S::f32s>();
                 let share = panel
                     .len()
-                    .div_ceil(out.rows().len().div_ceil(TILE_ROWS))
+                    .div_ceil(out.rows().len().div_ceil(gemm_rows(S::F32_LANES)))
                     .next_multiple_of(line);
                 let mut next = inputs * step_vectors;
-                for_each_tile!(out.rows(), |row, ROWS| {
+                for_each_gemm_tile!(S::F32_LANES, out.rows(), |row, ROWS| {
                     if !STREAMING {
                         (next..next + share)
                             .step_by(line)

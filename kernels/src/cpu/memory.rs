@@ -156,6 +156,14 @@ pub fn end_slab() {
 pub fn weight_memory(bytes: usize) -> BytesMut {
     const SLAB: usize = 256 << 20;
     const HUGE_PAGE: usize = 2 << 20;
+    /// The check at startup makes only such matrices, and should not map a slab for them.
+    const SMALL: usize = 32 << 10;
+    if bytes <= SMALL {
+        let mut own = BytesMut::zeroed(bytes + LINE);
+        return own
+            .split_off(own.as_ptr().addr().wrapping_neg() % LINE)
+            .split_to(bytes);
+    }
     let taken = bytes.next_multiple_of(LINE);
     UNUSED.with_borrow_mut(|unused| {
         if unused.len() < taken {

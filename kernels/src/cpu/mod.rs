@@ -5,6 +5,7 @@
 //! must stay out of closures. Otherwise it is compiled without the instruction set and crawls.
 
 pub mod attention;
+pub mod bf16;
 pub mod delta;
 mod dot;
 mod math;
@@ -30,6 +31,27 @@ pub enum Isa {
 impl Isa {
     pub fn detect() -> Self {
         Self::Native(Arch::new())
+    }
+
+    /// All that this processor has, the widest first.
+    pub fn available() -> Vec<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if let Arch::V4(simd) = Arch::new() {
+            return vec![Self::Native(Arch::V4(simd)), Self::Native(Arch::V3(*simd))];
+        }
+        vec![Self::detect()]
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Native(Arch::V4(_)) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Native(Arch::V3(_)) => "AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Native(Arch::Neon(_)) => "NEON",
+            _ => "plain Rust",
+        }
     }
 
     pub fn dispatch<Op: WithSimd>(self, op: Op) -> Op::Output {

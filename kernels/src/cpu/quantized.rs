@@ -86,9 +86,14 @@ impl PackedCodes {
                     residual: residual.map(|_| added),
                 },
             };
-            by_blocks(self.isa, (x.rows, self.outputs), |block| {
-                self.isa.dispatch_dot((&gemm, block));
-            })
+            by_blocks(
+                self.isa,
+                super::tile::TILE_ROWS,
+                (x.rows, self.outputs),
+                |block| {
+                    self.isa.dispatch_dot((&gemm, block));
+                },
+            )
         })
     }
 }

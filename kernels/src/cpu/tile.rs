@@ -6,6 +6,16 @@ use pulp::Simd;
 /// Six rows of two vectors fill 12 of AVX2's 16 registers and hide the latency of its FMA units.
 pub const TILE_ROWS: usize = 6;
 
+/// The height of a GEMM's tiles. AVX-512 has 32 registers, so each weight that is loaded and widened
+/// can serve twice the rows.
+pub const fn gemm_rows(lanes: usize) -> usize {
+    if lanes == 16 {
+        2 * TILE_ROWS
+    } else {
+        TILE_ROWS
+    }
+}
+
 /// One row of a tile or of a panel.
 pub type Pair<S> = [<S as Simd>::f32s; 2];
 
@@ -120,3 +130,19 @@ macro_rules! for_each_tile {
     }};
 }
 pub(crate) use for_each_tile;
+
+/// As [`for_each_tile`], with tiles of [`gemm_rows`] for as long as those fit.
+macro_rules! for_each_gemm_tile {
+    ($lanes:expr, $rows:expr, |$first:ident, $count:ident| $body:expr) => {{
+        use $crate::cpu::tile::{TILE_ROWS, for_each_tile, gemm_rows};
+        let mut rows: std::ops::Range<usize> = $rows;
+        while gemm_rows($lanes) > TILE_ROWS && rows.len() >= 2 * TILE_ROWS {
+            const $count: usize = 2 * TILE_ROWS;
+            let $first = rows.start;
+            $body;
+            rows.start += $count;
+        }
+        for_each_tile!(rows, |$first, $count| $body)
+    }};
+}
+pub(crate) use for_each_gemm_tile;

@@ -1,6 +1,9 @@
 //! Cuts a batch into tiles for the flash attention of `cuda/attention.cu`, and launches it.
 
-use bytemuck::cast_slice;
+use std::cmp::Reverse;
+use std::sync::OnceLock;
+
+use bytemuck::{Zeroable, cast_slice};
 use candle_core::{DType, Result, Tensor};
 
 use super::Gpu;
@@ -9,10 +12,14 @@ use crate::types::{GridBias, Heads, Sequence, seen_by_any};
 
 const PAGE: usize = 32;
 const TILE_WORDS: usize = size_of::<Tile>() / size_of::<u32>();
+/// A block's keys start at a multiple of this, which is a whole number of any variant's rounds.
+const KEY_ALIGNMENT: usize = 64;
 /// In split-K, fewer keys than this are not worth a block of their own.
-const MIN_SPLIT_KEYS: usize = 128;
-const MAX_SPLITS: usize = 64;
+const MIN_PART_KEYS: usize = 128;
+const MAX_PARTS: usize = 64;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+/// Decoding steps with fewer pages than this share one shape, and so one graph.
+const MIN_TABLE_PAGES: usize = 1024;
 
 type AttentionKernel = fn(AttentionArgs) -> Kernel;
 
@@ -66,6 +73,9 @@ static BIASED: [[AttentionKernel; 2]; 2] = [
     [Kernel::AttendBiasedWide64, Kernel::AttendBiasedNarrow64],
     [Kernel::AttendBiasedWide80, Kernel::AttendBiasedNarrow80],
 ];
+/// For heads that do not lie on 16 bytes, with the shapes of the first [`VARIANTS`].
+static UNALIGNED: [AttentionKernel; 2] =
+    [Kernel::AttendUnalignedWide, Kernel::AttendUnalignedNarrow];
 /// A row's bias terms lie in shared memory, which has room for this many.
 const MAX_BIAS_TERMS: usize = 192;
 
@@ -79,8 +89,50 @@ impl Variant {
     }
 
     fn shared_bytes(&self) -> usize {
-        2 * ((self.rows() + self.keys) * (self.dim + 8) + self.keys * (self.out + 8))
+        // As in `cuda/tiles.cuh`.
+        let pitch = |width: usize| width + if width.is_multiple_of(64) { 0 } else { 8 };
+        2 * ((self.rows() + self.keys) * pitch(self.dim) + self.keys * pitch(self.out))
     }
+}
+
+/// One variant's share of a batch.
+#[derive(Clone, Copy, Default)]
+struct Grid {
+    tiles: usize,
+    /// Of the tallest tile that is split, and of all parts together. Zero if none is.
+    split_rows: usize,
+    part_rows: usize,
+}
+
+/// Cuts each tile by its own length, so that `blocks` blocks share all the keys evenly. The tiles
+/// that are cut have at most that many parts together.
+fn split(tiles: Vec<Tile>, blocks: usize) -> (Vec<Tile>, Grid) {
+    let keys = |tile: &Tile| (tile.end - tile.start) as usize;
+    let share = (tiles.iter().map(keys).sum::<usize>().div_ceil(blocks)).max(MIN_PART_KEYS);
+    let (mut parts, mut grid) = (Vec::new(), Grid::default());
+    for tile in tiles {
+        let wanted = (keys(&tile) / share).clamp(1, MAX_PARTS);
+        let size = keys(&tile).div_ceil(wanted).next_multiple_of(KEY_ALIGNMENT);
+        let starts = (tile.start..tile.end).step_by(size);
+        let count = starts.len() as u32;
+        for start in starts {
+            parts.push(Tile {
+                start,
+                end: tile.end.min(start + size as u32),
+                part_count: if start == tile.start { count } else { 0 },
+                part_row: grid.part_rows as u32,
+                ..tile
+            });
+            if count > 1 {
+                grid.split_rows = grid.split_rows.max(tile.rows as usize);
+                grid.part_rows += tile.rows as usize;
+            }
+        }
+    }
+    // The longest first, so that the last blocks to finish are short ones.
+    parts.sort_by_key(|part| Reverse(keys(part)));
+    grid.tiles = parts.len();
+    (parts, grid)
 }
 
 /// A batch as the kernels read it, uploaded once for all layers.
@@ -89,8 +141,9 @@ pub struct Tables {
     pub words: Tensor,
     /// An index into [`VARIANTS`].
     size: usize,
-    tiles: [usize; 2],
-    splits: usize,
+    grids: [Grid; 2],
+    /// In a decoding step the layers share their parts' memory, all of which a graph would keep.
+    shared_parts: Option<OnceLock<Tensor>>,
 }
 
 impl Tables {
@@ -99,6 +152,14 @@ impl Tables {
         rows + columns <= MAX_BIAS_TERMS
             && variants_for(heads).is_some_and(|size| size < BIASED.len())
     }
+
+    pub fn can_read(&self, heads: Heads, matrices: [&Tensor; 3]) -> bool {
+        self.size == 0 || is_aligned(heads, matrices)
+    }
+}
+
+fn is_aligned(heads: Heads, matrices: [&Tensor; 3]) -> bool {
+    heads.dim.is_multiple_of(8) && matrices.into_iter().all(super::is_aligned)
 }
 
 impl Gpu {
@@ -115,7 +176,9 @@ impl Gpu {
                 .skip(1)
                 .all(|run| run.len().is_multiple_of(PAGE))
         };
-        let Some(size) = variants_for(heads).filter(|_| sequences.iter().all(paged)) else {
+        let is_readable = |size: &usize| *size == 0 || heads.dim.is_multiple_of(8);
+        let size = variants_for(heads).filter(is_readable);
+        let Some(size) = size.filter(|_| sequences.iter().all(paged)) else {
             return Ok(None);
         };
         let variants = &VARIANTS[size];
@@ -135,38 +198,56 @@ impl Gpu {
                     first_row: (first_row + first) as u32,
                     rows: count as u32,
                     first_page: pages.len() as u32,
-                    any_start: any.start as u32,
-                    any_end: any.end as u32,
+                    start: (any.start - any.start % KEY_ALIGNMENT) as u32,
+                    end: any.end as u32,
                     all_start: all.start as u32,
                     all_end: all.end as u32,
+                    ..Tile::zeroed()
                 });
             }
-            words.extend(visible.iter().flat_map(|seen| [seen.start, seen.end]));
+            words.extend((visible.iter()).flat_map(|seen| [seen.start as u32, seen.end as u32]));
             pages.extend(key_rows.iter().flat_map(|run| run.clone().step_by(PAGE)));
         }
-        // The longest first, so that the last blocks to finish are short ones.
-        tiles[0].sort_by_key(|tile| std::cmp::Reverse(tile.any_end - tile.any_start));
-        pages.resize(pages.len().next_power_of_two(), 0);
 
-        let blocks = (tiles[0].len() + tiles[1].len()) * heads.key_value;
-        let worthwhile = pages.len() * PAGE / sequences.len().max(1) / MIN_SPLIT_KEYS;
-        let splits = (BLOCKS_PER_MULTIPROCESSOR * self.driver.multiprocessors() / blocks.max(1))
-            .min(worthwhile)
-            .clamp(1, MAX_SPLITS);
-        let all_words = (words.iter().map(|&word| word as u32))
-            .chain(
-                tiles
-                    .iter()
-                    .flat_map(|tiles| cast_slice::<Tile, u32>(tiles))
-                    .copied(),
-            )
-            .chain(pages.iter().map(|&row| row as u32));
+        let blocks =
+            (BLOCKS_PER_MULTIPROCESSOR * self.driver.multiprocessors()).div_ceil(heads.key_value);
+        let only_decodes = sequences.iter().all(|it| it.visible.len() == 1);
+        let grids = tiles.map(|tiles| {
+            let (count, rows) = (tiles.len(), tiles.first().map_or(0, |it| it.rows as usize));
+            let (mut parts, mut grid) = split(tiles, blocks);
+            if only_decodes && count > 0 {
+                grid = Grid {
+                    tiles: count + blocks,
+                    split_rows: rows,
+                    part_rows: rows * blocks,
+                };
+                parts.resize(grid.tiles, Tile::zeroed());
+            }
+            words.extend_from_slice(cast_slice(&parts));
+            grid
+        });
+        if only_decodes {
+            pages.resize(pages.len().next_power_of_two().max(MIN_TABLE_PAGES), 0);
+        }
+        words.extend(pages.iter().map(|&row| row as u32));
         Ok(Some(Tables {
-            words: Tensor::from_iter(all_words, &self.device)?,
+            words: Tensor::new(words, &self.device)?,
             size,
-            tiles: tiles.each_ref().map(Vec::len),
-            splits,
+            grids,
+            shared_parts: only_decodes.then(OnceLock::new),
         }))
+    }
+
+    /// Room for the parts of one variant, and then of the other.
+    fn parts(&self, heads: Heads, tables: &Tables) -> Result<Option<Tensor>> {
+        let rows = tables.grids[0].part_rows.max(tables.grids[1].part_rows);
+        let allocate = || self.output(rows * heads.key_value * (heads.dim + 2), DType::F32);
+        Ok(match &tables.shared_parts {
+            _ if rows == 0 => None,
+            Some(shared) if shared.get().is_some() => shared.get().cloned(),
+            Some(shared) => Some(allocate().map(|parts| shared.get_or_init(|| parts).clone())?),
+            None => Some(allocate()?),
+        })
     }
 
     pub fn attention(
@@ -178,20 +259,19 @@ impl Gpu {
         tables: &Tables,
         bias: Option<GridBias>,
     ) -> Result<Tensor> {
-        let (queries, Tables { words, splits, .. }) = (q.dim(0)?, tables);
+        const JOIN_WARPS: usize = 4;
+        let (Tables { words, grids, .. }, group) = (tables, heads.query / heads.key_value);
         let out = self.output(q.shape(), DType::BF16)?;
-        let parts = (*splits > 1)
-            .then(|| self.output(splits * queries * heads.query * (heads.dim + 2), DType::F32))
-            .transpose()?;
+        let parts = self.parts(heads, tables)?;
         let from = |start: usize| words.narrow(0, start, words.elem_count() - start);
-        let pages = from(2 * queries + TILE_WORDS * (tables.tiles[0] + tables.tiles[1]))?;
-        let mut first_word = 2 * queries;
+        let mut first_word = 2 * q.dim(0)?;
+        let pages = from(first_word + TILE_WORDS * (grids[0].tiles + grids[1].tiles))?;
         let (grid_rows, grid_columns) = bias.map_or((0, 0), |bias| bias.grid(heads));
         // Padded so that the eight rows that a warp reads together fall in different banks.
         let terms = bias.map_or(0, |_| (grid_rows + grid_columns).next_multiple_of(16) + 8);
-        for (which, variant) in VARIANTS[tables.size].iter().enumerate() {
-            let tiles = tables.tiles[which];
-            let mut call = self.call();
+        for (which, (variant, grid)) in VARIANTS[tables.size].iter().zip(grids).enumerate() {
+            let (tiles, mut call) = (from(first_word)?, self.call());
+            first_word += TILE_WORDS * grid.tiles;
             let args = AttentionArgs {
                 out: call.rows(&out)?,
                 q: call.rows(q)?,
@@ -199,13 +279,10 @@ impl Gpu {
                 v: call.rows(v)?,
                 parts: call.ptr(&parts)?,
                 visible: call.ptr(words)?,
-                tiles: call.ptr(&from(first_word)?)?,
+                tiles: call.ptr(&tiles)?,
                 pages: call.ptr(&pages)?,
-                queries,
-                heads: heads.query,
-                group: heads.query / heads.key_value,
+                group,
                 dim: heads.dim,
-                splits: *splits,
                 scale: heads.scale.into(),
                 row_terms: call.rows(bias.map(|bias| bias.rows))?,
                 column_terms: call.rows(bias.map(|bias| bias.columns))?,
@@ -213,30 +290,65 @@ impl Gpu {
                 grid_columns,
                 term_stride: terms,
             };
-            let kernel = bias.map_or(variant.kernel, |_| BIASED[tables.size][which]);
+            let kernel = match bias {
+                _ if !is_aligned(heads, [q, k, v]) => UNALIGNED[which],
+                Some(_) => BIASED[tables.size][which],
+                None => variant.kernel,
+            };
             call.launch(
                 kernel(args),
-                [tiles, heads.key_value, splits * variant.dim / variant.out],
+                [grid.tiles, heads.key_value, variant.dim / variant.out],
                 32 * variant.warps,
                 variant.shared_bytes() + 2 * variant.rows() * terms,
             )?;
-            first_word += TILE_WORDS * tiles;
-        }
-        if let Some(parts) = &parts {
+
             let mut call = self.call();
             let args = JoinArgs {
-                out: call.ptr(&out)?,
-                parts: call.ptr(parts)?,
+                out: call.rows(&out)?,
+                parts: call.ptr(&parts)?,
+                tiles: call.ptr(&tiles)?,
+                group,
                 dim: heads.dim,
-                splits: *splits,
             };
+            let row_blocks = grid.split_rows.div_ceil(JOIN_WARPS);
             call.launch(
                 Kernel::JoinSplits(args),
-                [queries * heads.query, 1, 1],
-                128,
+                [grid.tiles, heads.key_value, row_blocks],
+                32 * JOIN_WARPS,
                 0,
             )?;
         }
         Ok(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_long_sequence_among_short_ones_gets_most_of_the_blocks() {
+        let tile = |end| Tile {
+            rows: 4,
+            end,
+            ..Tile::zeroed()
+        };
+        // An H100's blocks for one of eight key heads.
+        let (parts, grid) = split([vec![tile(100); 63], vec![tile(10_800)]].concat(), 66);
+        let longest = parts.iter().map(|part| part.end - part.start).max();
+        assert_eq!((grid.tiles, grid.part_rows), (63 + 34, 4 * 34));
+        assert_eq!(longest, Some(320));
+    }
+
+    #[test]
+    fn two_prefill_blocks_fit_in_a_consumer_multiprocessor() {
+        // Each block also costs 1 KiB of the 100.
+        for [wide, _] in VARIANTS.iter().filter(|[wide, _]| wide.dim <= 128) {
+            assert!(
+                2 * (wide.shared_bytes() + 1024) <= 100 << 10,
+                "{}",
+                wide.dim
+            );
+        }
     }
 }

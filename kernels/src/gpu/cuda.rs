@@ -4,20 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Error, Result, Storage, Tensor, bail};
-use cudarc::cublas::{self, CudaBlas};
-use cudarc::driver::{
-    self, CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, sys,
-};
+use cudarc::cublas::CudaBlas;
+use cudarc::driver::{self, CudaContext, CudaFunction, CudaModule, CudaStream, DevicePtr, sys};
 use cudarc::nvrtc::{CompileError, CompileOptions, Ptx, compile_ptx_with_opts};
-use half::bf16;
+use half::{bf16, f16};
 use parking_lot::Mutex;
 
+use super::blas::Blas;
+use super::memory::allocating;
+use super::pinned::Buffers;
 use super::{Command, Driver};
 
 /// The most that every Ampere or newer GPU allows a block.
 const MAX_SHARED_BYTES: i32 = 99 << 10;
-/// What cuBLAS's manual recommends for Hopper and newer, and more than it does for older GPUs.
-const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
 
 /// Compiles the kernels' source to PTX for Ampere, which the driver finishes for any newer GPU.
 /// It needs no GPU.
@@ -119,8 +118,9 @@ pub(crate) struct Cuda {
     running: Queue,
     /// Never runs anything. Apart, so that a tensor freed by another thread is not captured too.
     capturing: Queue,
-    /// For the capturing queue's GEMMs, from the first capture on.
-    workspace: Mutex<Option<CudaSlice<u8>>>,
+    blas: Blas,
+    /// Present while a model loads.
+    pinned: Mutex<Option<Buffers>>,
 }
 
 impl Cuda {
@@ -129,23 +129,25 @@ impl Cuda {
         let stream = cuda.cuda_stream();
         let context = stream.context();
         let capture_stream = context.new_stream().map_err(Error::wrap)?;
+        let blas = allocating(device, || Blas::new(&stream))?;
         Ok(Self {
             module: context
                 .load_module(Ptx::from_src(ptx))
                 .map_err(Error::wrap)?,
             functions: Mutex::default(),
-            workspace: Mutex::default(),
+            pinned: Mutex::default(),
             multiprocessors: context
                 .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
                 .map_err(Error::wrap)? as usize,
             capturing: Queue {
-                blas: Arc::new(CudaBlas::new(capture_stream.clone()).map_err(Error::wrap)?),
+                blas: Arc::new(blas.capturing_handle(capture_stream.clone())?),
                 stream: capture_stream,
             },
             running: Queue {
                 blas: cuda.cublas_handle(),
                 stream,
             },
+            blas,
         })
     }
 
@@ -160,26 +162,6 @@ impl Cuda {
             functions.insert(name, function);
         }
         Ok(functions[name].clone())
-    }
-
-    /// Without a workspace, cuBLAS puts allocations of its own into each graph.
-    fn set_workspace(&self) -> Result<()> {
-        let mut workspace = self.workspace.lock();
-        if workspace.is_none() {
-            let stream = &self.running.stream;
-            // SAFETY: only cuBLAS reads this memory, after writing it. The graphs that share it
-            // run one after another on `stream`, and it lives as long as the handle.
-            unsafe {
-                let memory = stream.alloc(BLAS_WORKSPACE_BYTES).map_err(Error::wrap)?;
-                let address = memory.device_ptr(stream).0 as *mut _;
-                let handle = *self.capturing.blas.handle();
-                cublas::sys::cublasSetWorkspace_v2(handle, address, BLAS_WORKSPACE_BYTES)
-                    .result()
-                    .map_err(Error::wrap)?;
-                *workspace = Some(memory);
-            }
-        }
-        Ok(())
     }
 
     /// # Safety
@@ -212,51 +194,10 @@ impl Cuda {
                 };
                 enqueued.map_err(Error::wrap)
             }
-            Command::Gemm {
-                out,
-                x,
-                weight,
-                rows,
-                inputs,
-                outputs,
-                x_stride,
-                out_stride,
-            } => {
-                use cublas::sys::{
-                    cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType,
-                };
-                const BF16: cudaDataType = cudaDataType::CUDA_R_16BF;
-                let ((one, zero), [rows, inputs, outputs, x_stride, out_stride]) = (
-                    (1f32, 0f32),
-                    [rows, inputs, outputs, x_stride, out_stride].map(|size| size as i32),
-                );
-                // SAFETY: the caller vouches for the addresses. cuBLAS is column-major, so it sees
-                // each matrix transposed, and this is outᵀ = weight xᵀ.
-                let enqueued = unsafe {
-                    cublas::result::gemm_ex(
-                        *queue.blas.handle(),
-                        cublasOperation_t::CUBLAS_OP_T,
-                        cublasOperation_t::CUBLAS_OP_N,
-                        outputs,
-                        rows,
-                        inputs,
-                        (&raw const one).cast(),
-                        weight as *const _,
-                        BF16,
-                        inputs,
-                        x as *const _,
-                        BF16,
-                        x_stride,
-                        (&raw const zero).cast(),
-                        out as *mut _,
-                        BF16,
-                        out_stride,
-                        cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                        cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
-                    )
-                };
-                enqueued.map_err(Error::wrap)
-            }
+            // SAFETY: passed on from the caller.
+            Command::Gemm(ref gemm) => unsafe {
+                self.blas.enqueue(&queue.blas, &queue.stream, gemm)
+            },
         }
     }
 }
@@ -269,6 +210,7 @@ impl Driver for Cuda {
         };
         let start = match tensor.dtype() {
             DType::BF16 => storage.as_cuda_slice::<bf16>()?.device_ptr(stream).0,
+            DType::F16 => storage.as_cuda_slice::<f16>()?.device_ptr(stream).0,
             DType::F32 => storage.as_cuda_slice::<f32>()?.device_ptr(stream).0,
             DType::U32 => storage.as_cuda_slice::<u32>()?.device_ptr(stream).0,
             _ => storage.as_cuda_slice::<u8>()?.device_ptr(stream).0,
@@ -285,8 +227,18 @@ impl Driver for Cuda {
         unsafe { self.enqueue(&self.running, command) }
     }
 
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (stream, mut pinned) = (&self.running.stream, self.pinned.lock());
+        let buffers = pinned.get_or_insert_with(|| Buffers::new(stream));
+        // SAFETY: passed on from the caller.
+        unsafe { buffers.upload(stream, address, bytes) }.map_err(Error::wrap)
+    }
+
+    fn finish_uploads(&self) {
+        self.pinned.lock().take();
+    }
+
     unsafe fn capture(&self, commands: Vec<Command>) -> Result<Box<dyn Fn() -> Result<()>>> {
-        self.set_workspace()?;
         let stream = &self.capturing.stream;
         // Relaxed, because cuBLAS may set itself up on its first call.
         stream

@@ -4,12 +4,11 @@ use bytemuck::{Pod, Zeroable};
 use candle_core::DType;
 use half::bf16;
 
-use super::abi::{Element, MutPtr, Ptr, cuda_kernels, cuda_structs};
+use super::abi::{CudaType, Element, MutPtr, Ptr, assert_size, cuda_kernels, cuda_structs};
 
 cuda_kernels! {
     MapRows(MapArgs) = "map_rows",
     NormRows(NormArgs) = "norm_rows",
-    ConvolveSilu(ConvolveArgs) = "convolve_silu",
     QuantizedGemm8(QuantizedGemmArgs) = "quantized_gemm_8",
     QuantizedGemm32(QuantizedGemmArgs) = "quantized_gemm_32",
     Dequantize(DequantizeArgs) = "dequantize",
@@ -32,8 +31,12 @@ cuda_kernels! {
     AttendBiasedWide80(AttentionArgs) = "attend_biased_wide_80",
     AttendBiasedNarrow64(AttentionArgs) = "attend_biased_narrow_64",
     AttendBiasedNarrow80(AttentionArgs) = "attend_biased_narrow_80",
+    AttendUnalignedWide(AttentionArgs) = "attend_unaligned_wide",
+    AttendUnalignedNarrow(AttentionArgs) = "attend_unaligned_narrow",
     RelativeTerms(RelativeArgs) = "relative_terms",
     JoinSplits(JoinArgs) = "join_splits",
+    DeltaConvolve(DeltaArgs) = "delta_convolve",
+    DeltaPrepare(DeltaArgs) = "delta_prepare",
     DeltaRule(DeltaArgs) = "delta_rule",
     ResizeAcross(AcrossArgs) = "resize_across",
     Patchify(PatchArgs) = "patchify",
@@ -57,10 +60,21 @@ cuda_structs! {
         first_row: u32,
         rows: u32,
         first_page: u32,
-        any_start: u32,
-        any_end: u32,
+        start: u32,
+        end: u32,
         all_start: u32,
         all_end: u32,
+        part_count: u32,
+        part_row: u32,
+    }
+
+    #[derive(Pod, Zeroable)]
+    struct DeltaChunk {
+        first_row: u32,
+        tokens: u32,
+        start: u32,
+        state_low: u32,
+        state_high: u32,
     }
 
     #[derive(Pod, Zeroable)]
@@ -69,6 +83,16 @@ cuda_structs! {
         top_k: f32,
         top_p: f32,
         uniform: f32,
+        first_penalty: u32,
+        end_penalty: u32,
+    }
+
+    #[derive(Pod, Zeroable)]
+    struct Penalty {
+        token: u32,
+        repetition: f32,
+        subtracted: f32,
+        original: f32,
     }
 
     struct MapArgs {
@@ -94,15 +118,6 @@ cuda_structs! {
         bias: Ptr<bf16>,
         width: usize,
         eps: f64,
-    }
-
-    struct ConvolveArgs {
-        out: Rows,
-        x: Rows,
-        taps: Rows,
-        rows: usize,
-        width: usize,
-        tap_count: usize,
     }
 
     struct QuantizedWeights {
@@ -210,11 +225,8 @@ cuda_structs! {
         visible: Ptr<u32>,
         tiles: Ptr<Tile>,
         pages: Ptr<u32>,
-        queries: usize,
-        heads: usize,
         group: usize,
         dim: usize,
-        splits: usize,
         scale: f64,
         row_terms: Rows,
         column_terms: Rows,
@@ -235,26 +247,31 @@ cuda_structs! {
     }
 
     struct JoinArgs {
-        out: MutPtr<bf16>,
+        out: Rows,
         parts: Ptr<f32>,
+        tiles: Ptr<Tile>,
+        group: usize,
         dim: usize,
-        splits: usize,
     }
 
     struct DeltaArgs {
         out: Rows,
-        q: Rows,
-        k: Rows,
-        v: Rows,
-        decay: Ptr<f32>,
-        beta: Ptr<f32>,
-        state: Ptr<f32>,
-        new_state: MutPtr<f32>,
-        tokens: usize,
+        qkv: Rows,
+        qkv_low: Rows,
+        x: Rows,
+        gates: Rows,
+        taps: Rows,
+        dt_bias: Ptr<f32>,
+        decay_rate: Ptr<f32>,
+        state: MutPtr<f32>,
+        chunks: Ptr<DeltaChunk>,
+        first_chunks: Ptr<u32>,
+        terms: MutPtr<ChunkTerms>,
         heads: usize,
-        group: usize,
+        key_heads: usize,
         key_dim: usize,
         value_dim: usize,
+        tap_count: usize,
     }
 
     struct AcrossArgs {
@@ -283,28 +300,45 @@ cuda_structs! {
 
     struct SampleArgs {
         out: MutPtr<f32>,
-        logits: Ptr<f32>,
+        logits: MutPtr<f32>,
         params: Ptr<SamplingParams>,
+        penalties: MutPtr<Penalty>,
         count: usize,
     }
 }
 
-impl Element for Tile {
-    const DTYPE: DType = DType::U32;
+/// Only kernels read it, so only its size is declared.
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkTerms(#[allow(dead_code)] [u32; 692]);
+
+impl CudaType for ChunkTerms {
+    fn cuda_name() -> String {
+        "ChunkTerms".into()
+    }
 }
 
-impl Element for ExpertTile {
-    const DTYPE: DType = DType::U32;
+macro_rules! held_in_words {
+    ($($type:ty),*) => {$(
+        impl Element for $type {
+            const DTYPE: DType = DType::U32;
+        }
+    )*};
 }
 
-impl Element for SamplingParams {
-    const DTYPE: DType = DType::F32;
-}
+held_in_words!(
+    Tile,
+    ExpertTile,
+    DeltaChunk,
+    ChunkTerms,
+    SamplingParams,
+    Penalty
+);
 
 /// C++ to follow the kernels, which compiles only if they agree with the declarations here.
 pub fn abi_assertions() -> String {
     format!(
-        "#line 1 \"abi\"\n{}{}",
+        "#line 1 \"abi\"\n{}{}{}",
+        assert_size("ChunkTerms", size_of::<ChunkTerms>()),
         struct_assertions(),
         kernel_assertions()
     )

@@ -7,11 +7,17 @@
 mod abi;
 mod attention;
 #[cfg(feature = "cuda")]
+mod blas;
+#[cfg(feature = "cuda")]
 pub mod cuda;
+mod delta;
+mod gemm;
 mod graph;
 mod kernel;
 pub(crate) mod memory;
 mod operations;
+#[cfg(feature = "cuda")]
+mod pinned;
 mod quantized;
 mod source;
 
@@ -20,6 +26,8 @@ use std::fmt;
 use abi::{Element, Ptr};
 pub(crate) use attention::Tables;
 use candle_core::{DType, Device, Result, Shape, Tensor, bail};
+pub(crate) use delta::DeltaTables;
+pub use gemm::{Epilogue, Gemm};
 use graph::Capture;
 pub use graph::CudaGraph;
 use kernel::Rows;
@@ -37,17 +45,7 @@ pub enum Command {
         threads: u32,
         shared_bytes: u32,
     },
-    /// `out[rows, outputs] = x[rows, inputs] weight[outputs, inputs]ᵀ` in bf16, summed in f32.
-    Gemm {
-        out: u64,
-        x: u64,
-        weight: u64,
-        rows: usize,
-        inputs: usize,
-        outputs: usize,
-        x_stride: usize,
-        out_stride: usize,
-    },
+    Gemm(Gemm),
 }
 
 /// Runs commands in order with each other and with candle's own work on the device.
@@ -60,6 +58,13 @@ pub trait Driver: Send + Sync {
     /// # Safety
     /// The command's addresses must be of live tensors, of the shapes that it describes.
     unsafe fn run(&self, command: &Command) -> Result<()>;
+
+    /// # Safety
+    /// `address` must be of a live tensor with room for `bytes`, which nothing else is using.
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Frees what uploads needed.
+    fn finish_uploads(&self) {}
 
     /// Gives a function that runs all of `commands` in one launch.
     ///
@@ -99,6 +104,23 @@ impl Gpu {
             // SAFETY: each caller's kernel writes every element before anything reads one.
             unsafe { Tensor::empty(&shape, dtype, &self.device) }
         })
+    }
+
+    /// A tensor whose bytes are `parts`, one after another.
+    pub fn upload(&self, parts: &[&[u8]], dtype: DType) -> Result<Tensor> {
+        let bytes = parts.iter().map(|part| part.len()).sum::<usize>();
+        let tensor = self.output(bytes.div_ceil(dtype.size_in_bytes()), dtype)?;
+        let mut address = self.driver.address(&tensor)?;
+        for part in parts {
+            // SAFETY: the tensor is new, and as long as all the parts.
+            unsafe { self.driver.upload(address, part) }?;
+            address += part.len() as u64;
+        }
+        Ok(tensor)
+    }
+
+    pub fn finish_uploads(&self) {
+        self.driver.finish_uploads();
     }
 
     fn call(&self) -> Call<'_> {
@@ -202,4 +224,10 @@ fn row_stride(matrix: &Tensor) -> Result<usize> {
             matrix.layout()
         ),
     }
+}
+
+/// Whether each row of a bf16 matrix, or a vector, starts on 16 bytes. Allocations do.
+fn is_aligned(tensor: &Tensor) -> bool {
+    let stride = row_stride(tensor).unwrap_or(0);
+    (tensor.layout().start_offset() | stride).is_multiple_of(8)
 }

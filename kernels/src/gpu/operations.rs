@@ -1,16 +1,14 @@
-//! The launches of every kernel but attention's and quantised weights'. `Kernels` has checked the shapes.
+//! The launches of the kernels that have no file of their own. `Kernels` has checked the shapes.
 
 use bytemuck::cast_slice;
 use candle_core::{DType, Result, Tensor};
 
 use super::kernel::{
-    self, AcrossArgs, ConvolveArgs, DeltaArgs, HeadArgs, Kernel, MapArgs, NormArgs, PatchArgs,
-    RelativeArgs, SampleArgs,
+    self, AcrossArgs, HeadArgs, Kernel, MapArgs, NormArgs, PatchArgs, RelativeArgs, SampleArgs,
 };
-use super::{Call, Command, Gpu, row_stride};
+use super::{Call, Gpu};
 use crate::types::{
-    Activation, DeltaInputs, HeadSteps, NewKv, NormWeights, PatchLayout, Places, SamplingParams,
-    Taps,
+    Activation, HeadSteps, NewKv, NormWeights, PatchLayout, Penalty, Places, SamplingParams, Taps,
 };
 
 const WARP: usize = 32;
@@ -30,22 +28,6 @@ pub struct Map<'a> {
 }
 
 impl Gpu {
-    /// Writes `x weightᵀ` to `out`, which may be some columns of a wider matrix.
-    pub fn gemm_into(&self, out: &Tensor, x: &Tensor, weight: &Tensor) -> Result<()> {
-        let ((rows, inputs), mut call) = (x.dims2()?, self.call());
-        let command = Command::Gemm {
-            out: call.address(out, DType::BF16)?,
-            x: call.address(x, DType::BF16)?,
-            weight: call.address(weight, DType::BF16)?,
-            rows,
-            inputs,
-            outputs: weight.dim(0)?,
-            x_stride: row_stride(x)?,
-            out_stride: row_stride(out)?,
-        };
-        call.submit(command)
-    }
-
     pub fn map(&self, x: &Tensor, map: Map) -> Result<Tensor> {
         self.map_into(self.output(x.shape(), DType::BF16)?, x, map)
     }
@@ -110,23 +92,6 @@ impl Gpu {
         Ok(out)
     }
 
-    pub fn convolve_silu(&self, x: &Tensor, taps: &Tensor) -> Result<Tensor> {
-        let (tap_count, width) = taps.dims2()?;
-        let rows = x.dim(0)? + 1 - tap_count;
-        let out = self.output((rows, width), DType::BF16)?;
-        let mut call = self.call();
-        let args = ConvolveArgs {
-            out: call.rows(&out)?,
-            x: call.rows(x)?,
-            taps: call.rows(taps)?,
-            rows,
-            width,
-            tap_count,
-        };
-        call.launch_over(Kernel::ConvolveSilu(args), rows * width.div_ceil(8), 256)?;
-        Ok(out)
-    }
-
     pub fn prepare_heads(
         &self,
         q: &Tensor,
@@ -182,35 +147,6 @@ impl Gpu {
         Ok(out)
     }
 
-    /// For keys of at most 256 dimensions.
-    pub fn delta_rule(&self, inputs: &DeltaInputs, state: &Tensor) -> Result<(Tensor, Tensor)> {
-        let ((heads, key_dim, value_dim), (tokens, key_width)) =
-            (state.dims3()?, inputs.k.dims2()?);
-        let (out, new_state) = (
-            self.output(inputs.v.shape(), DType::BF16)?,
-            self.output(state.shape(), DType::F32)?,
-        );
-        let gate = |gate: &Tensor| gate.to_dtype(DType::F32)?.contiguous();
-        let mut call = self.call();
-        let args = DeltaArgs {
-            out: call.rows(&out)?,
-            q: call.rows(&inputs.q)?,
-            k: call.rows(&inputs.k)?,
-            v: call.rows(&inputs.v)?,
-            decay: call.ptr(&gate(&inputs.decay)?)?,
-            beta: call.ptr(&gate(&inputs.beta)?)?,
-            state: call.ptr(state)?,
-            new_state: call.ptr(&new_state)?,
-            tokens,
-            heads,
-            group: heads * key_dim / key_width,
-            key_dim,
-            value_dim,
-        };
-        call.launch_over(Kernel::DeltaRule(args), heads * value_dim * WARP, 256)?;
-        Ok((out, new_state))
-    }
-
     pub fn patchify(&self, pixels: &[u8], layout: &PatchLayout) -> Result<Tensor> {
         let PatchLayout {
             from,
@@ -253,21 +189,40 @@ impl Gpu {
         Ok(out)
     }
 
-    pub fn sample(&self, logits: &Tensor, params: &[SamplingParams]) -> Result<Vec<(u32, f32)>> {
-        let pack = |row: &SamplingParams| kernel::SamplingParams {
-            temperature: row.temperature,
-            top_k: row.top_k as f32,
-            top_p: row.top_p,
-            uniform: row.uniform,
-        };
-        let packed: Vec<_> = params.iter().map(pack).collect();
+    pub fn sample(
+        &self,
+        logits: &Tensor,
+        draws: &[(SamplingParams, Vec<Penalty>)],
+    ) -> Result<Vec<(u32, f32)>> {
+        let (mut params, mut penalties, count) = (Vec::new(), Vec::new(), logits.dim(1)?);
+        for (row, own) in draws {
+            let first_penalty = penalties.len() as u32;
+            let own = own.iter().filter(|it| (it.token as usize) < count);
+            penalties.extend(own.map(|penalty| kernel::Penalty {
+                token: penalty.token,
+                repetition: penalty.repetition,
+                subtracted: penalty.subtracted,
+                original: 0.0,
+            }));
+            params.push(kernel::SamplingParams {
+                temperature: row.temperature,
+                top_k: row.top_k as f32,
+                top_p: row.top_p,
+                uniform: row.uniform,
+                first_penalty,
+                end_penalty: penalties.len() as u32,
+            });
+        }
+        let upload = |words: &[u32]| Tensor::new(words, &self.device);
+        let penalties = (!penalties.is_empty()).then(|| upload(cast_slice(&penalties)));
         let out = self.output(2 * params.len(), DType::F32)?;
         let mut call = self.call();
         let args = SampleArgs {
             out: call.ptr(&out)?,
             logits: call.ptr(&logits.contiguous()?)?,
-            params: call.ptr(&Tensor::new(cast_slice::<_, f32>(&packed), &self.device)?)?,
-            count: logits.dim(1)?,
+            params: call.ptr(&upload(cast_slice(&params))?)?,
+            penalties: call.ptr(&penalties.transpose()?)?,
+            count,
         };
         call.launch(
             Kernel::Sample(args),

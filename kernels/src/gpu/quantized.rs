@@ -1,13 +1,15 @@
 //! Quantised weights and experts on the device, and the launches that use them.
 
-use candle_core::{DType, Device, Result, Tensor};
+use std::borrow::Cow;
+
+use bytemuck::cast_slice;
+use candle_core::{DType, Result, Tensor};
 use half::bf16;
 
 use super::kernel::{
     CombineArgs, DequantizeArgs, GatherArgs, Kernel, QuantizedGemmArgs, QuantizedWeights,
     RouteArgs, SortArgs,
 };
-use super::memory::allocating;
 use super::{Call, Gpu};
 use crate::types::{ExpertInputs, QuantFormat, UNIT, WeightMatrix};
 
@@ -31,35 +33,41 @@ pub struct DeviceCodes {
     scales: Option<Tensor>,
 }
 
+/// An unquantised matrix becomes bf16, with each row padded to whole units.
+fn codes_of<'a>(part: &WeightMatrix<'a>) -> Cow<'a, [u8]> {
+    let (outputs, inputs) = part.shape();
+    match part {
+        WeightMatrix::Quantized(matrix) => cast_slice(&matrix.codes).into(),
+        WeightMatrix::Dense(matrix)
+            if matrix.dtype == DType::BF16 && inputs.is_multiple_of(UNIT) =>
+        {
+            matrix.bytes.into()
+        }
+        WeightMatrix::Dense(_) => {
+            let mut values = vec![0.0; inputs.next_multiple_of(UNIT)];
+            let mut bytes = Vec::with_capacity(2 * outputs * values.len());
+            for row in 0..outputs {
+                part.read_row(row, &mut values[..inputs]);
+                bytes.extend(
+                    values
+                        .iter()
+                        .flat_map(|it| bf16::from_f32(*it).to_le_bytes()),
+                );
+            }
+            bytes.into()
+        }
+    }
+}
+
 impl DeviceCodes {
     /// `parts` are alike, and lie one below the other in `count` matrices.
-    pub fn new(device: &Device, parts: &[WeightMatrix], count: usize) -> Result<Self> {
-        let (inputs, mut codes, mut scales) = (parts[0].shape().1, Vec::new(), Vec::new());
-        for part in parts {
-            match part {
-                WeightMatrix::Quantized(matrix) => {
-                    codes.extend_from_slice(&matrix.codes);
-                    scales.extend_from_slice(&matrix.scales);
-                }
-                WeightMatrix::Dense(matrix) => {
-                    let (start, row_words) = (codes.len(), inputs.next_multiple_of(UNIT) / 2);
-                    codes.resize(start + matrix.outputs * row_words, 0);
-                    let mut values = vec![0.0; inputs];
-                    for (row, words) in codes[start..].chunks_mut(row_words).enumerate() {
-                        let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
-                        if matrix.dtype == DType::BF16 {
-                            bytes[..2 * inputs].copy_from_slice(matrix.rows(row..row + 1).bytes);
-                            continue;
-                        }
-                        part.read_row(row, &mut values);
-                        for (bytes, value) in bytes.as_chunks_mut().0.iter_mut().zip(&values) {
-                            *bytes = bf16::from_f32(*value).to_le_bytes();
-                        }
-                    }
-                }
-            }
-        }
-        let upload = |words: &[u32]| allocating(device, || Tensor::new(words, device));
+    pub fn new(gpu: &Gpu, parts: &[WeightMatrix], count: usize) -> Result<Self> {
+        let inputs = parts[0].shape().1;
+        let codes = Vec::from_iter(parts.iter().map(codes_of));
+        let codes = Vec::from_iter(codes.iter().map(AsRef::as_ref));
+        let scales = parts.iter().filter_map(|part| part.quantized());
+        let scales = Vec::from_iter(scales.map(|matrix| cast_slice(&matrix.scales)));
+        let upload = |parts: &[&[u8]]| gpu.upload(parts, DType::U32);
         Ok(Self {
             format: parts[0].quantized().map(|matrix| matrix.format),
             outputs: parts.iter().map(|part| part.shape().0).sum::<usize>() / count,

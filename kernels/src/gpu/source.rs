@@ -12,9 +12,10 @@ macro_rules! sources {
 }
 
 /// In the order in which they are compiled, as one unit.
-pub const SOURCES: [(&str, &str); 10] = sources!(
+pub const SOURCES: [(&str, &str); 11] = sources!(
     "device.cuh",
     "common.cuh",
+    "tiles.cuh",
     "rows.cu",
     "quantized.cu",
     "experts.cu",

@@ -114,9 +114,12 @@ impl Kernels {
                 .gpu_for(Operation::BiasedAttention)
                 .filter(|_| Tables::can_bias(heads, bias)),
         };
-        match (gpu.zip(plan.tables.as_ref()), self.isa) {
+        let tables = (plan.tables.as_ref()).filter(|it| it.can_read(heads, [q, k, v]));
+        match (gpu.zip(tables), self.isa) {
             (Some((gpu, tables)), _) => gpu.attention(q, k, v, heads, tables, bias),
-            (_, Some(isa)) => cpu::attention::attend(isa, q, k, v, heads, sequences, bias),
+            (_, Some(isa)) => {
+                cpu::attention::attend((isa, self.bf16), [q, k, v], heads, sequences, bias)
+            }
             _ => reference::attention(q, k, v, heads, sequences, bias),
         }
     }

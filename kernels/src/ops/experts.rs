@@ -52,7 +52,7 @@ impl Kernels {
         {
             bail!("experts: the weights do not form {count} MLPs of {hidden_size} by {inner}");
         }
-        let weights = if self.gpu.is_some() && self.keeps_quantized() {
+        let weights = if let Some(gpu) = self.gpu.as_ref().filter(|_| self.keeps_quantized()) {
             let stack = |parts: Vec<WeightMatrix>| {
                 let is_reordered = parts[0].quantized().is_some_and(|it| it.order.is_some());
                 if is_reordered || !parts.iter().all(|part| part.is_like(&parts[0])) {
@@ -60,7 +60,7 @@ impl Kernels {
                         "on a GPU a layer's experts must have one format, with no activation order; choose a checkpoint without desc_act, or add --quantize int4 to the unquantised one"
                     );
                 }
-                DeviceCodes::new(&self.device, &parts, count)
+                DeviceCodes::new(gpu, &parts, count)
             };
             Weights::Stacked([
                 stack(experts.iter().flat_map(|it| [it.gate, it.up]).collect())?,

@@ -3,6 +3,7 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::{Kernels, expect_width};
+use crate::cpu::bf16::matmul::RoundedMatrix;
 use crate::cpu::matmul::PackedMatrix;
 use crate::cpu::quantized::PackedCodes;
 use crate::gpu::memory::allocating;
@@ -31,6 +32,7 @@ struct Segment {
 
 enum Weights {
     Packed(PackedMatrix),
+    Rounded(RoundedMatrix),
     PackedCodes(PackedCodes),
     Plain(Tensor),
     DeviceCodes(DeviceCodes),
@@ -67,12 +69,17 @@ impl Kernels {
                     let parts = Vec::from_iter(parts.iter().filter_map(|it| it.quantized()));
                     Weights::PackedCodes(PackedCodes::new(isa, &parts, bias.as_ref())?)
                 }
+                (_, None) if let Some(bf16) = self.bf16 => {
+                    Weights::Rounded(RoundedMatrix::new(bf16, parts, bias.as_ref())?)
+                }
                 (Some(isa), None) => {
                     let parts = Vec::from_iter(parts.iter().filter_map(|it| it.dense()));
                     Weights::Packed(PackedMatrix::new(isa, &parts, bias.as_ref())?)
                 }
-                (None, Some(_)) => Weights::DeviceCodes(DeviceCodes::new(&self.device, parts, 1)?),
-                (None, None) => Weights::Plain(allocating(&self.device, || self.joined(parts))?),
+                (None, _) => match self.gpu.as_ref().zip(quantized) {
+                    Some((gpu, _)) => Weights::DeviceCodes(DeviceCodes::new(gpu, parts, 1)?),
+                    None => Weights::Plain(allocating(&self.device, || self.joined(parts))?),
+                },
             };
             segments.push(Segment {
                 first,
@@ -92,6 +99,25 @@ impl Kernels {
     }
 
     fn joined(&self, parts: &[WeightMatrix]) -> Result<Tensor> {
+        let as_stored = |dtype| {
+            let dense = parts
+                .iter()
+                .map(|it| it.dense().filter(|it| it.dtype == dtype));
+            Some((
+                dense
+                    .map(|it| Some(it?.bytes))
+                    .collect::<Option<Vec<_>>>()?,
+                dtype,
+            ))
+        };
+        let alike = [DType::BF16, DType::F16, DType::F32]
+            .into_iter()
+            .find_map(as_stored);
+        if let Some((bytes, dtype)) = alike {
+            let outputs = parts.iter().map(|part| part.shape().0).sum();
+            let matrix = self.upload(&bytes, dtype, &[outputs, parts[0].shape().1])?;
+            return matrix.to_dtype(self.dtype());
+        }
         let load = |part: &WeightMatrix| {
             match part.dense() {
                 Some(matrix) => matrix.to_tensor(&self.device),
@@ -179,10 +205,21 @@ impl Linear {
         self.expect_to_fit(x, residual)?;
         let bias = self.bias.as_ref();
         if let Some(gpu) = self.kernels.gpu_for(Operation::Linear) {
-            let out = self.gemm(gpu, x)?;
             if bias.is_none() && activation.is_none() && residual.is_none() {
+                return self.gemm(gpu, x);
+            }
+            if let [
+                Segment {
+                    weights: Weights::Plain(weight),
+                    ..
+                },
+            ] = &self.segments[..]
+                && let Some(gpu) = self.kernels.gpu_for(Operation::Epilogue)
+                && let Some(out) = gpu.fused_gemm(x, weight, bias, activation, residual)?
+            {
                 return Ok(out);
             }
+            let out = self.gemm(gpu, x)?;
             let map = Map {
                 bias,
                 activation,
@@ -200,6 +237,7 @@ impl Linear {
             let columns = columns.transpose()?;
             match &segment.weights {
                 Weights::Packed(matrix) => matrix.apply(x, activation, columns.as_ref()),
+                Weights::Rounded(matrix) => matrix.apply(x, activation, columns.as_ref()),
                 Weights::PackedCodes(matrix) => matrix.apply(x, activation, columns.as_ref()),
                 // The reference operations have one segment.
                 Weights::Plain(weight) => reference::linear(x, weight, bias, activation, residual),

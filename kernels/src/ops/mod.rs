@@ -14,9 +14,11 @@ use std::sync::Arc;
 
 pub use attention::AttentionPlan;
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
+pub use delta::DeltaPlan;
 pub use experts::Experts;
 pub use linear::Linear;
 
+use crate::cpu::bf16::Bf16;
 use crate::cpu::{self, Isa};
 use crate::gpu::{self, CudaGraph, Driver, Gpu};
 use crate::types::Operation;
@@ -28,6 +30,8 @@ pub struct Kernels {
     /// With neither of these two, the reference operations run.
     isa: Option<Isa>,
     gpu: Option<Arc<Gpu>>,
+    /// Set if a CPU rounds the operands of products.
+    bf16: Option<Bf16>,
     /// Operations whose GPU kernel has given way to the reference.
     replaced: Arc<[Operation]>,
 }
@@ -39,24 +43,50 @@ impl Kernels {
             device,
             isa: None,
             gpu: None,
+            bf16: None,
             replaced: Arc::default(),
         }
     }
 
-    /// SIMD in the widest instruction set that this processor has.
-    pub fn cpu() -> Self {
+    fn simd(isa: Isa, bf16: Option<Bf16>) -> Self {
         Self {
-            isa: Some(Isa::detect()),
+            isa: Some(isa),
+            bf16,
             ..Self::reference(Device::Cpu)
         }
     }
 
+    /// f32 in the widest instruction set that this processor has.
+    pub fn cpu() -> Self {
+        Self::simd(Isa::detect(), None)
+    }
+
+    /// Each way in which this processor can run, the fastest first.
+    pub fn cpu_paths() -> Vec<Self> {
+        let rounding = |bf16: Bf16| Self::simd(bf16.isa, Some(bf16));
+        let plain = Isa::available().into_iter();
+        let emulated = plain.clone().map(|isa| Bf16::emulated(isa, None));
+        (Bf16::native().into_iter().map(rounding))
+            .chain(plain.map(|isa| Self::simd(isa, None)))
+            .chain(emulated.map(rounding))
+            .collect()
+    }
+
+    pub fn cpu_has_bf16() -> bool {
+        !Bf16::native().is_empty()
+    }
+
     /// The CPU kernels in ordinary Rust at AVX-512's width, which any processor can run.
     pub fn portable() -> Self {
-        Self {
-            isa: Some(Isa::Portable),
-            ..Self::reference(Device::Cpu)
-        }
+        Self::simd(Isa::Portable, None)
+    }
+
+    /// The same in bf16, with tiles of a given height, such as AVX-512's 12 or AMX's 32.
+    pub fn portable_bf16(tile_rows: usize) -> Self {
+        Self::simd(
+            Isa::Portable,
+            Some(Bf16::emulated(Isa::Portable, Some(tile_rows))),
+        )
     }
 
     /// The CUDA kernels, run by `driver` on tensors that live on `device`.
@@ -94,7 +124,26 @@ impl Kernels {
         self.gpu.is_some() || !self.device.is_cpu()
     }
 
-    /// The type of activations. CPUs multiply f32 faster than bf16.
+    /// Whether products take their operands in bf16.
+    pub fn is_bf16(&self) -> bool {
+        self.is_gpu() || self.bf16.is_some()
+    }
+
+    pub fn has_bf16_instructions(&self) -> bool {
+        self.is_gpu() || self.bf16.is_some_and(Bf16::is_native)
+    }
+
+    /// Such as "AVX-512 BF16".
+    pub fn name(&self) -> &'static str {
+        match (self.bf16, self.isa, &self.gpu) {
+            (Some(bf16), ..) => bf16.name(),
+            (_, Some(isa), _) => isa.name(),
+            (.., Some(_)) => "CUDA",
+            _ => "candle",
+        }
+    }
+
+    /// The type of activations. On a CPU they stay in f32 between products.
     pub fn dtype(&self) -> DType {
         if self.is_gpu() {
             DType::BF16
@@ -118,14 +167,25 @@ impl Kernels {
         gpu::memory::trim(&self.device)
     }
 
+    /// A tensor on the device whose bytes are `parts`, one after another, as a checkpoint stores them.
+    pub fn upload(&self, parts: &[&[u8]], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let is_float = matches!(dtype, DType::BF16 | DType::F16 | DType::F32);
+        match (self.gpu.as_ref().filter(|_| is_float), parts) {
+            (Some(gpu), _) => gpu.upload(parts, dtype)?.reshape(shape),
+            (None, [bytes]) => Tensor::from_raw_buffer(bytes, dtype, shape, &self.device),
+            (None, _) => Tensor::from_raw_buffer(&parts.concat(), dtype, shape, &self.device),
+        }
+    }
+
     /// To be called once a model has loaded, so that unloading it frees all of its memory.
     pub fn finish_loading(&self) {
         cpu::memory::end_slab();
+        self.gpu.iter().for_each(|gpu| gpu.finish_uploads());
     }
 
-    /// Whether [`Self::capture`] can be used: on a GPU, with none of its kernels replaced.
+    /// Whether [`Self::capture`] can be used: on a GPU, where no candle operation replaces a kernel.
     pub fn can_capture(&self) -> bool {
-        self.gpu.is_some() && self.replaced.is_empty()
+        self.gpu.is_some() && (self.replaced.iter()).all(|it| *it == Operation::Epilogue)
     }
 
     /// Runs `work` and makes a graph of it. Only these kernels are captured, so it may use candle

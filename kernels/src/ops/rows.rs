@@ -99,19 +99,19 @@ impl Kernels {
         }
     }
 
-    /// SiLU of a convolution of each column along the rows, without padding: `taps` is
-    /// `[width, columns]`, and the result has `width - 1` rows fewer than `x`.
-    pub fn convolve_silu(&self, x: &Tensor, taps: &Tensor) -> Result<Tensor> {
-        let (width, columns) = taps.dims2()?;
-        expect_width("convolve_silu", x, columns)?;
-        if width == 0 || x.dim(0)? < width {
-            bail!("convolve_silu: {width} taps do not fit {:?}", x.dims());
+    /// Matrices of one height, side by side. Unlike `Tensor::cat`, this can be captured.
+    pub fn concat_columns(&self, parts: &[Tensor]) -> Result<Tensor> {
+        let (Some(gpu), [first, _, ..]) = (self.gpu_for(Operation::ScaledSum), parts) else {
+            return Tensor::cat(parts, 1);
+        };
+        let width = parts.iter().map(|part| part.dim(1)).sum::<Result<_>>()?;
+        let (out, mut column) = (gpu.output((first.dim(0)?, width), DType::BF16)?, 0);
+        for part in parts {
+            let columns = out.narrow(1, column, part.dim(1)?)?;
+            expect_same_shape("concat_columns", &columns, part)?;
+            column += gpu.map_into(columns, part, Map::default())?.dim(1)?;
         }
-        match (self.gpu_for(Operation::ConvolveSilu), self.isa) {
-            (Some(gpu), _) => gpu.convolve_silu(x, taps),
-            (_, Some(isa)) => cpu::rows::convolve_silu(isa, x, taps),
-            _ => reference::convolve_silu(x, taps),
-        }
+        Ok(out)
     }
 
     /// The softmax of each row, in f32.

@@ -1,4 +1,4 @@
-//! The weights and inputs of linear, norm, expert and recurrent layers.
+//! The weights and inputs of linear, norm and expert layers.
 
 use std::ops::Range;
 
@@ -81,17 +81,4 @@ pub struct ExpertInputs<'a> {
     /// The output of an expert that all tokens share, and the logit of the sigmoid that scales it.
     pub shared: Option<(&'a Tensor, &'a Tensor)>,
     pub residual: Option<&'a Tensor>,
-}
-
-/// Consecutive tokens of one sequence, a row each.
-pub struct DeltaInputs {
-    /// `[tokens, key heads * key dim]`. Each key head serves consecutive value heads.
-    pub q: Tensor,
-    pub k: Tensor,
-    /// `[tokens, value heads * value dim]`.
-    pub v: Tensor,
-    /// `[tokens, value heads]`: the share of the state that survives each token.
-    pub decay: Tensor,
-    /// `[tokens, value heads]`: how far each token moves the state towards its value.
-    pub beta: Tensor,
 }

@@ -5,6 +5,8 @@
 #[strum(serialize_all = "snake_case")]
 pub enum Operation {
     Linear,
+    /// The bias, activation or residual within a product.
+    Epilogue,
     QuantizedLinear,
     Experts,
     Norm,
@@ -17,7 +19,6 @@ pub enum Operation {
     Attention,
     BiasedAttention,
     RelativeTerms,
-    ConvolveSilu,
     DeltaRule,
     Patchify,
     Sample,

@@ -21,3 +21,23 @@ impl SamplingParams {
         uniform: 0.0,
     };
 }
+
+/// Lowers one token's logit before the draw. A row has at most one for each token.
+#[derive(Clone, Copy, Debug)]
+pub struct Penalty {
+    pub token: u32,
+    /// Divides a positive logit, and multiplies a negative one.
+    pub repetition: f32,
+    pub subtracted: f32,
+}
+
+impl Penalty {
+    pub fn apply(&self, logits: &mut [f32]) {
+        if let Some(logit) = logits.get_mut(self.token as usize) {
+            *logit = match *logit < 0.0 {
+                true => *logit * self.repetition,
+                false => *logit / self.repetition,
+            } - self.subtracted;
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! The fused kernels against the reference, and the properties that models rely on.
 
 use candle_core::{DType, Device, Tensor};
-use vlrig_kernels::check::compare_with_reference;
+use vlrig_kernels::check::{compare_with_reference, is_sound_on_this_cpu};
 use vlrig_kernels::{
     Heads, Kernels, NormWeights, Operation, SamplingParams, Sequence, StoredMatrix,
 };
@@ -20,7 +20,14 @@ fn wave(rows: usize, columns: usize) -> Tensor {
 
 #[test]
 fn every_kernel_matches_the_reference() {
-    for kernels in [Kernels::cpu(), Kernels::portable()] {
+    // The portable ones have the layouts of processors that this one may not be.
+    let portable = [
+        Kernels::portable(),
+        Kernels::portable_bf16(12),
+        Kernels::portable_bf16(32),
+    ];
+    for kernels in Kernels::cpu_paths().into_iter().chain(portable) {
+        assert!(is_sound_on_this_cpu(&kernels), "{kernels:?}");
         for comparison in compare_with_reference(&kernels).unwrap() {
             assert!(comparison.passed(), "{kernels:?}: {comparison:?}");
             // Two implementations round differently; no difference would mean one ran twice.
@@ -84,12 +91,20 @@ fn a_row_gives_the_same_bits_alone_and_in_a_batch() {
         inputs: 900,
         bytes: bytemuck::cast_slice(&weights),
     };
-    let layer = Kernels::cpu().linear(&[stored], None).unwrap();
-    let x = wave(200, 900);
-    let batch = layer.forward(&x).unwrap().to_vec2::<f32>().unwrap();
-    for row in [0, 101, 199] {
-        let alone = layer.forward(&x.narrow(0, row, 1).unwrap()).unwrap();
-        assert_eq!(alone.to_vec2::<f32>().unwrap()[0], batch[row]);
+    for kernels in Kernels::cpu_paths()
+        .into_iter()
+        .chain([Kernels::portable()])
+    {
+        let (layer, x) = (kernels.linear(&[stored], None).unwrap(), wave(200, 900));
+        let batch = layer.forward(&x).unwrap().to_vec2::<f32>().unwrap();
+        for row in [0, 101, 199] {
+            let alone = layer.forward(&x.narrow(0, row, 1).unwrap()).unwrap();
+            assert_eq!(
+                alone.to_vec2::<f32>().unwrap()[0],
+                batch[row],
+                "{kernels:?}"
+            );
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use vlrig_kernels::Operation;
 use vlrig_kernels::check::{compare_with_reference, faulty_operations};
-use vlrig_kernels::gpu::{Command, Kernel, SOURCES};
+use vlrig_kernels::gpu::{Command, Gemm, Kernel, SOURCES};
 
 use crate::emulator::{compile, emulated, emulated_source, short_of_memory};
 
@@ -52,6 +52,22 @@ fn a_wrong_kernel_is_found_and_the_reference_takes_its_place() {
 }
 
 #[test]
+fn a_wrong_epilogue_costs_only_its_fusion() {
+    let kernels = emulated(|command, _| {
+        if let Command::Gemm(Gemm {
+            epilogue: Some(epilogue),
+            ..
+        }) = command
+        {
+            epilogue.bias = 0;
+        }
+    });
+    let faulty = faulty_operations(&kernels).unwrap();
+    assert_eq!(faulty, [Operation::Epilogue]);
+    assert!(kernels.replacing(&faulty).can_capture());
+}
+
+#[test]
 fn the_reference_holds_in_bf16_too() {
     let kernels = emulated(|command, _| panic!("{command:?} was launched"));
     let all: Vec<_> = compare_with_reference(&vlrig_kernels::Kernels::cpu())
@@ -80,19 +96,19 @@ fn a_shortage_of_memory_is_not_taken_for_a_wrong_kernel() {
 fn a_kernel_that_differs_from_its_rust_declaration_does_not_compile() {
     for (declared, changed, complaint) in [
         (
-            "i64 dim, splits;",
-            "i64 splits, dim;",
-            "JoinArgs has i64 dim at byte 16",
+            "i64 group, dim;\n};",
+            "i64 dim, group;\n};",
+            "JoinArgs has i64 group at byte 32",
         ),
         (
-            "i64 dim, splits;",
-            "double dim; i64 splits;",
-            "JoinArgs has i64 dim at byte 16",
+            "i64 group, dim;\n};",
+            "double group; i64 dim;\n};",
+            "JoinArgs has i64 group at byte 32",
         ),
         (
-            "i64 dim, splits;",
-            "i64 dim, splits, more;",
-            "JoinArgs has 32 bytes",
+            "i64 group, dim;\n};",
+            "i64 group, dim, more;\n};",
+            "JoinArgs has 48 bytes",
         ),
         (
             "const u32* slots;",

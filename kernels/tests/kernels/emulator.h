@@ -155,6 +155,18 @@ static void require_shared(const void* pointer) {
     require((size_t)pointer % 16 == 0 && pointer >= shared && (const char*)pointer + 16 <= shared + shared_bytes, "a misplaced shared address");
 }
 
+// Gives the warp a row of a matrix. Rows that share a bank would be read one after another.
+static auto offer_row(const void* row) {
+    require_shared(row);
+    unsigned words[5];
+    memcpy(words, row, 16);
+    words[4] = (size_t)row / 16 % 8;
+    const auto rows = offer(words, sizeof words);
+    const unsigned lane = threadIdx.x % 32;
+    for (unsigned other = lane / 8 * 8; other < lane; other++) require(rows(other)[4] != words[4], "a bank conflict in a matrix");
+    return rows;
+}
+
 }  // namespace emulator
 
 DEVICE float __uint_as_float(unsigned bits) {
@@ -167,6 +179,9 @@ DEVICE float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 DEVICE float fast_exp2(float x) { return exp2f(x); }
 DEVICE void __syncthreads() { emulator::pause(emulator::State::AtBlockBarrier); }
 DEVICE char* shared_memory() { return emulator::shared; }
+
+DEVICE unsigned fresh_thread_index() { return threadIdx.x; }
+DEVICE const void* advance(const void* pointer, unsigned count, unsigned bytes) { return (const char*)pointer + (size_t)count * bytes; }
 
 DEVICE float exchange(float value, int lane_mask) {
     const auto offers = emulator::offer(&value, 4);
@@ -199,15 +214,13 @@ DEVICE void wait_for_copies() {
 }
 
 DEVICE void load_matrices(unsigned (&m)[4], const void* row) {
-    emulator::require_shared(row);
-    const auto rows = emulator::offer(row, 16);
+    const auto rows = emulator::offer_row(row);
     const unsigned lane = threadIdx.x % 32;
     for (int i = 0; i < 4; i++) m[i] = rows(8 * i + lane / 4)[lane % 4];
 }
 
 DEVICE void load_matrices_transposed(unsigned (&m)[4], const void* row) {
-    emulator::require_shared(row);
-    const auto rows = emulator::offer(row, 16);
+    const auto rows = emulator::offer_row(row);
     const unsigned lane = threadIdx.x % 32, column = lane / 4;
     auto element = [&](int row) { return rows(row)[column / 2] >> column % 2 * 16 & 0xffff; };
     for (int i = 0; i < 4; i++) m[i] = element(8 * i + lane % 4 * 2) | element(8 * i + lane % 4 * 2 + 1) << 16;

@@ -11,8 +11,8 @@ use std::{fs, slice};
 use candle_core::{CpuStorage, Device, Result, Storage, Tensor};
 use half::bf16;
 use libloading::Library;
-use vlrig_kernels::Kernels;
-use vlrig_kernels::gpu::{Command, Driver, SOURCES, abi_assertions};
+use vlrig_kernels::gpu::{Command, Driver, Gemm, SOURCES, abi_assertions};
+use vlrig_kernels::{Activation, Kernels};
 
 /// What NVRTC is given, with the emulation in place of the device.
 pub fn emulated_source() -> String {
@@ -99,32 +99,47 @@ unsafe fn run(tap: &Tap, mut command: Command, in_graph: bool) {
                 entry(kernel.args(), grid.as_ptr(), threads, shared_bytes);
             }
         }
-        Command::Gemm {
-            out,
-            x,
-            weight,
-            rows,
-            inputs,
-            outputs,
-            x_stride,
-            out_stride,
-        } => {
-            // SAFETY: the caller vouches for the addresses and shapes.
-            let (out, x, weight) = unsafe {
-                (
-                    slice::from_raw_parts_mut(out as *mut bf16, (rows - 1) * out_stride + outputs),
-                    slice::from_raw_parts(x as *const bf16, (rows - 1) * x_stride + inputs),
-                    slice::from_raw_parts(weight as *const bf16, outputs * inputs),
-                )
-            };
-            for index in 0..rows * outputs {
-                let cell = &mut out[index / outputs * out_stride + index % outputs];
-                let pairs = x[index / outputs * x_stride..]
-                    .iter()
-                    .zip(&weight[index % outputs * inputs..][..inputs]);
-                *cell = bf16::from_f32(pairs.map(|(a, b)| a.to_f32() * b.to_f32()).sum());
+        // SAFETY: passed on from the caller.
+        Command::Gemm(gemm) => unsafe { multiply(gemm) },
+    }
+}
+
+/// # Safety
+/// As for `Driver::run`.
+unsafe fn multiply(gemm: Gemm) {
+    // SAFETY: the caller vouches for the addresses and shapes.
+    let read = |address: u64, at: usize, len| unsafe {
+        slice::from_raw_parts((address as *const bf16).add(at), len)
+    };
+    for (row, column) in (0..gemm.rows).flat_map(|row| (0..gemm.outputs).map(move |it| (row, it))) {
+        let x = read(gemm.x, row * gemm.x_stride, gemm.inputs);
+        let weights = read(gemm.weight, column * gemm.inputs, gemm.inputs);
+        let mut sum: f32 = x
+            .iter()
+            .zip(weights)
+            .map(|(a, b)| a.to_f32() * b.to_f32())
+            .sum();
+        if let Some(epilogue) = gemm.epilogue {
+            let place = row * epilogue.residual_stride + column;
+            for (address, at) in [(epilogue.bias, column), (epilogue.residual, place)] {
+                sum += if address == 0 {
+                    0.0
+                } else {
+                    read(address, at, 1)[0].to_f32()
+                };
             }
+            sum = match epilogue.activation {
+                None => sum,
+                Some(Activation::Relu) => sum.max(0.0),
+                Some(_) => {
+                    0.5 * sum * (1.0 + (0.797_884_6 * (sum + 0.044_715 * sum.powi(3))).tanh())
+                }
+            };
         }
+        // SAFETY: as above.
+        unsafe {
+            *(gemm.out as *mut bf16).add(row * gemm.out_stride + column) = bf16::from_f32(sum)
+        };
     }
 }
 
@@ -133,6 +148,7 @@ impl Driver for Emulator {
         let (storage, layout) = tensor.storage_and_layout();
         let start = match &*storage {
             Storage::Cpu(CpuStorage::BF16(values)) => values.as_ptr() as u64,
+            Storage::Cpu(CpuStorage::F16(values)) => values.as_ptr() as u64,
             Storage::Cpu(CpuStorage::F32(values)) => values.as_ptr() as u64,
             Storage::Cpu(CpuStorage::U32(values)) => values.as_ptr() as u64,
             Storage::Cpu(CpuStorage::U8(values)) => values.as_ptr() as u64,
@@ -152,6 +168,13 @@ impl Driver for Emulator {
         }
         // SAFETY: passed on from the caller.
         unsafe { run(&self.0, command.clone(), false) };
+        Ok(())
+    }
+
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the address.
+        unsafe { slice::from_raw_parts_mut(address as *mut u8, bytes.len()) }
+            .copy_from_slice(bytes);
         Ok(())
     }
 

@@ -1,10 +1,10 @@
-//! Keeps the digests of media files, and the warnings that decoding them gave.
+//! Keeps the digests of media files, their decoded frames, and the warnings that decoding gave.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vlrig_media::Warnings;
+use vlrig_media::{RgbImage, Warnings};
 
 use super::{CacheKind, DiskCache, MemoryCache};
 use crate::types::{Digest, Result, SourceStore};
@@ -15,13 +15,17 @@ const WARNING_BYTES: u64 = 4 << 20;
 pub struct MediaStore {
     disk: Arc<DiskCache>,
     warnings: Mutex<MemoryCache<Warnings>>,
+    frames: Mutex<MemoryCache<Arc<RgbImage>>>,
+    frame_bytes: u64,
 }
 
 impl MediaStore {
-    pub fn new(disk: Arc<DiskCache>) -> Self {
+    pub fn new(disk: Arc<DiskCache>, frame_bytes: u64) -> Self {
         Self {
             disk,
             warnings: Mutex::new(MemoryCache::new(WARNING_BYTES)),
+            frames: Mutex::new(MemoryCache::new(frame_bytes)),
+            frame_bytes,
         }
     }
 }
@@ -29,6 +33,18 @@ impl MediaStore {
 impl SourceStore for MediaStore {
     fn file_digest(&self, path: &Path) -> Result<Digest> {
         self.disk.file_digest(path)
+    }
+
+    fn frame(&self, key: Digest) -> Option<Arc<RgbImage>> {
+        self.frames.lock().get(key)
+    }
+
+    fn put_frame(&self, key: Digest, pixels: &RgbImage) {
+        let bytes = pixels.len() as u64;
+        if bytes <= self.frame_bytes {
+            let copy = Arc::new(pixels.clone());
+            self.frames.lock().put(key, copy, bytes);
+        }
     }
 
     fn warnings(&self, key: Digest) -> Warnings {

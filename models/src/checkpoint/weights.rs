@@ -119,7 +119,11 @@ impl<'a> Weights<'a> {
     fn converted(&self, name: &str, shape: &[usize], wanted: DType) -> Result<Tensor> {
         let Stored { dtype, bytes } = self.stored(name, shape)?;
         let device = self.kernels.device();
-        let upload = || Tensor::from_raw_buffer(&bytes, dtype, shape, device)?.to_dtype(wanted);
+        let upload = || {
+            self.kernels
+                .upload(&[&bytes], dtype, shape)?
+                .to_dtype(wanted)
+        };
         Ok(vlrig_kernels::allocating(device, upload)?)
     }
 

@@ -1,42 +1,53 @@
 //! Penalties, and the draw for each token.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
-use vlrig_kernels::SamplingParams;
+use vlrig_kernels::{Penalty, SamplingParams};
 
 use crate::types::{Digest, Sampling};
 
-impl Sampling {
-    /// `tokens` is the prompt, then the `replied` tokens of the reply.
-    pub(super) fn penalise(&self, logits: &mut [f32], tokens: &[u32], replied: usize) {
-        let mut each_once = |tokens: &[u32], change: &dyn Fn(f32) -> f32| {
-            for &token in HashSet::<&u32>::from_iter(tokens) {
-                if let Some(logit) = logits.get_mut(token as usize) {
-                    *logit = change(*logit);
-                }
-            }
-        };
-        if self.repetition_penalty != 1.0 {
-            each_once(tokens, &|logit| {
-                if logit < 0.0 {
-                    logit * self.repetition_penalty
-                } else {
-                    logit / self.repetition_penalty
-                }
-            });
-        }
-        if self.presence_penalty != 0.0 {
-            each_once(&tokens[tokens.len() - replied..], &|logit| {
-                logit - self.presence_penalty
-            });
-        }
-        for &token in &tokens[tokens.len() - replied..] {
-            if let Some(logit) = logits.get_mut(token as usize) {
-                *logit -= self.frequency_penalty;
-            }
-        }
-    }
+/// How often a sequence's reply has each token, kept up from step to step.
+#[derive(Default)]
+pub struct TokenCounts {
+    /// Under a repetition penalty, the prompt's other tokens are here with a count of zero.
+    counts: BTreeMap<u32, u32>,
+    counted: usize,
+}
 
+impl TokenCounts {
+    /// `tokens` is the prompt, then the `replied` tokens of the reply.
+    pub fn penalties(
+        &mut self,
+        sampling: &Sampling,
+        tokens: &[u32],
+        replied: usize,
+    ) -> Vec<Penalty> {
+        let Sampling {
+            repetition_penalty: repetition,
+            presence_penalty: presence,
+            frequency_penalty: frequency,
+            ..
+        } = *sampling;
+        if (repetition, presence, frequency) == (1.0, 0.0, 0.0) {
+            return Vec::new();
+        }
+        for (place, &token) in tokens.iter().enumerate().skip(self.counted) {
+            let is_replied = place + replied >= tokens.len();
+            if is_replied || repetition != 1.0 {
+                *self.counts.entry(token).or_default() += u32::from(is_replied);
+            }
+        }
+        self.counted = tokens.len();
+        let penalty = |(&token, &count): (&u32, &u32)| Penalty {
+            token,
+            repetition,
+            subtracted: presence * count.min(1) as f32 + frequency * count as f32,
+        };
+        self.counts.iter().map(penalty).collect()
+    }
+}
+
+impl Sampling {
     /// For step `step` of the reply. It depends on the seed and the step alone.
     pub(crate) fn draw(&self, step: usize) -> SamplingParams {
         self.attempt(step, 0)
@@ -66,6 +77,18 @@ impl Sampling {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Sampling {
+        /// Step by step, and each step twice, as after a failure.
+        fn penalise(&self, logits: &mut [f32], tokens: &[u32], replied: usize) {
+            let mut counts = TokenCounts::default();
+            for step in 0..=replied {
+                counts.penalties(self, &tokens[..tokens.len() - replied + step], step);
+            }
+            let penalties = counts.penalties(self, tokens, replied);
+            penalties.iter().for_each(|it| it.apply(logits));
+        }
+    }
 
     #[test]
     fn draws_are_spread_evenly() {

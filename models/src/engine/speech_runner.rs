@@ -14,7 +14,8 @@ use super::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
 use super::{Grant, JobQueue, ResultSender, Worker};
 use crate::arch::speech::{Affinity, SpeechFamily, SpeechKvPool, SpeechNetwork, StepInput};
 use crate::checkpoint::Checkpoint;
-use crate::types::{Quantize, Result};
+use crate::nn::graphs::Graphs;
+use crate::types::{Observer, Quantize, Result};
 
 /// Chooses the tokens of one window.
 pub trait SpeechSequence: Send + 'static {
@@ -52,10 +53,12 @@ pub struct Window<S: SpeechSequence> {
 pub struct SpeechRunner<S: SpeechSequence> {
     family: Arc<dyn SpeechFamily>,
     checkpoint: Arc<Checkpoint>,
-    slots: usize,
+    grant: Grant,
+    observer: Observer,
     jobs: Receiver<Window<S>>,
     network: Option<Box<dyn SpeechNetwork>>,
-    pool: Option<SpeechKvPool>,
+    /// With the graphs that address it.
+    pool: Option<(SpeechKvPool, Graphs)>,
     waiting: VecDeque<Window<S>>,
     /// By slot in the pool.
     running: Vec<Option<Window<S>>>,
@@ -127,12 +130,14 @@ impl<S: SpeechSequence> SpeechRunner<S> {
         family: Arc<dyn SpeechFamily>,
         checkpoint: Arc<Checkpoint>,
         grant: &Grant,
+        observer: Observer,
     ) -> JobQueue<Window<S>> {
-        let ((queue, jobs), slots) = (worker.queue(), grant.speech_slots);
+        let ((queue, jobs), own_grant) = (worker.queue(), grant.clone());
         worker.add_model(grant, move || Self {
             family,
             checkpoint,
-            slots,
+            grant: own_grant,
+            observer,
             jobs,
             network: None,
             pool: None,
@@ -153,11 +158,15 @@ impl<S: SpeechSequence> SpeechRunner<S> {
         // Nothing is running if this follows a failure.
         let halvings = (step.failures + 1).saturating_sub(SHRINK_AFTER);
         self.pool.take_if(|_| halvings > 0);
-        let pool = match &mut self.pool {
+        let (pool, _) = match &mut self.pool {
             Some(pool) => pool,
             absent => {
-                self.running = (0..(self.slots >> halvings).max(1)).map(|_| None).collect();
-                absent.insert(network.kv_pool(self.running.len())?)
+                self.running = (0..(self.grant.speech_slots >> halvings).max(1))
+                    .map(|_| None)
+                    .collect();
+                let graphs =
+                    Graphs::new(step.kernels, self.grant.graph_bytes, self.observer.clone());
+                absent.insert((network.kv_pool(self.running.len())?, graphs))
             }
         };
         if let Some(slot) = self.running.iter().position(Option::is_none) {
@@ -171,7 +180,8 @@ impl<S: SpeechSequence> SpeechRunner<S> {
     }
 
     fn decode(&mut self, step: &Step, ended: &mut Vec<Ended<S::Output>>) -> Result<()> {
-        let Some((network, pool)) = self.network.as_deref().zip(self.pool.as_ref()) else {
+        let Some((network, (pool, graphs))) = self.network.as_deref().zip(self.pool.as_mut())
+        else {
             return Ok(());
         };
         let unfinished = (self.running.iter_mut().enumerate())
@@ -188,7 +198,7 @@ impl<S: SpeechSequence> SpeechRunner<S> {
             decode_tokens
         )
         .entered();
-        let chosen = match advance(network, pool, batch) {
+        let chosen = match advance(network, pool, graphs, batch) {
             Ok(chosen) => chosen,
             Err(error) => vec![Err(step.blame(error, slots.len())?)],
         };
@@ -225,13 +235,14 @@ impl<S: SpeechSequence> SpeechRunner<S> {
 fn advance<S: SpeechSequence>(
     network: &dyn SpeechNetwork,
     pool: &SpeechKvPool,
+    graphs: &mut Graphs,
     batch: Vec<(usize, &mut S)>,
 ) -> Result<Vec<Result<()>>> {
     if batch.is_empty() {
         return Ok(Vec::new());
     }
     let input = |(slot, sequence): &(usize, &mut S)| sequence.next_input(*slot);
-    let outputs = network.step(&Vec::from_iter(batch.iter().map(input)), pool)?;
+    let outputs = network.step(&Vec::from_iter(batch.iter().map(input)), pool, graphs)?;
     // Copies, because a view would keep the whole batch's rows for as long as any window lasts.
     let row = |index| Ok(outputs.narrow(0, index, 1)?.force_contiguous()?);
     let rows = (0..batch.len()).map(row).collect::<Result<Vec<_>>>()?;

@@ -2,6 +2,7 @@
 
 pub mod decoder;
 pub mod encoder;
+pub mod graphs;
 pub mod layers;
 pub mod maps;
 pub mod mel;

@@ -61,6 +61,17 @@ pub struct Staged {
     grids: Vec<Size>,
 }
 
+impl FromIterator<Self> for Staged {
+    fn from_iter<T: IntoIterator<Item = Self>>(parts: T) -> Self {
+        parts.into_iter().fold(Self::default(), |mut all, part| {
+            all.made.extend(part.made);
+            all.waiting.extend(part.waiting);
+            all.grids.extend(part.grids);
+            all
+        })
+    }
+}
+
 impl Staged {
     /// `cpu` is given if the model runs on the CPU.
     pub fn add(&mut self, mut pixels: Pixels, cpu: Option<&Kernels>) -> Result<()> {

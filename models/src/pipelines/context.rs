@@ -4,17 +4,18 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
 
 use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 use vlrig_kernels::Kernels;
 
 use crate::cache::{DiskCache, MediaStore};
 use crate::checkpoint::Checkpoint;
-use crate::engine::{Grant, Planner, Settings, Worker};
+use crate::engine::{Grant, Planner, Settings, Worker, wait_for};
 use crate::registry;
-use crate::types::{Digest, Error, Event, Quantize, Result, Role, Stage, Unit};
+use crate::types::{Digest, Error, Event, Precision, Quantize, Result, Role, Stage, Unit};
 
 /// Goes into every key on disk. Raise it when preprocessing, a model or sampling changes results.
 const RESULTS_VERSION: u32 = 2;
@@ -62,6 +63,17 @@ impl Context {
             cancellation: CancellationToken::new(),
         })
     }
+
+    /// Waits while another caller makes what `key` names, which will then be in the cache. Questions
+    /// that come together so share one pass over their video.
+    pub fn take_turn(&self, key: Digest) -> Result<OwnedMutexGuard<()>> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(key, Arc::downgrade(&turn));
+        drop(turns);
+        wait_for(turn.lock_owned(), &self.cancellation)
+    }
 }
 
 impl Deref for Context {
@@ -85,6 +97,7 @@ pub struct Shared {
     opened: Mutex<OpenedModels>,
     roles_used: Mutex<BTreeSet<Role>>,
     unavailable: Mutex<BTreeMap<Role, Option<String>>>,
+    turns: Mutex<HashMap<Digest, Weak<AsyncMutex<()>>>>,
     announced: Once,
 }
 
@@ -96,9 +109,10 @@ impl Shared {
             settings.observer.clone(),
         ));
         let worker = Worker::start(&settings, kernels, disk.clone())?;
+        settings.protocol.precision = worker.precision;
         Ok(Self {
             planner: Planner::new(&mut settings, worker.device.clone()),
-            media: Arc::new(MediaStore::new(disk.clone())),
+            media: Arc::new(MediaStore::new(disk.clone(), settings.frame_cache_bytes)),
             settings,
             worker,
             disk,
@@ -107,6 +121,7 @@ impl Shared {
             opened: Mutex::default(),
             roles_used: Mutex::default(),
             unavailable: Mutex::default(),
+            turns: Mutex::default(),
             announced: Once::new(),
         })
     }
@@ -250,16 +265,19 @@ impl Shared {
     }
 
     pub fn precision(&self) -> &'static str {
-        if self.worker.device.is_gpu {
-            "bf16"
-        } else {
-            "f32"
+        match self.worker.precision {
+            Precision::Bf16 => "bf16",
+            _ => "f32",
         }
     }
 
     /// What a model's results on disk are filed under: its files and the precision that it runs in.
     fn identity(&self, checkpoint: &Checkpoint, quantize: Quantize) -> Result<Digest> {
-        let precision = self.precision();
+        // A CPU rounds only the operands of products.
+        let precision = match (self.worker.precision, self.worker.device.is_gpu) {
+            (Precision::Bf16, false) => "bf16 products",
+            _ => self.precision(),
+        };
         // Hashing a folder of weights takes seconds, which is wasted if nothing is filed.
         let files = if self.disk.is_on() {
             checkpoint.identity(&self.disk)?

@@ -16,7 +16,7 @@ use crate::engine::{ModelHandle, Network, Pending, unbatch};
 use crate::nn::patches::Staged;
 use crate::registry;
 use crate::text::excerpts;
-use crate::types::{Digest, Error, Image, PixelReader, Result, Role, Stage};
+use crate::types::{Digest, Error, Image, Result, Role, Stage, read_ahead};
 
 /// Unit vectors, one for each image or text. They are small, so they stay on the host, where
 /// comparing them waits for no step and holds none of a GPU's memory.
@@ -84,6 +84,7 @@ enum Tower {
 }
 
 type Vectors = Vec<Vec<f32>>;
+type Known = HashMap<Digest, Vec<f32>>;
 
 impl Network for Towers {
     type Model = Tower;
@@ -181,38 +182,42 @@ impl<'a> Embedder<'a> {
     }
 
     pub fn embed_images(&self, images: &[Image]) -> Result<Embeddings> {
-        let mut reader = PixelReader::default();
-        self.embed(
-            images,
-            Some("Embedding frames"),
-            |image| image.digest().and("image"),
-            Image::reading_order,
-            |embedder, batch| {
-                embedder.prepare(|cpu| {
-                    let mut staged = Staged::default();
-                    for image in batch {
-                        staged.add(embedder.0.pixels(reader.read(image)?), cpu)?;
-                    }
-                    Ok(Inputs::Images(staged))
+        let keys = self.keys(images.iter().map(|image| image.digest().and("image")));
+        let _turn =
+            (self.context).take_turn(keys.iter().fold(Digest::of(""), |all, it| all.and(it.0)))?;
+        let (known, mut missing) = self.look_up(images, &keys);
+        missing.sort_by_key(|(image, _)| image.reading_order());
+        let model = &self.towers.model;
+        read_ahead(
+            &missing,
+            |(image, _)| image,
+            |(image, _), reader| {
+                let mut staged = Staged::default();
+                model.prepare(|cpu| staged.add(model.0.pixels(reader.read(image)?), cpu))?;
+                Ok(staged)
+            },
+            |staged: &mut dyn Iterator<Item = Result<Staged>>| {
+                self.embed(&keys, known, &missing, Some("Embedding frames"), |batch| {
+                    staged
+                        .take(batch.len())
+                        .collect::<Result<_>>()
+                        .map(Inputs::Images)
                 })
             },
         )
     }
 
     pub fn embed_texts(&self, texts: &[String]) -> Result<Embeddings> {
-        self.embed(
-            texts,
-            None,
-            |text| match self.towers.model.0.lowercases() {
-                true => Digest::of(text.to_lowercase()).and("text"),
-                false => Digest::of(text).and("text"),
-            },
-            |_| (),
-            |embedder, batch| {
-                let ids = batch.iter().map(|text| embedder.0.token_ids(text));
-                ids.collect::<Result<_>>().map(Inputs::Texts)
-            },
-        )
+        let family = &self.towers.model.0;
+        let keys = self.keys(texts.iter().map(|text| match family.lowercases() {
+            true => Digest::of(text.to_lowercase()).and("text"),
+            false => Digest::of(text).and("text"),
+        }));
+        let (known, missing) = self.look_up(texts, &keys);
+        self.embed(&keys, known, &missing, None, |batch| {
+            let ids = batch.iter().map(|(text, _)| family.token_ids(text));
+            ids.collect::<Result<_>>().map(Inputs::Texts)
+        })
     }
 
     /// A text that is too long gets the mean of its [`excerpts`]' vectors.
@@ -251,28 +256,19 @@ impl<'a> Embedder<'a> {
         texts.iter().map(count).sum()
     }
 
-    /// Takes what it can from disk, and computes the rest in batches, in `order`. Each batch is
-    /// stored as it comes, so an interrupted run loses little. There is at least one input.
-    fn embed<'i, T, K: Ord>(
-        &self,
-        inputs: &'i [T],
-        task: Option<&str>,
-        content_key: impl Fn(&T) -> Digest,
-        order: impl Fn(&T) -> K,
-        mut prepare: impl FnMut(&ModelHandle<Towers>, Vec<&'i T>) -> Result<Inputs>,
-    ) -> Result<Embeddings> {
-        let (context, embedder) = (self.context, &self.towers);
-        let keys: Vec<_> = inputs
-            .iter()
-            .map(|input| embedder.identity.and(content_key(input).0))
-            .collect();
+    fn keys(&self, contents: impl Iterator<Item = Digest>) -> Vec<Digest> {
+        contents.map(|it| self.identity().and(it.0)).collect()
+    }
+
+    /// The vectors that are on disk, and each of the other inputs once.
+    fn look_up<'i, T>(&self, inputs: &'i [T], keys: &[Digest]) -> (Known, Vec<(&'i T, Digest)>) {
         let (mut known, mut missing, mut seen) = (HashMap::new(), Vec::new(), HashSet::new());
         for (input, &key) in inputs
             .iter()
-            .zip(&keys)
+            .zip(keys)
             .filter(|(_, key)| seen.insert(**key))
         {
-            match context.disk.get_bytes(CacheKind::Embeddings, key) {
+            match self.context.disk.get_bytes(CacheKind::Embeddings, key) {
                 Some(bytes) => {
                     let values = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
                     known.insert(key, Vec::from_iter(values));
@@ -280,31 +276,36 @@ impl<'a> Embedder<'a> {
                 None => missing.push((input, key)),
             }
         }
-        missing.sort_by_key(|(input, _)| order(input));
+        (known, missing)
+    }
 
+    /// Computes what is `missing` in batches. Each is stored as it comes, so an interrupted run
+    /// loses little. There is at least one key.
+    fn embed<T>(
+        &self,
+        keys: &[Digest],
+        mut known: Known,
+        missing: &[(T, Digest)],
+        task: Option<&str>,
+        mut prepare: impl FnMut(&[(T, Digest)]) -> Result<Inputs>,
+    ) -> Result<Embeddings> {
+        let context = self.context;
         let mut advance = task.map(|task| context.progress(task, missing.len()));
         let mut batches = missing.chunks(self.batch_size());
         // Each batch is prepared while the engine works on the one before.
         let mut submit = || {
-            let start = |batch: &[(&'i T, Digest)]| {
-                let (inputs, keys): (_, Vec<_>) = batch.iter().copied().unzip();
-                Ok::<_, Error>((
-                    keys,
-                    embedder.model.submit(prepare(&embedder.model, inputs)?),
-                ))
-            };
+            let start = |batch| Ok::<_, Error>((batch, self.towers.model.submit(prepare(batch)?)));
             batches.next().map(start).transpose()
         };
         let mut running = submit()?;
-        while let Some((keys, vectors)) = running {
+        while let Some((batch, vectors)) = running {
             running = submit()?;
-            let count = keys.len();
-            for (key, vector) in keys.into_iter().zip(vectors.wait(&context.cancellation)?) {
+            for (&(_, key), vector) in batch.iter().zip(vectors.wait(&context.cancellation)?) {
                 let bytes = Vec::from_iter(vector.iter().flat_map(|value| value.to_le_bytes()));
                 context.disk.put_bytes(CacheKind::Embeddings, key, &bytes);
                 known.insert(key, vector);
             }
-            advance.iter_mut().for_each(|advance| advance(count));
+            advance.iter_mut().for_each(|advance| advance(batch.len()));
         }
 
         let values = Vec::from_iter(keys.iter().flat_map(|key| &known[key]).copied());

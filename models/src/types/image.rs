@@ -1,15 +1,13 @@
 //! Handles to images. A handle has a size and a cache key, and decodes its pixels only on demand.
 
 use std::borrow::Cow;
-use std::ptr;
 use std::sync::Arc;
 
-use image::imageops::crop_imm;
 use vlrig_kernels::{Filter, resize_rgb};
-use vlrig_media::{DECODER_VERSION, FrameReader, Media, RgbImage, Video};
+use vlrig_media::{DECODER_VERSION, Media, RgbImage};
 
 use super::sheet::Sheet;
-use super::{Digest, Error, Mapping, PixelBox, Result, Source};
+use super::{Digest, Error, Mapping, PixelBox, PixelReader, Result, Source};
 
 /// Reading a crop recurses through its parents.
 const MAX_CROP_DEPTH: usize = 64;
@@ -27,12 +25,12 @@ pub fn resize(image: &RgbImage, size: Size, filter: Filter) -> RgbImage {
 /// A frame, a picture, a contact sheet or a part of one of them, at some size.
 #[derive(Clone)]
 pub struct Image {
-    content: Content,
+    pub(super) content: Content,
     size: (u32, u32),
 }
 
 #[derive(Clone)]
-enum Content {
+pub(super) enum Content {
     /// A file, and the index of a frame in it.
     Stored(Source, usize),
     Sheet(Arc<Sheet>),
@@ -42,8 +40,8 @@ enum Content {
 }
 
 /// Pixels that no file holds.
-struct Held {
-    pixels: RgbImage,
+pub(super) struct Held {
+    pub pixels: RgbImage,
     digest: Digest,
     /// The image that they were drawn over, if any.
     under: Option<Image>,
@@ -242,6 +240,15 @@ impl Image {
         }
     }
 
+    /// Images that differ in this can be decoded apart, at no extra cost.
+    pub(super) fn stretch(&self) -> (Digest, usize) {
+        let (digest, index) = self.reading_order();
+        match self.source().map(Source::media) {
+            Some(Media::Video(video)) => (digest, video.stretch_of(index)),
+            _ => (digest, index),
+        }
+    }
+
     /// Sorting by this reads each video once, from its start on.
     pub(crate) fn reading_order(&self) -> (Digest, usize) {
         match &self.content {
@@ -252,51 +259,6 @@ impl Image {
             }
             Content::Crop(parent, _) => parent.reading_order(),
             Content::Held(held) => (held.digest, 0),
-        }
-    }
-}
-
-/// Decodes images, keeping the last video open for the next of its frames.
-#[derive(Default)]
-pub(crate) struct PixelReader<'a> {
-    open: Option<(&'a Video, FrameReader<'a>)>,
-}
-
-impl<'a> PixelReader<'a> {
-    pub fn read(&mut self, image: &'a Image) -> Result<RgbImage> {
-        self.view(image).map(Cow::into_owned)
-    }
-
-    fn view(&mut self, image: &'a Image) -> Result<Cow<'a, RgbImage>> {
-        let pixels = match &image.content {
-            Content::Stored(source, index) => self.decode(source, *index)?,
-            Content::Sheet(sheet) => Cow::Owned(sheet.draw(self)?),
-            Content::Crop(parent, [x, y, width, height]) => {
-                Cow::Owned(crop_imm(&*self.view(parent)?, *x, *y, *width, *height).to_image())
-            }
-            Content::Held(held) => Cow::Borrowed(&held.pixels),
-        };
-        if pixels.dimensions() == image.size {
-            return Ok(pixels);
-        }
-        let size = (image.size.0 as usize, image.size.1 as usize);
-        Ok(Cow::Owned(resize(&pixels, size, Filter::Bicubic)))
-    }
-
-    fn decode(&mut self, source: &'a Source, index: usize) -> Result<Cow<'a, RgbImage>> {
-        match source.media() {
-            Media::Picture(picture) => Ok(Cow::Borrowed(picture.pixels())),
-            Media::Video(video) => {
-                // A reader that failed may hold data of a file that changed, and is not kept.
-                let open = (self.open.take()).filter(|(open, _)| ptr::eq(*open, video));
-                let (reader, pixels) = source.decode(|| {
-                    let mut reader = open.map_or_else(|| video.reader(), |open| Ok(open.1))?;
-                    reader.read(index).map(|pixels| (reader, pixels))
-                })?;
-                self.open = Some((video, reader));
-                Ok(Cow::Owned(pixels))
-            }
-            _ => Err(Error::Request("this file has no picture".into())),
         }
     }
 }

@@ -3,7 +3,7 @@
 use vlrig_media::RgbImage;
 use vlrig_media::draw::SheetLayout;
 
-use super::{Digest, Error, Image, PixelReader, Result};
+use super::{Digest, Error, Image, Result, read_ahead};
 
 const MAX_CELLS: usize = 256;
 const MAX_PIXELS: u64 = 4096 * 4096;
@@ -52,16 +52,22 @@ impl Sheet {
     }
 
     /// Reads each video forwards, in whatever order the cells are.
-    pub fn draw<'a>(&'a self, reader: &mut PixelReader<'a>) -> Result<RgbImage> {
+    pub fn draw(&self) -> Result<RgbImage> {
         let mut sheet = self.layout.blank();
         let mut cells: Vec<_> = self.thumbnails.iter().enumerate().collect();
         cells.sort_by_key(|(_, image)| image.reading_order());
-        for (place, image) in cells {
-            let label = self.labels.get(place).map(String::as_str);
-            self.layout
-                .draw_cell(&mut sheet, place, &reader.read(image)?, label);
-        }
-        Ok(sheet)
+        read_ahead(
+            &cells,
+            |(_, image)| image,
+            |(_, image), reader| reader.read(image),
+            |thumbnails| {
+                for (&(place, _), pixels) in cells.iter().zip(thumbnails) {
+                    let label = self.labels.get(place).map(String::as_str);
+                    self.layout.draw_cell(&mut sheet, place, &pixels?, label);
+                }
+                Ok(sheet)
+            },
+        )
     }
 }
 

@@ -11,15 +11,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vlrig_media::{DECODER_VERSION, Media, Samples, Warnings};
+use vlrig_media::{DECODER_VERSION, Media, RgbImage, Samples, Warnings};
 
 use super::{Digest, Error, Image, Result};
 
-/// Where what is learnt of a file is kept from one run to the next.
+/// Where what is learnt of a file is kept: its frames in memory, and the rest from one run to the next.
 pub trait SourceStore: Send + Sync {
     fn file_digest(&self, path: &Path) -> Result<Digest>;
     fn warnings(&self, key: Digest) -> Warnings;
     fn put_warnings(&self, key: Digest, warnings: Warnings);
+    fn frame(&self, key: Digest) -> Option<Arc<RgbImage>>;
+    fn put_frame(&self, key: Digest, pixels: &RgbImage);
 }
 
 /// Changes with any write to a file, even one that keeps its length and modification time.
@@ -117,6 +119,10 @@ impl Source {
 
     pub fn media(&self) -> &Media {
         &self.0.media
+    }
+
+    pub(super) fn store(&self) -> &dyn SourceStore {
+        &*self.0.store
     }
 
     /// The file's name as it was given.

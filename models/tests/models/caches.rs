@@ -1,8 +1,9 @@
 //! The embedding and visual-token caches, and nearest neighbours.
 
-use vlrig_models::{Engine, Part, Request};
+use vlrig_media::Media;
+use vlrig_models::{Engine, Image, Part, Request, Role};
 
-use crate::support::{image, tiny};
+use crate::support::{fixture, image, model, tiny};
 
 #[test]
 fn embeddings_come_back_from_disk_unchanged_and_only_for_the_same_pixels() {
@@ -109,5 +110,65 @@ fn visual_tokens_are_reused_and_a_full_cache_changes_no_answer() {
     assert_eq!(
         (evicted.usage.images_encoded, &evicted.logprobs),
         (2, &second.logprobs)
+    );
+}
+
+#[test]
+fn frames_that_retrieval_has_seen_are_not_decoded_again() {
+    for (budget, kept) in [(1 << 26, true), (0, false)] {
+        let (folder, mut settings) = (tempfile::tempdir().unwrap(), tiny());
+        settings.set_model(Role::SpeechModel, model("tiny/whisper"));
+        settings.set_model(Role::TextEmbedder, "none");
+        let path = folder.path().join("video.mp4");
+        std::fs::copy(fixture("sample.mp4"), &path).unwrap();
+        settings.frame_cache_bytes = budget;
+        let engine = Engine::new(settings).unwrap();
+        let video = engine.open(&path).unwrap();
+        let (pooled, index) = (video.image(77).unwrap(), engine.index(&video).unwrap());
+        let Media::Video(frames) = video.media() else {
+            unreachable!()
+        };
+        let indexed = video
+            .image(frames.index_at(index.entries().unwrap()[1].time))
+            .unwrap();
+        engine.embed_images(std::slice::from_ref(&pooled)).unwrap();
+        let expected = [&pooled, &indexed].map(|it| {
+            image(&Engine::new(tiny()).unwrap(), "sample.mp4", it.index())
+                .pixels()
+                .ok()
+        });
+
+        std::fs::remove_file(path).unwrap();
+        let again = [pooled, indexed].map(|frame| frame.pixels().ok());
+        assert!(again == if kept { expected } else { [None, None] });
+    }
+}
+
+#[test]
+fn questions_that_come_together_share_one_pass() {
+    let (cache, mut settings) = (tempfile::tempdir().unwrap(), tiny());
+    settings.cache_dir = Some(cache.path().into());
+    let engine = Engine::new(settings).unwrap();
+    let pool = Vec::from_iter((0..20).map(|nth| image(&engine, "sample.mp4", 25 * nth)));
+    let computed = std::thread::scope(|scope| {
+        let ask = |_| scope.spawn(|| engine.embed_images(&pool).unwrap().computed());
+        [(); 4].map(ask).map(|question| question.join().unwrap())
+    });
+    assert_eq!(computed.iter().sum::<usize>(), pool.len());
+}
+
+#[test]
+fn frames_decoded_on_all_cores_equal_those_decoded_one_by_one() {
+    let mut settings = tiny();
+    settings.frame_cache_bytes = 0;
+    let engine = Engine::new(settings).unwrap();
+    let video = engine.open(&fixture("sample.mp4")).unwrap();
+    let indices = (0..).step_by(23).map_while(|index| video.image(index));
+    let frames = Vec::from_iter(indices.chain(video.image(5)).map(|it| it.shrunk_to(200)));
+    let together = Image::read_all(&frames, |read| Vec::from_iter(read.map(Result::unwrap)));
+    assert!(
+        together
+            .into_iter()
+            .eq(frames.iter().map(|it| it.pixels().unwrap()))
     );
 }

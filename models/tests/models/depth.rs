@@ -113,6 +113,30 @@ impl Case {
         views.map(|view| (view.depth, Some(view.pose))).collect()
     }
 
+    /// Its first two views, with what the CPU makes of them in f32.
+    fn first_pair(mut self, stride: usize) -> Self {
+        self.views.truncate(2);
+        let expected = |(map, pose): (DepthMap, Option<Pose>)| Expected {
+            depth: Vec::from_iter(
+                map.values()
+                    .iter()
+                    .step_by(stride)
+                    .map(|&it| Some(it.into())),
+            ),
+            intrinsics: map.intrinsics().map(|it| [it.fx, it.fy, it.cx, it.cy]),
+            extrinsics: pose.map(|pose| {
+                std::array::from_fn(|at| {
+                    *pose.rotation[at / 4]
+                        .get(at % 4)
+                        .unwrap_or(&pose.translation[at / 4])
+                })
+            }),
+        };
+        let results = self.run(&Engine::new(self.settings()).unwrap());
+        self.results = results.into_iter().map(expected).collect();
+        self
+    }
+
     fn gaps(&self, engine: &Engine, stride: usize) -> Gaps {
         let (found, mut gaps) = (self.run(engine), Gaps::default());
         assert_eq!(found.len(), self.results.len());
@@ -176,11 +200,13 @@ fn every_model_equals_its_reference() {
 #[test]
 fn the_emulated_gpu_is_within_bf16s_error() {
     let References { stride, cases } = references();
-    let small = |case: &&Case| match case.depth_model.as_deref() {
-        Some(V2) => case.side == Some(98),
-        _ => case.views.len() == 2 || case.camera_model.as_deref() == Some("da3-nested"),
+    let small = |case: Case| match (case.depth_model.as_deref(), case.camera_model.as_deref()) {
+        (Some(V2), _) => (case.side == Some(98)).then_some(case),
+        // Two of its four views all but tie as the reference view, so rounding would decide.
+        (_, Some("da3-nested")) => Some(case.first_pair(stride)),
+        _ => (case.views.len() == 2).then_some(case),
     };
-    let cases: Vec<_> = cases.iter().filter(small).collect();
+    let cases: Vec<_> = cases.into_iter().filter_map(small).collect();
     assert_eq!(cases.len(), 3);
     for case in cases {
         let (engine, observed) = emulated_engine(case.settings(), |_, _| {});

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use vlrig_kernels::Kernels;
-use vlrig_kernels::gpu::Command;
+use vlrig_kernels::gpu::{Command, Gemm};
 use vlrig_models::{Engine, Event, Part, Request, Settings};
 
 use crate::emulator::emulated;
@@ -56,11 +56,13 @@ pub fn emulated_engine(
     (Engine::with_kernels(settings, kernels).unwrap(), observed)
 }
 
-/// Three replies at once that end at different times and cross a page, one of them sampled.
+/// Three replies at once that end at different times and cross a page, one of them sampled under a
+/// penalty. Their first steps are padded to a graph of four.
 fn replies(engine: &Engine) -> Vec<Vec<f32>> {
     let start = |(words, max_tokens, temperature)| {
         let mut request = Request::new(vec![Part::Text("a cat, ".repeat(words))], max_tokens);
         request.sampling.temperature = temperature;
+        request.sampling.repetition_penalty = 1.0 + temperature;
         engine.start_generating(&request).unwrap()
     };
     [(1, 36, 0.0), (5, 9, 0.7), (9, 20, 0.0)]
@@ -74,7 +76,7 @@ fn graphs_change_no_bit_and_a_wrong_one_is_dropped() {
     for name in ["qwen3-vl", "gemma4"] {
         let (engine, sound) = emulated_engine(tiny_model(name), |_, _| {});
         let (spoilt_engine, spoilt) = emulated_engine(tiny_model(name), |command, in_graph| {
-            if let (Command::Gemm { inputs, .. }, true) = (command, in_graph) {
+            if let (Command::Gemm(Gemm { inputs, .. }), true) = (command, in_graph) {
                 *inputs /= 2;
             }
         });

@@ -161,6 +161,7 @@ fn an_emulated_gpu_hears_what_the_cpu_does() {
     assert_eq!(token_ids(&transcript)[..8], window.token_ids[..8]);
     let gap = words(&transcript)[0].probability - window.words[0].probability;
     assert!(gap.abs() < 0.1 && observed.warnings().is_empty(), "{gap}");
+    assert!(observed.replayed() > 0, "no step ran as a graph");
 }
 
 #[test]

@@ -14,6 +14,7 @@ fn task(scratch: &Scratch, index: usize, shards: &str) -> Command {
     command.current_dir(scratch.path(""));
     command.args([shards, "my job", "set.jsonl", "--no-cache", "--jobs", "1"]);
     command.args(["--harness", "echo.js", "--model", &fixture("tiny/smolvlm")]);
+    command.arg("--precision=f32");
     command.env("VLRIG", env!("CARGO_BIN_EXE_vlrig"));
     command.env("SLURM_ARRAY_JOB_ID", "77");
     command.env("SLURM_ARRAY_TASK_ID", index.to_string());

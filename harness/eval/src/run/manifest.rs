@@ -238,7 +238,7 @@ impl Manifest {
     }
 
     /// `None` if the folder has none.
-    pub(crate) fn read(folder: &Path) -> Result<Option<Self>> {
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE);
         let bytes = match fs::read(&path) {
             Err(error)

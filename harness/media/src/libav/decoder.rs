@@ -11,6 +11,7 @@ use super::alpha::AlphaStream;
 use super::{StreamInfo, initialise};
 use crate::error::Fault;
 use crate::limits::MAX_PIXELS;
+use crate::read_ahead::CORES;
 
 /// Each thread decodes one more frame past the wanted one, which sparse reading then throws away.
 const MAX_THREADS: usize = 8;
@@ -25,7 +26,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(stream: &StreamInfo) -> Result<Self, Fault> {
-        Self::open(stream.parameters.clone(), stream.time_base)
+        Self::with_threads(stream, *CORES)
+    }
+
+    pub fn with_threads(stream: &StreamInfo, threads: usize) -> Result<Self, Fault> {
+        Self::open(stream.parameters.clone(), stream.time_base, threads)
     }
 
     /// Decodes a picture that no demuxer describes, given its codec's configuration record.
@@ -44,7 +49,7 @@ impl Decoder {
             (*parameters.as_mut_ptr()).extradata = buffer.as_ptr();
             (*parameters.as_mut_ptr()).extradata_size = length as i32;
         }
-        let mut decoder = Self::open(parameters, Rational(1, 1))?;
+        let mut decoder = Self::open(parameters, Rational(1, 1), *CORES)?;
         decoder.send(Some(&Packet::copy(data)), Discard::Default)?;
         decoder.send(None, Discard::Default)?;
         let mut frame = frame::Video::empty();
@@ -54,18 +59,15 @@ impl Decoder {
         }
     }
 
-    fn open(parameters: Parameters, time_base: Rational) -> Result<Self, Fault> {
+    fn open(parameters: Parameters, time_base: Rational, threads: usize) -> Result<Self, Fault> {
         let codec = decoder::find(parameters.id()).ok_or_else(|| match parameters.id() {
             Id::None => Fault::Unsupported("its codec".into()),
             known => Fault::Unsupported(format!("the codec {}", known.name())),
         })?;
-        let threads = std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(MAX_THREADS);
         let mut context = Context::from_parameters(parameters)?.decoder();
         context.set_packet_time_base(time_base);
         Ok(Self {
-            context: context.open_as_with(codec, options(threads))?,
+            context: context.open_as_with(codec, options(threads.clamp(1, MAX_THREADS)))?,
             alpha: None,
             failures: 0,
         })

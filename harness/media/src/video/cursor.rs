@@ -7,6 +7,7 @@ use super::index::Index;
 use super::packets::Packets;
 use crate::error::Fault;
 use crate::libav::Decoder;
+use crate::read_ahead::CORES;
 use crate::source::{Source, Warning};
 
 /// Decoding this many packets costs about as much as seeking past them and refilling the threads.
@@ -39,6 +40,7 @@ pub struct Cursor<'a> {
     packets: Packets<'a>,
     first_packet: Option<Packet>,
     can_skip: bool,
+    pub threads: usize,
     decoder: Option<Decoder>,
     run: Option<Run>,
 }
@@ -57,6 +59,7 @@ impl<'a> Cursor<'a> {
             packets,
             first_packet,
             can_skip,
+            threads: *CORES,
             decoder: None,
             run: None,
         })
@@ -137,7 +140,7 @@ impl<'a> Cursor<'a> {
         let decoder = match self.decoder.take() {
             Some(decoder) => decoder,
             None => {
-                let mut decoder = Decoder::new(self.packets.stream())?;
+                let mut decoder = Decoder::with_threads(self.packets.stream(), self.threads)?;
                 if let Some(packet) = &self.first_packet {
                     decoder.send(Some(packet), Discard::All)?;
                 }

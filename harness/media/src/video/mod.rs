@@ -27,6 +27,7 @@ use crate::framing;
 use crate::libav::StreamInfo;
 use crate::limits::MAX_VIDEO_HOURS;
 use crate::picture::{Animation, Page};
+use crate::read_ahead::CORES;
 use crate::render::{Presentation, Renderer};
 use crate::source::{MAX_MISSING, Source, Warning};
 use crate::treatment::Treatment;
@@ -113,10 +114,32 @@ impl Video {
 
     /// Opens the file for decoding. Readers are independent of one another.
     pub fn reader(&self) -> Result<FrameReader<'_>> {
+        self.reader_with_threads(*CORES)
+    }
+
+    /// Frames with different numbers here can be decoded apart, at no extra cost. It never falls as
+    /// the index rises.
+    pub fn stretch_of(&self, index: usize) -> usize {
+        match &*self.frames {
+            Frames::Coded(coded, _) => coded.entry_for(self.stored(index)),
+            Frames::Pages(_) => self.stored(index),
+            Frames::Animation => 0,
+        }
+    }
+
+    fn stored(&self, index: usize) -> usize {
+        (self.timeline).stored(self.numbers.start + index.min(self.frame_count() - 1))
+    }
+
+    /// As [`Self::reader`], for one of several that [share the cores](crate::read_ahead).
+    pub fn reader_with_threads(&self, threads: usize) -> Result<FrameReader<'_>> {
         let decoding = match &*self.frames {
             Frames::Coded(index, presentation) => {
                 let renderer = Box::new(Renderer::new(presentation.clone()));
-                Cursor::new(&self.source, index).map(|it| Decoding::Coded(Box::new(it), renderer))
+                Cursor::new(&self.source, index).map(|mut cursor| {
+                    cursor.threads = threads;
+                    Decoding::Coded(Box::new(cursor), renderer)
+                })
             }
             Frames::Pages(pages) => Ok(Decoding::Pages(pages)),
             Frames::Animation => {
@@ -333,9 +356,7 @@ impl FrameReader<'_> {
     /// [warning](crate::Media::warnings). An index past the end is an error.
     pub fn read(&mut self, index: usize) -> Result<RgbImage> {
         let (video, count) = (self.video, self.video.frame_count());
-        let stored = video
-            .timeline
-            .stored(video.numbers.start + index.min(count - 1));
+        let stored = video.stored(index);
         let pixels = match &mut self.decoding {
             _ if index >= count => Err(Fault::NoSuchFrame { index, count }),
             Decoding::Coded(cursor, renderer) => {

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use vlrig_kernels::SamplingParams;
 
 use crate::checkpoint::Weights;
+use crate::nn::graphs::Graphs;
 use crate::nn::mel;
 use crate::types::Result;
 
@@ -43,8 +44,13 @@ pub trait SpeechNetwork {
     /// Fills a slot with what the decoder attends to of a window.
     fn encode(&self, features: &[f32], pool: &SpeechKvPool, slot: usize) -> Result<()>;
 
-    /// Reads one token of each window, and gives a row for each.
-    fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor>;
+    /// Reads one token of each window, and gives a row for each, which the next step may overwrite.
+    fn step(
+        &self,
+        inputs: &[StepInput],
+        pool: &SpeechKvPool,
+        graphs: &mut Graphs,
+    ) -> Result<Tensor>;
 
     /// For some of the rows from [`Self::step`].
     fn logits(&self, rows: &[Tensor]) -> Result<Vec<Vec<f32>>>;

@@ -2,12 +2,13 @@
 //! slot in the [`SpeechKvPool`].
 
 use candle_core::{DType, Tensor};
-use vlrig_kernels::{HeadSteps, Heads, Kernels, Linear, NewKv, Sequence};
+use vlrig_kernels::{AttentionPlan, HeadSteps, Heads, Kernels, Linear, NewKv, Sequence, Slots};
 
 use super::{Config, projections};
 use crate::arch::speech::{Affinity, LayerKv, SpeechKvPool, StepInput};
 use crate::checkpoint::Weights;
 use crate::nn::encoder::Mlp;
+use crate::nn::graphs::Graphs;
 use crate::nn::layers::{EmbeddingTable, Norm};
 use crate::types::Result;
 
@@ -23,6 +24,15 @@ struct Layer {
     mlp: Mlp,
     /// The cross-attention heads that follow the speech.
     alignment_heads: Vec<usize>,
+}
+
+/// All that the layers read besides their weights and the pool.
+struct Step<'a> {
+    x: Tensor,
+    slots: Slots,
+    text_plan: AttentionPlan,
+    sound_plan: AttentionPlan,
+    unrotated: HeadSteps<'a>,
 }
 
 pub struct Decoder {
@@ -125,10 +135,16 @@ impl Decoder {
     }
 
     /// A row for each input: its last hidden state, then its queries in the layers that align.
-    pub fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor> {
-        let (kernels, hidden_size, Heads { query, dim, .. }) =
-            (&self.kernels, self.hidden_size(), self.heads);
-        let (count, device) = (inputs.len(), kernels.device());
+    pub fn step(
+        &self,
+        inputs: &[StepInput],
+        pool: &SpeechKvPool,
+        graphs: &mut Graphs,
+    ) -> Result<Tensor> {
+        let (kernels, Heads { query, dim, .. }) = (&self.kernels, self.heads);
+        let (windows, bucket) = (inputs.len(), graphs.bucket(inputs.len()));
+        let (count, device) = (bucket.unwrap_or(windows), kernels.device());
+        let inputs = Vec::from_iter(inputs.iter().cycle().take(count));
         let written = inputs.iter().map(|input| {
             let first = input.slot * self.context;
             first..first + input.position + 1
@@ -165,12 +181,36 @@ impl Decoder {
         let tokens: Vec<_> = inputs.iter().map(|input| input.token).collect();
         let positions =
             Tensor::from_iter(inputs.iter().map(|input| input.position as u32), device)?;
-        let mut x = kernels.scaled_sum(
+        let x = kernels.scaled_sum(
             &self.embed_tokens.forward(&tokens)?,
             Some(&self.embed_positions.index_select(&positions, 0)?),
             1.0,
         )?;
-        let mut outputs = Vec::new();
+        let tables = [
+            Some(&x),
+            slots.table(),
+            text_plan.table(),
+            sound_plan.table(),
+        ];
+        let tables: Option<Vec<_>> = tables.into_iter().map(|it| it.cloned()).collect();
+        let step = Step {
+            x,
+            slots,
+            text_plan,
+            sound_plan,
+            unrotated,
+        };
+        let rows = match tables.filter(|_| bucket.is_some()) {
+            Some(tables) => graphs.run(kernels, tables, || self.run(&step, pool))?,
+            None => self.run(&step, pool)?,
+        };
+        Ok(rows.narrow(0, 0, windows)?)
+    }
+
+    /// It launches only vlrig's own kernels, so it can be captured.
+    fn run(&self, step: &Step, pool: &SpeechKvPool) -> Result<Tensor> {
+        let (kernels, hidden_size, dim) = (&self.kernels, self.hidden_size(), self.heads.dim);
+        let (mut x, mut outputs) = (step.x.clone(), Vec::new());
         for (layer, LayerKv { text, sound }) in self.layers.iter().zip(&pool.0) {
             let qkv = layer
                 .qkv
@@ -180,20 +220,27 @@ impl Decoder {
                 v: &qkv.narrow(1, 2 * hidden_size, hidden_size)?,
                 keys: &text[0],
                 values: &text[1],
-                slots: &slots,
+                slots: &step.slots,
             };
-            let q =
-                kernels.prepare_heads(&qkv.narrow(1, 0, hidden_size)?, Some(&new), &unrotated)?;
+            let q = kernels.prepare_heads(
+                &qkv.narrow(1, 0, hidden_size)?,
+                Some(&new),
+                &step.unrotated,
+            )?;
             let (sum, normed) = layer.self_out.forward_added_normed(
-                &kernels.attention(&q, &text[0], &text[1], &text_plan)?,
+                &kernels.attention(&q, &text[0], &text[1], &step.text_plan)?,
                 &x,
                 &layer.encoder_attn_layer_norm.weights,
             )?;
             let q = layer.cross_q.forward(&normed)?;
-            let heard =
-                kernels.attention(&q.reshape(((), dim))?, &sound[0], &sound[1], &sound_plan)?;
+            let heard = kernels.attention(
+                &q.reshape(((), dim))?,
+                &sound[0],
+                &sound[1],
+                &step.sound_plan,
+            )?;
             let (sum, normed) = layer.cross_out.forward_added_normed(
-                &heard.reshape((count, hidden_size))?,
+                &heard.reshape(q.shape())?,
                 &sum,
                 &layer.final_layer_norm.weights,
             )?;
@@ -201,7 +248,7 @@ impl Decoder {
             outputs.extend((!layer.alignment_heads.is_empty()).then_some(q));
         }
         outputs.insert(0, self.layer_norm.forward(&x)?);
-        Ok(Tensor::cat(&outputs, 1)?)
+        Ok(kernels.concat_columns(&outputs)?)
     }
 
     /// For some of the rows from [`Self::step`].

@@ -21,6 +21,7 @@ use crate::arch::speech::{
 };
 use crate::checkpoint::{CONFIG, Checkpoint, Weights};
 use crate::nn::encoder::EncoderConfig;
+use crate::nn::graphs::Graphs;
 use crate::nn::layers::activation_by_name;
 use crate::nn::mel::log_mel;
 use crate::types::Result;
@@ -174,8 +175,13 @@ impl SpeechNetwork for Model {
         self.decoder.listen(&self.encoder.forward(mel)?, pool, slot)
     }
 
-    fn step(&self, inputs: &[StepInput], pool: &SpeechKvPool) -> Result<Tensor> {
-        self.decoder.step(inputs, pool)
+    fn step(
+        &self,
+        inputs: &[StepInput],
+        pool: &SpeechKvPool,
+        graphs: &mut Graphs,
+    ) -> Result<Tensor> {
+        self.decoder.step(inputs, pool, graphs)
     }
 
     fn logits(&self, rows: &[Tensor]) -> Result<Vec<Vec<f32>>> {

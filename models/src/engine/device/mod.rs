@@ -1,14 +1,15 @@
-//! Opens the device and reads its memory. On a GPU it compiles and checks the kernels before their
+//! Opens the device and reads its memory. It chooses the kernels, and checks them before their
 //! first use.
 
 use candle_core::Device;
 use serde::Serialize;
 use sysinfo::{MemoryRefreshKind, System};
 use vlrig_kernels::Kernels;
+use vlrig_kernels::check::is_sound_on_this_cpu;
 
 use super::{DeviceChoice, Settings};
 use crate::cache::DiskCache;
-use crate::types::{Event, Result};
+use crate::types::{Error, Event, Precision, Result};
 
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -53,7 +54,11 @@ impl DeviceInfo {
     pub(super) fn read(kernels: &Kernels) -> Result<Self> {
         kernels.trim_memory()?;
         let info = match kernels.device() {
-            Device::Cpu => Self::of_host(),
+            Device::Cpu => {
+                let host = Self::of_host();
+                let name = format!("{}, {}", host.name, kernels.name());
+                Self { name, ..host }
+            }
             device => cuda::info(device)?,
         };
         Ok(Self {
@@ -90,12 +95,15 @@ impl DeviceInfo {
 pub fn open(settings: &Settings, given: Option<Kernels>, cache: &DiskCache) -> Result<Kernels> {
     let kernels = match (given, settings.device) {
         (Some(kernels), _) => kernels,
-        (None, DeviceChoice::Cpu) if settings.protocol.reference_kernels => {
-            Kernels::reference(Device::Cpu)
-        }
-        (None, DeviceChoice::Cpu) => Kernels::cpu(),
-        (None, DeviceChoice::Cuda(ordinal)) => {
-            cuda::kernels(cuda::open(ordinal)?, settings, cache)?
+        (None, DeviceChoice::Cpu) => cpu_kernels(settings)?,
+        (None, choice @ DeviceChoice::Cuda(ordinal)) => {
+            let device = cuda::open(ordinal)?;
+            if settings.protocol.precision == Precision::F32 {
+                return Err(Error::Device(format!(
+                    "--device {choice} computes in bf16, but precision is f32; add --device cpu, or leave out --precision"
+                )));
+            }
+            cuda::kernels(device, settings, cache)?
         }
     };
     for operation in kernels.replaced() {
@@ -104,6 +112,31 @@ pub fn open(settings: &Settings, given: Option<Kernels>, cache: &DiskCache) -> R
         )));
     }
     Ok(kernels)
+}
+
+/// The fastest that give the reference's results on this processor.
+fn cpu_kernels(settings: &Settings) -> Result<Kernels> {
+    let protocol = &settings.protocol;
+    if protocol.reference_kernels && protocol.precision == Precision::Bf16 {
+        return Err(Error::Device(
+            "reference_kernels computes in f32 on a CPU, but precision is bf16; leave out one of them".into(),
+        ));
+    }
+    let is_allowed = |kernels: &Kernels| match protocol.precision {
+        _ if protocol.reference_kernels => false,
+        Precision::Auto => !kernels.is_bf16() || kernels.has_bf16_instructions(),
+        precision => kernels.is_bf16() == (precision == Precision::Bf16),
+    };
+    for kernels in Kernels::cpu_paths().into_iter().filter(is_allowed) {
+        if is_sound_on_this_cpu(&kernels) {
+            return Ok(kernels);
+        }
+        (settings.observer)(Event::Warning(&format!(
+            "THE KERNELS FOR {} DISAGREE WITH THEIR REFERENCE on this processor, so slower ones run in their place; please report this with the output of `vlrig doctor`",
+            kernels.name()
+        )));
+    }
+    Ok(Kernels::reference(Device::Cpu))
 }
 
 #[cfg(not(feature = "cuda"))]

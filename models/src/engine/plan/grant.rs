@@ -20,6 +20,8 @@ const MAX_STEP_TOKENS: usize = 1 << 16;
 const GPU_SCRATCH_BYTES: u64 = 96 << 20;
 const MIN_SPEECH_SLOTS: usize = 4;
 const MAX_GRAPH_BYTES: u64 = 1 << 30;
+/// Whisper large's graphs for every size of batch take 40 MiB.
+const SPEECH_GRAPH_BYTES: u64 = 48 << 20;
 /// A picture and its tiles.
 const ENCODED_PICTURES: u64 = 17;
 const MAX_ENCODING_BYTES: u64 = 512 << 20;
@@ -194,7 +196,8 @@ impl Sizer<'_> {
                 // Beyond this, a step's time goes to each window's own keys and not to the weights.
                 let usual = if is_gpu { 16 } else { 6 };
                 let (slot, most) = (self.bytes(*values).max(1), self.settings.max_batch);
-                let fitting = (left(&grant)? / slot) as usize;
+                grant.graph_bytes = if is_gpu { SPEECH_GRAPH_BYTES } else { 0 };
+                let fitting = (left(&grant)?.checked_sub(grant.graph_bytes)? / slot) as usize;
                 grant.speech_slots = fitting.max(1).min(most.unwrap_or(usual).clamp(1, usual));
                 grant.speech_bytes = grant.speech_slots as u64 * slot;
             }

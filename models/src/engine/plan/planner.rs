@@ -165,12 +165,13 @@ impl Planner {
         let stored = files
             .as_ref()
             .map_or(usize::MAX, |files| files.parameters());
-        let stays_bf16 = self.device.is_gpu
+        let is_rounded = self.device.is_gpu || self.settings.protocol.is_bf16_on_cpu();
+        let stays_bf16 = is_rounded
             || !self.settings.protocol.reference_kernels && checkpoint.is_bf16(files.as_ref());
         let parameters = profile.parameters.min(stored);
-        // On the CPU, what an adapter changes is kept in f32.
+        // In f32, what an adapter changes is kept so.
         let in_f32 = match stays_bf16 {
-            true if self.device.is_gpu => 0,
+            true if is_rounded => 0,
             true => checkpoint.adapted_parameters().min(parameters),
             false => parameters,
         };
@@ -181,7 +182,7 @@ impl Planner {
             false => Quantize::None,
         };
         let plain = if stays_bf16 { 16.0 } else { 32.0 };
-        let adapted = if self.device.is_gpu { 16.0 } else { 32.0 };
+        let adapted = if is_rounded { 16.0 } else { 32.0 };
         let widths = (checkpoint.widths(files.as_ref(), quantize, (plain, adapted)))
             .filter(|_| !self.device.widens && !self.settings.protocol.reference_kernels);
         let weights_bytes = match widths.zip(profile.vlm()) {

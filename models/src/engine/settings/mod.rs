@@ -22,7 +22,7 @@ pub use protocol::Protocol;
 pub use table::ConfigTable;
 
 use crate::checkpoint::Access;
-use crate::types::{Observer, Role};
+use crate::types::{Observer, Precision, Role};
 use values::{count, mebibytes, parse_count};
 
 /// The models, the protocol, and the settings that change only speed or place.
@@ -79,6 +79,13 @@ pub struct Settings {
     #[arg(skip)]
     #[serde(rename = "disk_cache_mib", deserialize_with = "mebibytes::<u32, _, _>")]
     pub disk_cache_bytes: u64,
+    /// The budget for decoded frames, in the host's memory.
+    #[arg(skip)]
+    #[serde(
+        rename = "frame_cache_mib",
+        deserialize_with = "mebibytes::<u32, _, _>"
+    )]
+    pub frame_cache_bytes: u64,
     /// The most memory that the models, their caches and their work may take together. Where this
     /// and those below are `None`, the memory plan chooses.
     #[arg(skip)]
@@ -122,10 +129,13 @@ pub struct SmallerModels {
     pub protocol: Protocol,
 }
 
-/// The CPU's defaults, with no disk cache.
+/// The CPU's defaults, with no disk cache, and in f32 on any processor.
 impl Default for Settings {
     fn default() -> Self {
-        Self::from_table(&ConfigTable::defaults(DeviceChoice::Cpu)).expect(table::VALID_DEFAULTS)
+        let table = ConfigTable::defaults(DeviceChoice::Cpu);
+        let mut settings = Self::from_table(&table).expect(table::VALID_DEFAULTS);
+        settings.protocol.precision = Precision::F32;
+        settings
     }
 }
 

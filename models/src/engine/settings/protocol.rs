@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use vlrig_kernels::Kernels;
 use vlrig_media::ProsodyNorms;
 
 use super::table::VALID_DEFAULTS;
 use super::values::{count, parse_count, parse_pixels, pixels, timeout};
 use super::{ConfigTable, DeviceChoice};
-use crate::types::Quantize;
+use crate::types::{Precision, Quantize};
 
 /// Every setting that can change a result. A run stores them whole, and resumes only under the same.
 ///
@@ -77,10 +78,23 @@ pub struct Protocol {
     )]
     #[serde(default)]
     pub quantize: Quantize,
+    /// The arithmetic of products; auto is bf16 on a GPU and on a processor that is faster in it
+    #[arg(long, value_name = "TYPE", ignore_case = true, help_heading = "Models")]
+    #[serde(default)]
+    pub precision: Precision,
     /// The long side that depth and pose are estimated at; `None` is the model's own, and 0 the
     /// picture's.
     #[arg(skip)]
     pub depth_side: Option<u32>,
+}
+
+impl Protocol {
+    pub(crate) fn is_bf16_on_cpu(&self) -> bool {
+        match self.precision {
+            Precision::Auto => !self.reference_kernels && Kernels::cpu_has_bf16(),
+            precision => precision == Precision::Bf16,
+        }
+    }
 }
 
 /// The CPU's defaults.

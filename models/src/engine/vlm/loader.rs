@@ -12,7 +12,7 @@ use vlrig_kernels::Kernels;
 use super::{Vlm, VlmJob};
 use crate::nn::patches::Staged;
 use crate::text::View;
-use crate::types::{Digest, Error, PixelReader, Result, Stopwatch};
+use crate::types::{Digest, Error, PixelReader, Result, Stopwatch, read_ahead};
 
 /// A view that has yet to be encoded, and the token of a request that needs it.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct Loader {
     /// `None` while a thread is at work on it.
     pixels: HashMap<Digest, Option<Staged>>,
     idle_threads: usize,
-    /// A thread takes this many views at once, and reads a video forward through them.
+    /// A thread takes this many views at once, and spreads them over the cores that are free.
     run_views: usize,
     /// How many views may lie ready. A large one counts as several.
     window: usize,
@@ -108,30 +108,33 @@ impl Loader {
         self.idle_threads -= 1;
         let (vlm, cpu, stopwatch) = (self.vlm.clone(), self.cpu.clone(), self.stopwatch.clone());
         let work = move || {
-            let mut reader = PixelReader::default();
-            for Wanted {
-                key,
-                view,
-                cancellation,
-            } in &run
-            {
-                // Otherwise the request would wait for ever for these pixels.
-                let stage = AssertUnwindSafe(|| stage(&vlm, view, &mut reader, cpu.as_ref()));
-                let timed = || {
-                    stopwatch.time(
-                        |stage| &mut stage.prepare_images,
-                        || panic::catch_unwind(stage),
-                    )
-                };
-                let staged = (!cancellation.is_cancelled()).then(timed).map(|staged| {
-                    staged.unwrap_or_else(|_| {
-                        Err(Error::Device(
-                            "an image could not be prepared, after an internal error".into(),
-                        ))
-                    })
-                });
-                vlm.queue.push(VlmJob::Pixels(*key, staged));
-            }
+            read_ahead(
+                &run,
+                |wanted| &wanted.view.frames[0],
+                |wanted, reader| {
+                    // Otherwise the request would wait for ever for these pixels.
+                    let stage =
+                        AssertUnwindSafe(|| stage(&vlm, &wanted.view, reader, cpu.as_ref()));
+                    let timed = || {
+                        stopwatch.time(
+                            |stage| &mut stage.prepare_images,
+                            || panic::catch_unwind(stage),
+                        )
+                    };
+                    let staged = (!wanted.cancellation.is_cancelled())
+                        .then(timed)
+                        .map(|staged| {
+                            staged.unwrap_or_else(|_| {
+                                Err(Error::Device(
+                                    "an image could not be prepared, after an internal error"
+                                        .into(),
+                                ))
+                            })
+                        });
+                    vlm.queue.push(VlmJob::Pixels(wanted.key, staged));
+                },
+                |done| done.for_each(drop),
+            );
             vlm.queue.push(VlmJob::LoaderDone);
         };
         if let Err(error) = thread::Builder::new().name("loader".into()).spawn(work) {

@@ -14,10 +14,11 @@ use crate::engine::plan::Grant;
 use crate::engine::scheduler::{Capacity, Scheduler, Sequence};
 use crate::engine::worker::ResultSender;
 use crate::nn::decoder::{
-    BLOCK_TOKENS, Chunk, Decoder, Graphs, KvPool, MultimodalEmbeddings, RecurrentState,
+    BLOCK_TOKENS, Chunk, Decoder, KvPool, MultimodalEmbeddings, RecurrentState,
 };
+use crate::nn::graphs::Graphs;
 use crate::text::BlockChain;
-use crate::types::{Delta, Error, Event, Observer, Result, Stage};
+use crate::types::{Delta, Error, Result, Stage};
 
 /// A pool that has shrunk keeps this many blocks beyond its longest sequence, for replies.
 const SPARE_BLOCKS: usize = 32;
@@ -53,13 +54,12 @@ pub struct ModelRunner {
     pool: Option<KvPool>,
     scheduler: Scheduler<RecurrentState, Running>,
     graphs: Graphs,
-    observer: Observer,
 }
 
 impl ModelRunner {
-    pub fn new(decoder: Decoder, grant: &Grant, observer: Observer) -> Self {
+    pub fn new(decoder: Decoder, grant: &Grant, graphs: Graphs) -> Self {
         Self {
-            graphs: decoder.graphs(grant.graph_bytes),
+            graphs,
             pool: None,
             scheduler: Scheduler::new(Capacity {
                 blocks: grant.kv_blocks(),
@@ -68,7 +68,6 @@ impl ModelRunner {
             }),
             decoder,
             grant: grant.clone(),
-            observer,
         }
     }
 
@@ -218,14 +217,12 @@ impl ModelRunner {
             })
             .collect();
         let logits = self.decoder.forward(&mut chunks, pool, &mut self.graphs)?;
-        if let Some(fault) = self.graphs.fault.take() {
-            (self.observer)(Event::Warning(&format!(
-                "CUDA GRAPHS ARE OFF, so decoding is slower: {fault}"
-            )));
-        }
         let ready = stepping(&mut self.scheduler.running, ends)
             .filter(|(sequence, end)| *end == sequence.tokens.len())
-            .map(|(sequence, _)| (&mut sequence.task.request.task, &sequence.task.reply))
+            .map(|(sequence, _)| {
+                let Running { request, reply, .. } = &mut sequence.task;
+                (&mut request.task, &*reply, &sequence.tokens[..])
+            })
             .collect();
         let choices = match logits {
             Some(logits) => sampler::read(step.kernels, &logits, ready)?,

@@ -22,6 +22,7 @@ use crate::arch::ImageTower;
 use crate::engine::Settings;
 use crate::engine::model_pool::{Demand, Runner, SHRINK_AFTER, Step};
 use crate::nn::decoder::{MultimodalEmbeddings, VisualRun};
+use crate::nn::graphs::Graphs;
 use crate::nn::patches::Staged;
 use crate::text::Run;
 use crate::types::{Digest, Error, Observer, Result, Stopwatch};
@@ -207,7 +208,9 @@ impl VlmRunner {
                 let loaded = self.vlm.family.load(weights)?;
                 weights.expect_all_used().map(|()| loaded)
             })?;
-        let model = ModelRunner::new(decoder, &self.vlm.grant, self.observer.clone());
+        let grant = &self.vlm.grant;
+        let graphs = Graphs::new(step.kernels, grant.graph_bytes, self.observer.clone());
+        let model = ModelRunner::new(decoder, grant, graphs);
         self.loaded = Some((tower, model));
         Ok(())
     }

@@ -1,8 +1,8 @@
-//! From a step's logits to each sequence's next token. A plain draw is made on the device. Only the
-//! rows that need penalties, a mask or scores come to the host.
+//! From a step's logits to each sequence's next token. Draws and penalties are made on the device.
+//! Only the rows that need a mask or scores come to the host.
 
 use candle_core::Tensor;
-use vlrig_kernels::{Kernels, SamplingParams};
+use vlrig_kernels::{Kernels, Penalty, SamplingParams};
 
 use super::sequence::{Reply, SequenceTask};
 use crate::types::Result;
@@ -13,16 +13,19 @@ pub enum Choice {
     Logits(Vec<f32>),
 }
 
-/// What each of `sequences` needs of its row of `logits`. It changes no reply.
+type Draw = (SamplingParams, Vec<Penalty>);
+
+/// What each of `sequences`, given with all its tokens, needs of its row of `logits`. It changes
+/// no reply.
 pub fn read(
     kernels: &Kernels,
     logits: &Tensor,
-    sequences: Vec<(&mut SequenceTask, &Reply)>,
+    mut sequences: Vec<(&mut SequenceTask, &Reply, &[u32])>,
 ) -> Result<Vec<Choice>> {
-    let draws = Vec::from_iter(sequences.iter().map(|(task, reply)| task.plain_draw(reply)));
-    let picks = sample(kernels, logits, &draws)?;
+    let draws = (sequences.iter_mut()).map(|(task, reply, tokens)| task.plain_draw(reply, tokens));
+    let picks = sample(kernels, logits, draws.collect())?;
     let mut choices = Vec::new();
-    for (row, ((task, _), pick)) in sequences.into_iter().zip(picks).enumerate() {
+    for (row, ((task, ..), pick)) in sequences.into_iter().zip(picks).enumerate() {
         choices.push(match pick.filter(|(token, _)| task.allows(*token)) {
             Some(pick) => Choice::Sampled(pick),
             // Copied out first, because candle downloads all the memory behind a view.
@@ -46,20 +49,21 @@ impl Choice {
 fn sample(
     kernels: &Kernels,
     logits: &Tensor,
-    draws: &[Option<SamplingParams>],
+    draws: Vec<Option<Draw>>,
 ) -> Result<Vec<Option<(u32, f32)>>> {
-    let (rows, wanted): (Vec<u32>, Vec<SamplingParams>) = (0..)
+    let has_draw = Vec::from_iter(draws.iter().map(Option::is_some));
+    let (rows, wanted): (Vec<u32>, Vec<Draw>) = (0..)
         .zip(draws)
-        .filter_map(|(row, draw)| Some((row, (*draw)?)))
+        .filter_map(|(row, draw)| Some((row, draw?)))
         .unzip();
     let picks = match rows.len() {
         0 => Vec::new(),
-        all if all == draws.len() => kernels.sample(logits, &wanted)?,
+        all if all == has_draw.len() => kernels.sample(logits, &wanted)?,
         _ => {
             let rows = Tensor::new(rows, logits.device())?;
             kernels.sample(&logits.contiguous()?.index_select(&rows, 0)?, &wanted)?
         }
     };
     let mut picks = picks.into_iter();
-    Ok((draws.iter().map(|draw| draw.and_then(|_| picks.next()))).collect())
+    Ok((has_draw.iter().map(|has| has.then(|| picks.next())?)).collect())
 }

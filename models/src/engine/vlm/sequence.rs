@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use vlrig_kernels::{SamplingParams, top_k};
+use vlrig_kernels::{Penalty, SamplingParams, top_k};
 
+use crate::engine::sampling::TokenCounts;
 use crate::nn::layers::log_softmax;
 use crate::text::{Constraint, PromptFormat};
 use crate::types::{Delta, Error, Finish, Result, Sampling};
@@ -57,25 +58,34 @@ pub struct Generating {
     pub sampling: Sampling,
     pub max_tokens: usize,
     pub constraint: Option<Constraint>,
+    pub counts: TokenCounts,
 }
 
 impl SequenceTask {
     /// The next draw, if it is all that the logits are needed for. They can then stay on the device.
-    pub fn plain_draw(&self, reply: &Reply) -> Option<SamplingParams> {
+    pub fn plain_draw(
+        &mut self,
+        reply: &Reply,
+        tokens: &[u32],
+    ) -> Option<(SamplingParams, Vec<Penalty>)> {
         let Self::Generate(generating) = self else {
             return None;
         };
-        let Sampling {
-            repetition_penalty,
-            presence_penalty,
-            frequency_penalty,
-            top_logprobs,
+        let Generating {
+            sampling,
+            constraint,
+            counts,
             ..
-        } = generating.sampling;
-        let plain = (generating.constraint.as_ref()).is_none_or(|constraint| constraint.optimistic)
-            && (repetition_penalty, presence_penalty, top_logprobs) == (1.0, 0.0, 0)
-            && frequency_penalty == 0.0;
-        plain.then(|| generating.sampling.draw(reply.token_ids.len()))
+        } = &mut **generating;
+        let replied = reply.token_ids.len();
+        (constraint.as_ref().is_none_or(|it| it.optimistic) && sampling.top_logprobs == 0).then(
+            || {
+                (
+                    sampling.draw(replied),
+                    counts.penalties(sampling, tokens, replied),
+                )
+            },
+        )
     }
 
     /// Whether the result of a plain draw can stand. If not, or in doubt, `step` gets the row.
@@ -103,7 +113,9 @@ impl SequenceTask {
         );
         match self {
             Self::Generate(generating) => {
-                generating.sampling.penalise(&mut logits, tokens, replied);
+                let penalties =
+                    (generating.counts).penalties(&generating.sampling, tokens, replied);
+                penalties.iter().for_each(|it| it.apply(&mut logits));
                 if generating.sampling.top_logprobs > 0 {
                     reply
                         .top_logprobs

@@ -1,6 +1,7 @@
 //! The sizes of a decoder's weights, caches and activations, in values, from its structure alone.
 
-use super::{DecoderSpec, LayerSpec, MixerSpec, graphs};
+use super::{DecoderSpec, LayerSpec, MixerSpec};
+use crate::nn::graphs;
 
 impl DecoderSpec {
     /// `tied` says whether the output matrix is the table of embeddings.
@@ -70,11 +71,16 @@ impl DecoderSpec {
     /// The bytes of one sequence's [`RecurrentState`](super::RecurrentState), which is always in
     /// f32; zero if the model has none.
     pub fn state_bytes(&self) -> usize {
-        let bytes = |layer: &LayerSpec| match layer.mixer {
-            MixerSpec::Delta(delta) => delta.state_bytes(),
+        size_of::<f32>() * self.state_size(self.layers.len())
+    }
+
+    /// The values in that state of the first `layers`.
+    pub(super) fn state_size(&self, layers: usize) -> usize {
+        let size = |layer: &LayerSpec| match layer.mixer {
+            MixerSpec::Delta(delta) => delta.state_size(),
             _ => 0,
         };
-        self.layers.iter().map(bytes).sum()
+        self.layers[..layers].iter().map(size).sum()
     }
 
     /// The most values alive at once in a layer, for each token of a step.
@@ -102,7 +108,8 @@ impl DecoderSpec {
     /// What the largest CUDA graph keeps, which is all that each of its layers allocates.
     pub fn graph_size(&self) -> usize {
         /// Attention's partial sums, when it splits the keys among all of a GPU's blocks.
-        const SPLIT_KEYS: usize = 1 << 20;
-        self.layers.len() * (graphs::MAX_SEQUENCES * self.activations() + SPLIT_KEYS)
+        const SPLIT_KEYS: usize = 1 << 21;
+        self.layers.len() * graphs::MAX_SEQUENCES * self.activations()
+            + self.attentions.len() * SPLIT_KEYS
     }
 }

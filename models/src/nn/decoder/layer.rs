@@ -7,7 +7,7 @@ use super::attention::Attention;
 use super::delta::DeltaNet;
 use super::mlp::Mlp;
 use super::step::Step;
-use super::{Chunk, DecoderSpec, KvPool, MixerSpec};
+use super::{DecoderSpec, KvPool, MixerSpec};
 use crate::checkpoint::Weights;
 use crate::nn::layers::Norm;
 use crate::types::{Error, Result};
@@ -23,7 +23,6 @@ enum Mixer {
 
 pub struct Layer {
     kernels: Kernels,
-    index: usize,
     before_mixer: Norm,
     mixer: Mixer,
     after_mixer: Option<Norm>,
@@ -40,6 +39,7 @@ impl Layer {
                 &weights.at("linear_attn"),
                 spec,
                 delta,
+                index,
             )?)),
             mixer @ (MixerSpec::Attention(kind) | MixerSpec::SharedAttention(kind)) => {
                 let owners: Vec<_> = spec
@@ -67,7 +67,6 @@ impl Layer {
         let after = |name| spec.norms_after_branches.then(|| norm(name)).transpose();
         Ok(Self {
             kernels: weights.kernels.clone(),
-            index,
             before_mixer: norm("input_layernorm")?,
             mixer,
             after_mixer: after("post_attention_layernorm")?,
@@ -85,13 +84,7 @@ impl Layer {
         })
     }
 
-    pub fn forward(
-        &self,
-        x: &Tensor,
-        chunks: &mut [Chunk],
-        step: &Step,
-        pool: &KvPool,
-    ) -> Result<Tensor> {
+    pub fn forward(&self, x: &Tensor, step: &Step, pool: &KvPool) -> Result<Tensor> {
         let normed = self.before_mixer.forward(x)?;
         let (mixed, projection) = match &self.mixer {
             Mixer::Attention {
@@ -107,7 +100,13 @@ impl Layer {
                 )?,
                 &attention.o_proj,
             ),
-            Mixer::Delta(delta) => (delta.mix(&normed, chunks, self.index)?, &delta.out_proj),
+            Mixer::Delta(delta) => {
+                let plan = step
+                    .delta
+                    .as_ref()
+                    .expect("a recurrent decoder plans each step");
+                (delta.mix(&normed, plan)?, &delta.out_proj)
+            }
         };
         let (x, normed) = match &self.after_mixer {
             Some(norm) => {

@@ -7,7 +7,6 @@ mod attention;
 mod config;
 mod delta;
 mod footprint;
-mod graphs;
 mod kv;
 mod layer;
 mod mlp;
@@ -15,12 +14,12 @@ mod per_layer;
 mod spec;
 mod step;
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use candle_core::{DType, Tensor};
 pub use config::{DecoderConfig, LayerType, is_full};
 pub use delta::RecurrentState;
-pub use graphs::Graphs;
 pub use kv::{BLOCK_TOKENS, KvPool};
 use layer::Layer;
 use per_layer::PerLayerInputs;
@@ -29,9 +28,10 @@ pub use spec::{
 };
 use step::{AttentionMetadata, Step};
 pub use step::{Chunk, MultimodalEmbeddings, VisualRun};
-use vlrig_kernels::{Kernels, Linear};
+use vlrig_kernels::{DeltaPlan, DeltaSequence, Kernels, Linear};
 
 use crate::checkpoint::Weights;
+use crate::nn::graphs::Graphs;
 use crate::nn::layers::{EmbeddingTable, Norm};
 use crate::types::Result;
 
@@ -97,12 +97,6 @@ impl Decoder {
         })
     }
 
-    /// For one KV pool. A recurrent state moves at each step, so a graph cannot address it.
-    pub fn graphs(&self, budget_bytes: u64) -> Graphs {
-        let on = self.kernels.can_capture() && !self.is_recurrent();
-        Graphs::new(on, budget_bytes as usize)
-    }
-
     pub fn is_recurrent(&self) -> bool {
         self.spec.state_bytes() > 0
     }
@@ -119,6 +113,7 @@ impl Decoder {
         pool: &mut KvPool,
         graphs: &mut Graphs,
     ) -> Result<Option<Tensor>> {
+        let delta = self.is_recurrent().then(|| self.plan_delta(chunks));
         let (mut visuals, mut last_rows, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for chunk in chunks.iter() {
             let first = ids.len();
@@ -130,16 +125,21 @@ impl Decoder {
             }
             last_rows.extend(chunk.wants_logits.then(|| ids.len() as u32 - 1));
         }
+        let only_decodes = last_rows.len() == ids.len() && visuals.is_empty();
+        // A recurrent step cannot be repeated, as the check of a graph needs.
+        let bucket = (graphs.bucket(ids.len())).filter(|_| only_decodes && delta.is_none());
+        let shortest = chunks.iter().min_by_key(|chunk| chunk.start).into_iter();
+        let padding =
+            shortest.flat_map(|it| repeat_n(it, bucket.map_or(0, |it| it - chunks.len())));
+        ids.extend(padding.clone().map(|chunk| chunk.tokens[0]));
+        let queries = chunks.iter().chain(padding).map(|it| (it, it.span()));
+
         let x = self.embed(&ids, &visuals)?;
+        let written = (queries.clone()).flat_map(|(chunk, span)| kv::rows(chunk.blocks, span));
         let step = Step {
-            attention_metadata: self
-                .attention_metadata(chunks.iter().map(|chunk| (chunk, chunk.span())))?,
-            slots: self.kernels.slots(
-                chunks
-                    .iter()
-                    .flat_map(|chunk| kv::rows(chunk.blocks, chunk.span()))
-                    .collect(),
-            )?,
+            attention_metadata: self.attention_metadata(queries)?,
+            slots: self.kernels.slots(written.collect())?,
+            delta: delta.transpose()?,
             per_layer_inputs: self
                 .per_layer
                 .as_ref()
@@ -147,29 +147,34 @@ impl Decoder {
                 .transpose()?,
         };
 
-        let only_decodes = last_rows.len() == ids.len() && visuals.is_empty();
-        let logits = match step
-            .tensors()
-            .filter(|_| only_decodes && graphs.are_on() && ids.len() <= graphs::MAX_SEQUENCES)
-        {
+        let decode = || self.head(self.run(0..self.layers.len(), &x, &step, pool)?);
+        let logits = match step.tensors().filter(|_| bucket.is_some()) {
             Some(inputs) => {
-                graphs.run(&self.kernels, [vec![x.clone()], inputs].concat(), || {
-                    self.head(self.run(0..self.layers.len(), &x, &mut [], &step, pool)?)
-                })?
+                graphs.run(&self.kernels, [vec![x.clone()], inputs].concat(), decode)?
             }
-            None if only_decodes => {
-                self.head(self.run(0..self.layers.len(), &x, chunks, &step, pool)?)?
-            }
-            None => match self.prefill(x, chunks, step, pool, &visuals, last_rows)? {
+            None if only_decodes => decode()?,
+            None => match self.prefill(x, chunks, step, pool, &visuals, &last_rows)? {
                 Some(last) => self.head(last)?,
                 None => return Ok(None),
             },
         };
-        let logits = logits.to_dtype(DType::F32)?;
+        let logits = logits.narrow(0, 0, last_rows.len())?.to_dtype(DType::F32)?;
         Ok(Some(match self.spec.logit_cap {
             Some(cap) => ((logits / cap)?.tanh()? * cap)?,
             None => logits,
         }))
+    }
+
+    fn plan_delta(&self, chunks: &mut [Chunk]) -> Result<DeltaPlan> {
+        let size = self.spec.state_size(self.layers.len());
+        let sequence = |chunk: &mut Chunk| {
+            Ok(DeltaSequence {
+                tokens: chunk.tokens.len(),
+                state: chunk.state.writable(size, self.kernels.device())?,
+            })
+        };
+        let sequences = chunks.iter_mut().map(sequence).collect::<Result<_>>()?;
+        Ok(self.kernels.plan_delta(sequences)?)
     }
 
     /// The last layer's output for `last_rows`, if there are any. Layers past the last that stores
@@ -177,11 +182,11 @@ impl Decoder {
     fn prefill(
         &self,
         mut x: Tensor,
-        chunks: &mut [Chunk],
+        chunks: &[Chunk],
         step: Step,
         pool: &KvPool,
         visuals: &[(usize, Tensor)],
-        last_rows: Vec<u32>,
+        last_rows: &[u32],
     ) -> Result<Option<Tensor>> {
         let stores = |layer: &LayerSpec| !matches!(layer.mixer, MixerSpec::SharedAttention(_));
         let storing = self
@@ -204,7 +209,7 @@ impl Decoder {
             Vec::new()
         };
         for index in 0..storing {
-            x = self.run(index..index + 1, &x, chunks, &step, pool)?;
+            x = self.run(index..index + 1, &x, &step, pool)?;
             self.add_deep_features(&x, visuals, index)?;
         }
         let Some(last_rows) = last_rows else {
@@ -222,25 +227,17 @@ impl Decoder {
         self.run(
             storing..self.layers.len(),
             &x.index_select(&last_rows, 0)?,
-            &mut [],
             &step,
             pool,
         )
         .map(Some)
     }
 
-    /// Only recurrent layers use `chunks`. Without those, this is fit to be recorded.
-    fn run(
-        &self,
-        layers: Range<usize>,
-        x: &Tensor,
-        chunks: &mut [Chunk],
-        step: &Step,
-        pool: &KvPool,
-    ) -> Result<Tensor> {
+    /// It launches only vlrig's own kernels, so it can be captured.
+    fn run(&self, layers: Range<usize>, x: &Tensor, step: &Step, pool: &KvPool) -> Result<Tensor> {
         let mut x = x.clone();
         for index in layers {
-            x = self.layers[index].forward(&x, chunks, step, pool)?;
+            x = self.layers[index].forward(&x, step, pool)?;
             if let Some((per_layer, inputs)) =
                 self.per_layer.as_ref().zip(step.per_layer_inputs.as_ref())
             {

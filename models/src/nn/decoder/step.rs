@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use candle_core::Tensor;
-use vlrig_kernels::{AttentionPlan, Kernels, Sequence, Slots};
+use vlrig_kernels::{AttentionPlan, DeltaPlan, Kernels, Sequence, Slots};
 
 use super::{AttentionSpec, RecurrentState, kv};
 use crate::nn::rope::{Angles, Position};
@@ -153,6 +153,8 @@ pub struct Step {
     pub attention_metadata: Vec<AttentionMetadata>,
     /// Where the new keys and values go.
     pub slots: Slots,
+    /// Present if the decoder has recurrent layers.
+    pub delta: Option<DeltaPlan>,
     pub per_layer_inputs: Option<Tensor>,
 }
 

@@ -103,6 +103,7 @@ impl<'a> Generator<'a> {
                 sampling: sampling.clone(),
                 max_tokens,
                 constraint,
+                counts: Default::default(),
             }))])
         })?;
 

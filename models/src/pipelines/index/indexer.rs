@@ -25,7 +25,7 @@ use crate::types::{
 };
 
 /// Goes into each key. Raise it when the same medium would give another table.
-const INDEX_VERSION: u32 = 1;
+const INDEX_VERSION: u32 = 2;
 /// A film may have thirty translations. The text embedder finds a passage from any language.
 const MAX_SUBTITLE_TRACKS: usize = 4;
 /// Passages that are embedded between two reports of progress.
@@ -291,6 +291,7 @@ impl Indexer<'_> {
         if let Some(kept) = keeps.then(kept).flatten() {
             return Ok(kept);
         }
+        let _turn = self.context.take_turn(key)?;
         let kinds = [CacheKind::Library, CacheKind::Index];
         let cached = kinds.into_iter().find_map(|kind| disk.get_bytes(kind, key));
         let is_new = cached.is_none();

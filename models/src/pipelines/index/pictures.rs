@@ -1,11 +1,10 @@
-//! The picture channel. One pass decodes a video, and the frames that it keeps go straight to the
-//! embedder, which works on one batch while the next is decoded.
+//! The picture channel. One pass decodes a video on all cores, and the frames that it keeps go straight
+//! to the embedder, which works on one batch while the next is decoded.
 
 use std::collections::VecDeque;
 
 use image::imageops::crop_imm;
 use serde::{Deserialize, Serialize};
-use vlrig_kernels::Filter;
 use vlrig_media::{Media, RgbImage, Video};
 
 use super::background::Background;
@@ -16,9 +15,9 @@ use crate::nn::patches::Staged;
 use crate::pipelines::bookmark::Bookmark;
 use crate::pipelines::context::Context;
 use crate::pipelines::embed::Embedder;
-use crate::types::{Channel, Digest, Entry, Error, Event, Image, Result, Source, Unit, resize};
+use crate::types::{Channel, Digest, Entry, Error, Event, Image, Result, Source, Unit, read_ahead};
 
-/// Bounds what a batch holds of a 4K video. Embedders read less than this.
+/// Samples are shrunk to this, which is more than embedders read and is a GPU's `frame_side`.
 const MAX_SIDE: u32 = 640;
 /// A bookmark may be saved after each minute of video.
 const BOOKMARK_SAMPLES: usize = 120;
@@ -84,39 +83,40 @@ fn of_video(
         });
     };
 
-    let mut reader = source.decode(|| video.reader())?;
+    let image = |sample: usize| source.image(video.index_at(sample as f64 * SAMPLE_SECONDS));
+    let images = (pass.next_sample..samples).filter_map(image);
+    let images = Vec::from_iter(images.map(|image| image.shrunk_to(MAX_SIDE)));
+    let frame_side = context.settings.protocol.frame_side;
+    let is_as_shown =
+        image(0).is_some_and(|it| it.shrunk_to(frame_side).size() == it.shrunk_to(MAX_SIDE).size());
     // `owners` has the entry of each input that is in `batch` or `running`.
     let (mut batch, mut running, mut owners) =
         (Staged::default(), VecDeque::new(), VecDeque::new());
-    for sample in pass.next_sample..samples {
+    let mut take = |image: &Image, (pixels, signature): (RgbImage, Signature)| -> Result<()> {
         if context.cancellation.is_cancelled() {
             return Err(Error::Cancelled);
         }
+        let sample = pass.next_sample;
         progress(sample);
         let (time, is_last) = (sample as f64 * SAMPLE_SECONDS, sample + 1 == samples);
-        let index = video.index_at(time);
-        let decode = || source.decode(|| reader.read(index));
-        let pixels = context.time(|stage| &mut stage.prepare_images, decode)?;
-        if let Some(Keyframe { onset, part }) =
-            pass.selector.push(time, Signature::of(&pixels), is_last)
-        {
+        if let Some(Keyframe { onset, part }) = pass.selector.push(time, signature, is_last) {
+            if is_as_shown {
+                image.keep(&pixels);
+            }
             let entries = &mut pass.table.entries;
             if let Some(before) = entries.last_mut() {
                 before.end = onset.start;
             }
-            for pixels in part
-                .map(|part| cropped(&pixels, part))
-                .into_iter()
-                .chain([pixels])
-            {
-                embedder.stage(&mut batch, shrunk(pixels))?;
+            let part = part.map(|part| cropped(&pixels, part));
+            for pixels in part.into_iter().chain([pixels]) {
+                embedder.stage(&mut batch, pixels)?;
                 owners.push_back(entries.len());
             }
-            let shown = video.time_of(index).max(onset.start);
+            let shown = video.time_of(image.index()).max(onset.start);
             entries.push(entry(onset.start, video.duration(), shown, onset.cut));
         }
         // A bookmark must hold the vectors of each frame that it has passed.
-        let catches_up = is_last || (sample + 1) % BOOKMARK_SAMPLES == 0;
+        let catches_up = is_last || (sample + 1).is_multiple_of(BOOKMARK_SAMPLES);
         if batch.inputs() >= if catches_up { 1 } else { embedder.batch_size() } {
             running.push_back(embedder.submit(std::mem::take(&mut batch)));
         }
@@ -130,7 +130,21 @@ fn of_video(
         if catches_up && !is_last {
             bookmark.save_if_due(|| &pass);
         }
-    }
+        Ok(())
+    };
+    read_ahead(
+        &images,
+        |image| image,
+        |image, reader| {
+            let pixels = context.time(
+                |stage| &mut stage.prepare_images,
+                || reader.read_once(image),
+            )?;
+            let signature = Signature::of(&pixels);
+            Ok::<_, Error>((pixels, signature))
+        },
+        |read| (images.iter().zip(read)).try_for_each(|(image, read)| take(image, read?)),
+    )?;
     progress(samples);
     bookmark.remove();
     let computed = pass.table.entries.len() - resumed;
@@ -145,19 +159,6 @@ fn cropped(pixels: &RgbImage, [left, top, right, bottom]: [f32; 4]) -> RgbImage 
         (bottom * height).ceil() as u32,
     );
     crop_imm(pixels, x, y, x2 - x, y2 - y).to_image()
-}
-
-fn shrunk(pixels: RgbImage) -> RgbImage {
-    let long = pixels.width().max(pixels.height());
-    if long <= MAX_SIDE {
-        return pixels;
-    }
-    let side = |side: u32| (side as usize * MAX_SIDE as usize).div_ceil(long as usize);
-    resize(
-        &pixels,
-        (side(pixels.width()), side(pixels.height())),
-        Filter::Bicubic,
-    )
 }
 
 fn background(embedder: &Embedder) -> Result<Background> {

@@ -46,6 +46,7 @@ impl SpeechModel {
                     family.clone(),
                     checkpoint.clone(),
                     grant,
+                    context.settings.observer.clone(),
                 ),
                 checkpoint: checkpoint.clone(),
                 family,

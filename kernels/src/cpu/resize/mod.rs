@@ -3,9 +3,14 @@
 //! That is what transformers' default image processors run. Equality needs their order of work:
 //! across, round to 8 bits, then down, with weights rounded to 16-bit fixed point.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+
+use std::borrow::Cow;
+
 use pulp::Simd;
 
-use super::{Isa, dispatched};
+use crate::cpu::{Isa, dispatched};
 use crate::types::{Filter, Taps};
 
 /// Resizes packed RGB `pixels` from one `(width, height)` to another.
@@ -20,12 +25,12 @@ pub fn resize_rgb(
 ) -> Vec<u8> {
     assert!(pixels.len() == from.0 * from.1 * 3 && !pixels.is_empty() && to.0 * to.1 > 0);
     let across = if from.0 == to.0 {
-        pixels.to_vec()
+        Cow::Borrowed(pixels)
     } else {
-        resize_across(pixels, from.0, &Taps::new(from.0, to.0, filter))
+        resize_across(pixels, from.0, &Taps::new(from.0, to.0, filter)).into()
     };
     if from.1 == to.1 {
-        return across;
+        return across.into_owned();
     }
     let mut out = vec![0; to.0 * to.1 * 3];
     blend(
@@ -37,8 +42,16 @@ pub fn resize_rgb(
     out
 }
 
-/// Transposes a strip of rows at a time, so that this pass too blends long runs of bytes.
 fn resize_across(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(resized) = avx2::resize_across(pixels, width, taps) {
+        return resized;
+    }
+    resize_across_by_strips(pixels, width, taps)
+}
+
+/// Transposes a strip of rows at a time, so that this pass too blends long runs of bytes.
+fn resize_across_by_strips(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
     const STRIP_ROWS: usize = 32;
     let new_width = taps.outputs.len();
     let mut out = vec![0; pixels.len() / width * new_width];
@@ -81,6 +94,25 @@ fn blend_rows<S: Simd>(_: S, rows: &[u8], taps: &Taps, out: &mut [u8]) {
         }
         for (value, sum) in out.iter_mut().zip(&sums) {
             *value = (sum >> taps.fraction_bits).clamp(0, 255) as u8;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_across_give_the_same_bytes() {
+        for (width, new_width, rows) in
+            [(1, 9, 1), (2, 1, 3), (37, 30, 23), (640, 7, 9), (21, 64, 8)]
+        {
+            let pixels = Vec::from_iter((0..3 * width * rows).map(|at| (at * at / 3 * 97) as u8));
+            for filter in [Filter::Bilinear, Filter::Bicubic, Filter::Lanczos] {
+                let taps = Taps::new(width, new_width, filter);
+                let expected = resize_across_by_strips(&pixels, width, &taps);
+                assert_eq!(resize_across(&pixels, width, &taps), expected);
+            }
         }
     }
 }

@@ -6,10 +6,10 @@ use lru::LruCache;
 use vlrig_kernels::Kernels;
 use vlrig_kernels::gpu::CudaGraph;
 
-use crate::types::{Error, Result, first_line};
+use crate::types::{Error, Event, Observer, Result, first_line};
 
 /// A graph keeps its activations, and a larger batch hides its launches anyway.
-pub const MAX_SEQUENCES: usize = 8;
+pub const MAX_SEQUENCES: usize = 16;
 /// Each also takes memory in the driver, which no budget sees.
 const MAX_GRAPHS: usize = 24;
 /// Far above rounding, and far below what a stale input would do.
@@ -20,22 +20,23 @@ pub struct Graphs {
     graphs: LruCache<Vec<Vec<usize>>, (CudaGraph, bool)>,
     budget_bytes: usize,
     on: bool,
-    /// Why they were turned off, until someone has told the user.
-    pub fault: Option<String>,
+    observer: Observer,
 }
 
 impl Graphs {
-    pub fn new(on: bool, budget_bytes: usize) -> Self {
+    pub fn new(kernels: &Kernels, budget_bytes: u64, observer: Observer) -> Self {
         Self {
             graphs: LruCache::unbounded(),
-            budget_bytes,
-            on,
-            fault: None,
+            budget_bytes: budget_bytes as usize,
+            on: kernels.can_capture() && budget_bytes > 0,
+            observer,
         }
     }
 
-    pub fn are_on(&self) -> bool {
-        self.on
+    /// The size of the graph that serves a step of so many sequences, if one does. The step is
+    /// padded by repeating one of them, which writes the same keys and values again.
+    pub fn bucket(&self, sequences: usize) -> Option<usize> {
+        Some(sequences.next_power_of_two()).filter(|size| self.on && *size <= MAX_SEQUENCES)
     }
 
     /// Frees their memory. It must be called before their KV pool is replaced.
@@ -58,7 +59,11 @@ impl Graphs {
             // If the step itself is at fault, this fails too and the graphs are not to blame.
             let output = step()?;
             self.graphs.clear();
-            (self.on, self.fault) = (false, Some(first_line(&error)));
+            self.on = false;
+            (self.observer)(Event::Warning(&format!(
+                "CUDA GRAPHS ARE OFF, so decoding is slower: {}",
+                first_line(&error)
+            )));
             Ok(output)
         })
     }

@@ -1,0 +1,72 @@
+//! `--precision`.
+
+use serde_json::Value;
+
+use crate::support::{Run, Scratch};
+
+fn eval(scratch: &Scratch, out: &str, precision: &str) -> Run {
+    scratch.write(
+        "set.jsonl",
+        r#"{"id": 1, "question": "What?", "answer": "that"}"#,
+    );
+    let start = [
+        "eval",
+        "set.jsonl",
+        "--harness",
+        "blind",
+        "--json",
+        "--out",
+        out,
+        "--precision",
+        precision,
+    ];
+    Run::of(&mut scratch.with_tiny_models(&start, &[["--max-tokens", "2"]], &[]))
+}
+
+fn stored(scratch: &Scratch, out: &str) -> Value {
+    let manifest = std::fs::read(scratch.path(&format!("{out}/run.json"))).unwrap();
+    serde_json::from_slice::<Value>(&manifest).unwrap()["settings"]["precision"].take()
+}
+
+#[test]
+fn a_run_stores_the_precision_that_it_got_and_keeps_to_it() {
+    let scratch = Scratch::new();
+    eval(&scratch, "rounded", "BF16").json();
+    assert_eq!(stored(&scratch, "rounded"), "bf16");
+    eval(&scratch, "rounded", "f32").fails_with(1, &["precision is \"bf16\", not \"f32\""]);
+
+    eval(&scratch, "exact", "f32").json();
+    eval(&scratch, "exact", "auto").json();
+    assert_eq!(stored(&scratch, "exact"), "f32");
+
+    eval(&scratch, "chosen", "auto").json();
+    let flags = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let has_bf16 = flags.contains("avx512_bf16");
+    assert_eq!(
+        stored(&scratch, "chosen"),
+        if has_bf16 { "bf16" } else { "f32" }
+    );
+    assert_eq!(eval(&scratch, "other", "f16").code, Some(2));
+}
+
+#[test]
+fn a_reply_in_one_precision_is_not_served_for_the_other() {
+    let scratch = Scratch::new();
+    let is_cached = |precision| {
+        let start = [
+            "ask",
+            "--json",
+            "What?",
+            "--harness",
+            "blind",
+            "--precision",
+            precision,
+        ];
+        let mut ask = scratch.with_tiny_models(&start, &[["--max-tokens", "2"]], &[]);
+        Run::of(&mut ask).json()["calls"][0]["cached"] == true
+    };
+    assert_eq!(
+        ["f32", "bf16", "f32", "bf16"].map(is_cached),
+        [false, false, true, true]
+    );
+}
