@@ -2,9 +2,9 @@
 """Time vlrig and transformers on the CPU, as whole processes with empty caches.
 
 Each round asks both a retrieval question, and an open one about evenly spaced frames whose reply
-is long enough to time decoding. They get the same frames and threads, and take turns. A last run
-gives vlrig the video ten times over, to show what length does to memory. Run it with the Python
-that has transformers, on a quiet machine.
+is long enough to time decoding. They get the same frames, threads and precision, and take turns.
+A last run gives vlrig the video ten times over, to show what length does to memory. Run it with the
+Python that has transformers, on a quiet machine.
 """
 
 import argparse
@@ -111,7 +111,7 @@ def print_ratios(ours: list[Round], peers: list[Round], args: argparse.Namespace
         ("embed", "Embedding, seconds a frame", 1.1),
         ("decode", "Decode, tokens a second", 3),
         ("open", f"Cold start, {args.frames} frames, {tokens} tokens, seconds", 1.5),
-        ("retrieval", f"Cold start, {args.frames} frames of {args.pool}, seconds", 1.5),
+        ("retrieval", f"Cold start, {args.frames} frames of {args.pool}, seconds", 2.2),
     ):
         ratio = mine[key] / theirs[key] if key == "decode" else theirs[key] / mine[key]
         cells = [f"{mine[key]:.3f}", f"{theirs[key]:.3f}", f"{ratio:.2f}x", f">= {least}x"]

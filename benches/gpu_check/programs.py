@@ -80,6 +80,8 @@ class Programs:
     def vlrig(self, device: str, *arguments: object) -> Output:
         """With the kernels as an earlier process compiled them, but none of its results."""
         common = ["--json", "--offline", "--cache-dir", fresh_cache(self.scratch)]
+        # The CPU is the reference, also where it would choose bf16.
+        common += ["--precision", "f32"] if device == "cpu" else []
         return self.binary("vlrig", *arguments, *common, "--device", device)
 
     def ask(self, device: str, *arguments: object) -> Output:
