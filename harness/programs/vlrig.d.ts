@@ -251,6 +251,9 @@ declare module "vlrig" {
   /** The entries that overlap a stretch, by default all, in time order. It returns at once. */
   export function entries(index: Index, stretch?: { start?: number; end?: number }): Entry[];
 
+  /** Each cue of a medium's subtitles, track by track in time order. It needs no index and no model. */
+  export function subtitles(medium: Video | Sound): Promise<Entry[]>;
+
   /** A kept frame with the stretch that it stands for, or a passage of about a sentence. */
   export interface Entry {
     source: "picture" | "speech" | "subtitle";

@@ -22,6 +22,11 @@ pub struct Splits {
 impl Splits {
     pub fn new(plan: &Plan, shares: [f64; 3], seed: u64) -> Result<Self> {
         let questions: Vec<_> = plan.questions().cloned().collect();
+        if let Some(Question { id, .. }) = questions.iter().find(|it| !it.has_answer()) {
+            return Err(Error::Usage(format!(
+                "a search needs answers, and the question {id:?} has none; add them, or choose the questions that have one with --ids"
+            )));
+        }
         let parts = plan.partition(&shares, seed);
         let split = |part, name| {
             let own = questions

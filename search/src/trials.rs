@@ -245,7 +245,7 @@ impl Evaluator for Selection<'_, '_> {
                 let text = json!({ "truth": question.answer_text(), "steps": steps }).to_string();
                 let mut case =
                     Question::new(&question.id, text, Answer::Texts(vec!["judged".into()]));
-                case.media = question.media.clone();
+                (case.media, case.clip) = (question.media.clone(), question.clip);
                 cases.push(case);
             }
         }

@@ -16,7 +16,7 @@ use crate::output::Terminal;
 /// Which questions to take.
 #[derive(Args)]
 pub struct DatasetArgs {
-    /// A JSONL, CSV, TSV, JSON or Parquet file of questions, or a benchmark's folder
+    /// A JSONL, CSV, TSV, JSON or Parquet file or a workbook of questions, or a benchmark's folder
     dataset: PathBuf,
     /// Only this part: dev or held-out (by video), paper-dev or paper-held-out (LVBench), and others
     #[arg(long, value_name = "NAME", help_heading = "Questions")]
@@ -30,6 +30,12 @@ pub struct DatasetArgs {
     /// Only the I-th of N parts, for `merge` to join
     #[arg(long, value_name = "I/N", help_heading = "Questions")]
     shard: Option<Shard>,
+    /// Give harnesses Video-MME's subtitles, which by default they do not get
+    #[arg(long, help_heading = "Questions")]
+    subtitles: bool,
+    /// Give harnesses no subtitles, not even those in or beside a video
+    #[arg(long, conflicts_with = "subtitles", help_heading = "Questions")]
+    no_subtitles: bool,
 }
 
 impl DatasetArgs {
@@ -47,6 +53,7 @@ impl DatasetArgs {
         terminal: &Terminal,
     ) -> Result<Dataset> {
         let mut dataset = Dataset::read_for(path, scorer, published)?;
+        dataset.set_subtitles((self.subtitles || self.no_subtitles).then_some(self.subtitles));
         (dataset.warnings.iter()).for_each(|warning| terminal.warn(warning));
         let missing = dataset.join_copies(media)?;
         if missing > 0 && self.split.is_some_and(Split::compares_media) {

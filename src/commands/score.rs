@@ -15,9 +15,9 @@ use crate::output::{Terminal, progress, runs};
 pub struct Arguments {
     #[command(flatten)]
     target: RunArgs,
-    /// JSONL of `id` and `reply`, such as another run's items.jsonl
-    #[arg(long, value_name = "FILE")]
-    predictions: PathBuf,
+    /// Rows of `id` and `reply`, a run, another kit's log or a submission. Repeat it, or give a folder, for several
+    #[arg(long, value_name = "FILE", required = true)]
+    predictions: Vec<PathBuf>,
     /// Where the media are, to tell which are copies of one file [default: beside the dataset]
     #[arg(long, value_name = "DIR")]
     media: Option<PathBuf>,
@@ -30,12 +30,13 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         media,
     } = arguments;
     let plan = target.plan(target.dataset(), media.as_deref(), config, terminal)?;
-    let (out, name) = (&target.out, predictions.display());
+    let names = Vec::from_iter(predictions.iter().map(|it| it.display().to_string()));
+    let (out, name) = (&target.out, names.join(" or "));
     let mut remedy = format!(
         "{name} has no reply to them; add those, or narrow the questions with --split or --ids"
     );
     let summary = match plan.judge() {
-        None => vlrig_eval::rescore(&plan, &predictions, out)?,
+        None => vlrig_eval::rescore_with(&plan, &predictions, out, None, &mut |_| {})?,
         Some(judge) => {
             remedy = format!("if the judge failed, run the same command again; otherwise {remedy}");
             let engine = config.open_engine([judge], terminal.download_observer())?;

@@ -50,13 +50,21 @@ impl Config {
         self.named_roles.contains(&role) || self.harness.eq_ignore_ascii_case("auto")
     }
 
-    /// Under `auto`, work that began in f32 goes on in it, whatever this processor is faster in.
+    /// What is left to vlrig goes on as it began: in f32, whatever this processor is faster in, and
+    /// with the same padding of speech.
     pub fn resume(&mut self, begun: Option<Manifest>) {
+        let Some(Manifest { settings, .. }) = begun else {
+            return;
+        };
         let Settings {
             device, protocol, ..
         } = &mut self.engine;
+        if protocol.precision != Precision::F32 {
+            let was_thinned = settings.get("thin_padding").is_some_and(|it| it == true);
+            protocol.thin_padding.get_or_insert(was_thinned);
+        }
         if (*device, protocol.precision) == (DeviceChoice::Cpu, Precision::Auto)
-            && begun.is_some_and(|it| it.settings.get("precision").is_some_and(|it| it == "f32"))
+            && settings.get("precision").is_some_and(|it| it == "f32")
         {
             protocol.precision = Precision::F32;
         }

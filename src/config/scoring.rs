@@ -11,7 +11,7 @@ use vlrig_eval::{BoxScores, Grading, Scorer};
 #[derive(Args, Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScoringTable {
-    /// exact, choice, count, yes-no, ap, hallusion, spar, search, judge or simplevqa [default: by the file's name]
+    /// exact, choice, count, yes-no, ap, hallusion, spar, span, grounded, search, judge or simplevqa [default: by the file's name]
     #[arg(long, value_name = "NAME", help_heading = "Scoring")]
     scorer: Option<Scorer>,
     /// The model that grades open replies and reads unclear choices: a Hub id, a folder, openai:NAME or none

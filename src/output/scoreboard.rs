@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Share, Summary};
+use vlrig_eval::{Comparison, CostSummary, EvidenceSummary, Scorer, Share, Summary};
 
 use super::format::{percent, range, table};
 
@@ -15,12 +15,11 @@ type Rows = Vec<(String, String)>;
 pub fn summary(summary: &Summary) -> String {
     let mut rows = Rows::new();
     let mut row = |name: &str, value: String| rows.push((name.into(), value));
-    let mut score = format!(
-        "{} ({} of {} correct)",
-        percent(summary.score),
-        summary.correct,
-        summary.scored
-    );
+    let counts = match summary.scorer {
+        Some(Scorer::Span) => format!("the mean IoU of {}", summary.scored),
+        _ => format!("{} of {} correct", summary.correct, summary.scored),
+    };
+    let mut score = format!("{} ({counts})", percent(summary.score));
     if let Some((plain, clustered)) = summary.interval.zip(summary.clustered_interval) {
         score += &format!(", 95% interval {}", range(clustered));
         if range(clustered) != range(plain) {
@@ -30,7 +29,20 @@ pub fn summary(summary: &Summary) -> String {
             );
         }
     }
-    row("Score", score);
+    let is_scored = summary.scored > 0 || summary.unscored == 0;
+    if is_scored {
+        row("Score", score);
+    }
+    if summary.unscored > 0 {
+        let files = summary.exports.join(", ");
+        row(
+            "Not scored",
+            format!(
+                "{} items have no known answer; the run's folder has the replies in {files}",
+                summary.unscored
+            ),
+        );
+    }
     if let Some(scorer) = summary.scorer {
         let metric = |(name, value): (&String, &f64)| {
             format!(", {} {}", name.replace('_', " "), percent(*value))
@@ -75,7 +87,7 @@ pub fn summary(summary: &Summary) -> String {
             format!("{} of questions are right in every one", percent(all)),
         );
     }
-    if summary.chance.is_some() || summary.scorer.is_none() {
+    if summary.chance.is_some() || summary.scorer.is_none() && is_scored {
         row(
             "Baselines",
             format!(
@@ -128,8 +140,17 @@ pub fn summary(summary: &Summary) -> String {
         }
     }
     let tasks = summary.tasks.iter().map(|tasks| &tasks.each);
+    // A benchmark may tag its tasks too.
+    let is_task = |tag: &str| {
+        tasks.clone().any(|each| {
+            tag.strip_prefix("task:")
+                .is_some_and(|it| each.contains_key(it))
+        })
+    };
+    let mut tags = summary.tags.clone();
+    tags.retain(|tag, _| !is_task(tag));
     let breakdowns = tasks
-        .chain([&summary.tags])
+        .chain([&tags])
         .filter(|shares| !shares.is_empty())
         .map(breakdown);
     std::iter::once(table(&rows))

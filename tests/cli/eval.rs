@@ -1,12 +1,15 @@
 //! `vlrig eval` and the commands that read and write runs.
 
+mod benchmarks;
 mod caveats;
 mod cluster;
 mod compare;
 mod compat;
 mod copies;
 mod judge;
+mod kits;
 mod metrics;
+mod own_tables;
 mod resume;
 mod score;
 mod shards;

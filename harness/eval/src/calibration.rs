@@ -1,6 +1,6 @@
 //! Fits what counts as a high, loud or fast voice to the clips of one dataset.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use vlrig_media::ProsodyNorms;
 use vlrig_models::Engine;
@@ -24,10 +24,18 @@ pub fn calibrate(
     progress: impl Fn(usize, usize),
 ) -> Result<Calibration> {
     let questions = selection.apply(dataset)?.into_iter();
-    let names = BTreeSet::from_iter(questions.flat_map(|(_, question)| question.media));
+    let parts = questions.flat_map(|(_, it)| {
+        (it.medium_names().into_iter()).zip(it.media.into_iter().zip(std::iter::repeat(it.clip)))
+    });
+    let names = BTreeMap::from_iter(parts);
     let mut measured = Vec::new();
-    for name in &names {
-        measured.push(engine.prosody(&engine.open(&folder.locate(name)?)?)?);
+    for (name, clip) in names.values() {
+        measured.push(engine.prosody(&folder.open(
+            engine,
+            name,
+            &folder.locate(name)?,
+            *clip,
+        )?)?);
         progress(measured.len(), names.len());
     }
     let (clips, norms) = (measured.len(), ProsodyNorms::fit(&measured));

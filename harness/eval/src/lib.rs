@@ -20,13 +20,13 @@ pub mod suite;
 mod text;
 
 pub use calibration::{Calibration, calibrate};
-pub use dataset::{Answer, Boxes, Question, Scorer, Task};
+pub use dataset::{Answer, Boxes, Clip, Question, Scorer, Task};
 pub use error::{Error, Result};
 pub use report::{Report, ReportOptions, report};
 pub use run::{
-    Comparison, Cost, CostSummary, DatasetInfo, Entry, EvalOptions, EvidenceSummary, ItemResult,
-    Manifest, MediumResult, Model, Plan, Progress, Resampling, Run, Share, Summary, Tasks, Tools,
-    compare, evaluate, merge, rescore, rescore_with,
+    Comparison, Cost, CostSummary, DatasetInfo, Entry, EvalOptions, EvidenceSummary, Excerpt,
+    ItemResult, Manifest, MediumResult, Model, Plan, Progress, Resampling, Run, Share, Summary,
+    Tasks, Tools, compare, evaluate, merge, rescore, rescore_with,
 };
 pub use scoring::{BoxScores, Detection, EvidenceHits, Grading, Predicted};
 pub use stats::mcnemar;

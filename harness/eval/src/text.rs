@@ -31,3 +31,12 @@ pub fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
 pub fn by_name<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
     T::deserialize(name.to_lowercase().into_deserializer())
 }
+
+/// A number with a decimal point or a decimal comma. "1,500" could be either, and is none.
+pub fn decimal(text: &str) -> Option<f64> {
+    let could_be_thousands = text.split_once(',').is_some_and(|(whole, rest)| {
+        rest.len() == 3 && whole.len() <= 3 && !whole.trim_start_matches('-').starts_with('0')
+    });
+    let number: f64 = text.replacen(',', ".", 1).parse().ok()?;
+    (number.is_finite() && !could_be_thousands).then_some(number)
+}

@@ -3,7 +3,7 @@
 /** @import * as Api from "vlrig" */
 import { ask, call } from "vlrig/host/channel";
 import { array, checkOptions, integer, listed, mismatch, texts } from "vlrig/host/check";
-import { adopt, indexId, mediumId } from "vlrig/host/handles";
+import { adopt, audibleId, indexId, mediumId } from "vlrig/host/handles";
 
 /** `src/host/index.rs` in the runtime has the same bound. */
 const MAX_TOP = 1000;
@@ -33,6 +33,11 @@ export async function find(indexes, query, options = {}) {
   checkOptions("find", options, ["top"], "{ top: 20 }");
   const { top = 20 } = options;
   return call("find", { indexes: ids, query, top: integer("find: top", top, 1, MAX_TOP) });
+}
+
+/** @type {typeof Api.subtitles} */
+export async function subtitles(medium) {
+  return call("subtitles", audibleId("subtitles: medium", medium));
 }
 
 /** @type {typeof Api.embedSentences} */

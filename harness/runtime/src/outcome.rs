@@ -32,7 +32,7 @@ pub struct Outcome {
     /// Whether it failed because of the settings, and so would fail again under the same.
     #[serde(skip)]
     pub unworkable: bool,
-    /// The media that the harness indexed, by their positions in the item's.
+    /// The media that the harness indexed or whose subtitles it read, by their positions in the item's.
     #[serde(skip)]
     pub indexed: BTreeMap<usize, Indexed>,
 }

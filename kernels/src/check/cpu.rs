@@ -1,4 +1,4 @@
-//! The check of a processor's kernels at every start. It takes about a millisecond, because it has
+//! The check of a processor's kernels at every start. Its inputs are small, because it has
 //! only to reach each instruction that differs between processors.
 
 use candle_core::{Result, Tensor};

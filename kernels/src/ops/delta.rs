@@ -76,10 +76,21 @@ impl Kernels {
             .broadcast_add(&weights.dt_bias)?;
         let softplus = (interval.relu()? + (interval.abs()?.neg()?.exp()? + 1.0)?.log()?)?;
         let decay = softplus.broadcast_mul(&weights.decay_rate)?.exp()?;
+        // Unit length is the RMS norm divided by the root of the size. Queries are divided twice.
+        let dim = weights.key_dim;
+        let norm = |scale: f64| {
+            Tensor::new(vec![scale as f32; dim], x.device()).map(|weight| NormWeights {
+                weight,
+                bias: None,
+                eps: 1e-6 / dim as f32,
+            })
+        };
+        let root = (dim as f64).sqrt();
+        let norms = [norm(root.recip() / root)?, norm(1.0 / root)?];
         let (mut outputs, mut first) = (Vec::new(), 0);
         for (sequence, state) in plan.sequences.iter().zip(&states) {
             let rows = |x: &Tensor| x.narrow(0, first, sequence.tokens);
-            let [q, k, v] = self.convolve(&rows(x)?, weights, state)?;
+            let [q, k, v] = self.convolve(&rows(x)?, weights, &norms, state)?;
             let (decay, beta) = (rows(&decay)?, rows(&beta)?);
             let inputs = DeltaInputs {
                 q,
@@ -100,7 +111,13 @@ impl Kernels {
     }
 
     /// One sequence's queries, keys and values in f32. It moves the history in `state` on.
-    fn convolve(&self, x: &Tensor, weights: &DeltaWeights, state: &Tensor) -> Result<[Tensor; 3]> {
+    fn convolve(
+        &self,
+        x: &Tensor,
+        weights: &DeltaWeights,
+        [q_norm, k_norm]: &[NormWeights; 2],
+        state: &Tensor,
+    ) -> Result<[Tensor; 3]> {
         let ((tokens, conv_dim), kept) = (x.dims2()?, weights.kept_rows());
         let history = state.narrow(0, weights.matrix_size(), kept * conv_dim)?;
         let history = history.reshape((kept, conv_dim))?;
@@ -111,23 +128,17 @@ impl Kernels {
             None => reference::convolve_silu(&padded, &weights.taps)?,
         };
         let (dim, width) = (weights.key_dim, weights.key_heads * weights.key_dim);
-        // Unit length is the RMS norm divided by the root of the size.
-        let unit = |first: usize, length: f64| {
+        let unit = |first: usize, norm: &NormWeights| {
             let heads = qkv.narrow(1, first, width)?.reshape(((), dim))?;
-            let norm = NormWeights {
-                weight: Tensor::new(vec![(length / (dim as f64).sqrt()) as f32; dim], x.device())?,
-                bias: None,
-                eps: 1e-6 / dim as f32,
-            };
             match self.isa {
-                Some(_) => self.norm(&heads, &norm),
-                None => reference::norm(&heads, &norm),
+                Some(_) => self.norm(&heads, norm),
+                None => reference::norm(&heads, norm),
             }?
             .reshape((tokens, width))
         };
         Ok([
-            unit(0, (dim as f64).sqrt().recip())?,
-            unit(width, 1.0)?,
+            unit(0, q_norm)?,
+            unit(width, k_norm)?,
             qkv.narrow(1, 2 * width, conv_dim - 2 * width)?,
         ])
     }

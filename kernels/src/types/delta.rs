@@ -20,7 +20,7 @@ pub struct DeltaWeights {
 
 impl DeltaWeights {
     /// The width of queries, keys and values side by side.
-    pub(crate) fn conv_dim(&self) -> usize {
+    pub fn conv_dim(&self) -> usize {
         2 * self.key_heads * self.key_dim + self.heads * self.value_dim
     }
 

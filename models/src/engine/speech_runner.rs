@@ -47,6 +47,7 @@ pub struct Window<S: SpeechSequence> {
     pub sequence: S,
     /// How much of it is sound, and not padding.
     pub ticks: usize,
+    pub thins_padding: bool,
     pub result: ResultSender<S::Output>,
 }
 
@@ -172,7 +173,9 @@ impl<S: SpeechSequence> SpeechRunner<S> {
         if let Some(slot) = self.running.iter().position(Option::is_none) {
             let model = &self.checkpoint.name;
             let _span = debug_span!("step", model, stage = "audio", batch = 1).entered();
-            let encode = || network.encode(&self.waiting[0].features, pool, slot);
+            let window = &self.waiting[0];
+            let sound_ticks = window.thins_padding.then_some(window.ticks);
+            let encode = || network.encode(&window.features, sound_ticks, pool, slot);
             step.stopwatch.time(|stage| &mut stage.transcribe, encode)?;
             self.running[slot] = self.waiting.pop_front();
         }

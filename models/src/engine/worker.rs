@@ -16,7 +16,7 @@ use super::model_pool::{ModelPool, Runner};
 use super::plan::{self, Grant};
 use super::{DeviceInfo, Settings, device, wait_for};
 use crate::cache::DiskCache;
-use crate::types::{Error, Precision, Result, Stopwatch};
+use crate::types::{Error, Result, Stopwatch};
 
 pub enum Message {
     /// A runner holds what cannot leave the engine's thread, so it is built there.
@@ -68,8 +68,6 @@ pub struct Worker {
     pub device: DeviceInfo,
     /// The kernels of a CPU, with which callers make patches. Nothing of a GPU leaves its thread.
     pub cpu: Option<Kernels>,
-    /// Never `Auto`.
-    pub precision: Precision,
     pub stopwatch: Stopwatch,
     messages: Sender<Message>,
     /// Taken on drop.
@@ -122,10 +120,6 @@ impl Worker {
             .map_err(|error| cannot_start(&error))?;
         let (device, cpu): (_, Option<Kernels>) = started.wait(&CancellationToken::new())?;
         Ok(Self {
-            precision: match cpu.as_ref().is_none_or(Kernels::is_bf16) {
-                true => Precision::Bf16,
-                false => Precision::F32,
-            },
             device,
             cpu,
             stopwatch,

@@ -109,7 +109,13 @@ impl Shared {
             settings.observer.clone(),
         ));
         let worker = Worker::start(&settings, kernels, disk.clone())?;
-        settings.protocol.precision = worker.precision;
+        let protocol = &mut settings.protocol;
+        let is_exact = worker.device.is_gpu || protocol.precision == Precision::F32;
+        protocol.thin_padding = protocol.thin_padding.unwrap_or(!is_exact).then_some(true);
+        protocol.precision = match worker.cpu.as_ref().is_none_or(Kernels::is_bf16) {
+            true => Precision::Bf16,
+            false => Precision::F32,
+        };
         Ok(Self {
             planner: Planner::new(&mut settings, worker.device.clone()),
             media: Arc::new(MediaStore::new(disk.clone(), settings.frame_cache_bytes)),
@@ -265,7 +271,7 @@ impl Shared {
     }
 
     pub fn precision(&self) -> &'static str {
-        match self.worker.precision {
+        match self.settings.protocol.precision {
             Precision::Bf16 => "bf16",
             _ => "f32",
         }
@@ -274,7 +280,7 @@ impl Shared {
     /// What a model's results on disk are filed under: its files and the precision that it runs in.
     fn identity(&self, checkpoint: &Checkpoint, quantize: Quantize) -> Result<Digest> {
         // A CPU rounds only the operands of products.
-        let precision = match (self.worker.precision, self.worker.device.is_gpu) {
+        let precision = match (self.settings.protocol.precision, self.worker.device.is_gpu) {
             (Precision::Bf16, false) => "bf16 products",
             _ => self.precision(),
         };

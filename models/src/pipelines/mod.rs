@@ -259,7 +259,12 @@ impl Engine {
         index::keep_index(&self.context, file)
     }
 
-    /// Of the subtitle files beside `source`, if there are any. Its index depends on them.
+    /// The cues of a medium's subtitles, and a warning for each track that is left out.
+    pub fn subtitles(&self, source: &Source) -> Result<(Vec<crate::types::Entry>, Vec<String>)> {
+        index::subtitles_of(&self.context, source)
+    }
+
+    /// Of the subtitles that `source` was given, or else of any files beside it. Its index depends on them.
     pub fn subtitles_digest(&self, source: &Source) -> Result<Option<Digest>> {
         Ok(index::subtitles_digest(&self.context, source))
     }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use vlrig_media::subtitles::Cue;
 use vlrig_media::{DECODER_VERSION, Media, RgbImage, Samples, Warnings};
 
 use super::{Digest, Error, Image, Result};
@@ -42,7 +43,13 @@ fn changed(path: &Path) -> Error {
 
 /// An opened media file, or a [stretch](Source::trimmed) of one.
 #[derive(Clone)]
-pub struct Source(Arc<Opened>);
+pub struct Source(Arc<Opened>, Option<Arc<GivenSubtitles>>);
+
+/// Subtitles that take the place of a file's own tracks, and of the files beside it.
+pub(crate) struct GivenSubtitles {
+    pub cues: Vec<Cue>,
+    pub digest: Digest,
+}
 
 struct Opened {
     media: Media,
@@ -64,15 +71,18 @@ impl Source {
     ) -> Result<Self> {
         let before = stamp(path);
         let (media, digest) = (Media::open(path)?, store.file_digest(path)?);
-        let source = Self(Arc::new(Opened {
-            media,
-            path: path.into(),
-            digest,
-            file_digest: digest,
-            verified: Mutex::new(before),
-            store,
-            audio_track,
-        }));
+        let source = Self(
+            Arc::new(Opened {
+                media,
+                path: path.into(),
+                digest,
+                file_digest: digest,
+                verified: Mutex::new(before),
+                store,
+                audio_track,
+            }),
+            None,
+        );
         if stamp(path) != before {
             return Err(changed(path));
         }
@@ -104,17 +114,38 @@ impl Source {
             Error::Request(format!("{}: {problem}", self.path().display()))
         })?;
         let stretch = format!("from {} s for {} s", media.start(), media.duration());
-        let view = Self(Arc::new(Opened {
-            media,
-            path: self.0.path.clone(),
-            digest: self.0.file_digest.and(stretch),
-            file_digest: self.0.file_digest,
-            verified: Mutex::new(*self.0.verified.lock()),
-            store: self.0.store.clone(),
-            audio_track: self.0.audio_track,
-        }));
+        let view = Self(
+            Arc::new(Opened {
+                media,
+                path: self.0.path.clone(),
+                digest: self.0.file_digest.and(stretch),
+                file_digest: self.0.file_digest,
+                verified: Mutex::new(*self.0.verified.lock()),
+                store: self.0.store.clone(),
+                audio_track: self.0.audio_track,
+            }),
+            self.1.clone(),
+        );
         view.restore_warnings();
         Ok(view)
+    }
+
+    /// The same medium with these as its only subtitles, timed from the start of the whole file.
+    pub fn with_subtitles(&self, cues: Vec<Cue>) -> Self {
+        let digest = Digest::of(format!("{cues:?}"));
+        Self(
+            self.0.clone(),
+            Some(Arc::new(GivenSubtitles { cues, digest })),
+        )
+    }
+
+    /// Whether [`Self::with_subtitles`] gave it any.
+    pub fn has_given_subtitles(&self) -> bool {
+        self.given_subtitles().is_some_and(|it| !it.cues.is_empty())
+    }
+
+    pub(crate) fn given_subtitles(&self) -> Option<&GivenSubtitles> {
+        self.1.as_deref()
     }
 
     pub fn media(&self) -> &Media {
@@ -151,6 +182,11 @@ impl Source {
     /// The hash of the file's bytes, whatever its name, and of the stretch if it is trimmed.
     pub fn digest(&self) -> Digest {
         self.0.digest
+    }
+
+    /// The hash of the whole file's bytes.
+    pub fn file_digest(&self) -> Digest {
+        self.0.file_digest
     }
 
     /// A video's frame, or a picture at index 0.

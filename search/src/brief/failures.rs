@@ -166,7 +166,7 @@ impl Example<'_> {
             "options": question.options,
             "right_answer": question.answer_text(),
             "evidence_seconds": question.evidence,
-            "duration": question.media.first().and_then(|name| run.medium(name)?.duration),
+            "duration": question.medium_names().first().and_then(|name| run.medium(name)?.duration),
             "prediction": line["prediction"],
             "reply": cut(&line["reply"]),
             "error": cut(&line["error"]),

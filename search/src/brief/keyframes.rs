@@ -13,12 +13,15 @@ const QUALITY: u8 = 80;
 /// Each with a label for its file's name. A brief does without those that cannot be decoded.
 pub fn of(entry: &Entry, run: &Run) -> Result<Vec<(String, Vec<u8>)>> {
     let question = &entry.question;
-    let medium = question.media.first().and_then(|name| run.medium(name));
+    let medium = question
+        .medium_names()
+        .first()
+        .and_then(|name| run.medium(name));
     let path = medium.and_then(|medium| match &medium.picture {
         Some(digest) => run.picture(digest),
         None => Some(PathBuf::from(&medium.path)),
     });
-    let video = match path.and_then(|path| Media::open(&path).ok()) {
+    let video = match path.and_then(|path| Some(medium?.within(Media::open(&path).ok()?))) {
         Some(Media::Video(video)) => video,
         Some(Media::Picture(picture)) => {
             return Ok(jpeg(picture.pixels().clone())

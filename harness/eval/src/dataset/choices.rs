@@ -5,15 +5,17 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::text::quoted;
+use crate::text::{decimal, quoted};
 
-const MAX_OPTIONS: usize = 26;
+pub const MAX_OPTIONS: usize = 26;
 
 /// What an answer means when it is one option's letter and another's text.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tie {
     Letter,
+    /// The first option with that text.
     Text,
+    LastText,
     Refuse,
 }
 
@@ -94,6 +96,11 @@ pub fn options_within(question: &str) -> Vec<String> {
 /// The letter of the option that `answer` names by its letter, its text, or both.
 pub fn choose(answer: &str, options: &[String], tie: Tie) -> Result<char, String> {
     check(options)?;
+    find(answer, options, tie)
+}
+
+/// As [`choose`], among 1 to 26 options that may be empty.
+pub fn find(answer: &str, options: &[String], tie: Tie) -> Result<char, String> {
     let by_letter = named_letter(answer, options);
     let by_text = with_text(answer, options);
     let shown = || quoted(answer);
@@ -102,6 +109,7 @@ pub fn choose(answer: &str, options: &[String], tie: Tie) -> Result<char, String
         (Some(index), texts) if texts.is_empty() || texts.contains(&index) => index,
         (Some(index), _) if tie == Tie::Letter => index,
         (_, &[index, ..]) if tie == Tie::Text => index,
+        (_, &[.., index]) if tie == Tie::LastText => index,
         (None, &[index]) => index,
         (Some(first), &[second, ..]) | (None, &[first, second, ..]) => {
             return Err(format!(
@@ -166,7 +174,7 @@ fn named_letter(answer: &str, options: &[String]) -> Option<usize> {
 /// The options that read as `answer`: exactly, or else but for case, spacing and a full stop, or
 /// else as the same number.
 fn with_text(answer: &str, options: &[String]) -> Vec<usize> {
-    let number = |text: &str| text.parse::<f64>().ok();
+    let number = decimal;
     let tests: [&dyn Fn(&str) -> bool; 3] = [
         &|option| option == answer,
         &|option| folded(option).eq(folded(answer)),

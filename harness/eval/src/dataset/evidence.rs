@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::rows::Row;
 use crate::error::Result;
-use crate::text::quoted;
+use crate::text::{decimal, quoted};
 
 type Window = [f64; 2];
 
@@ -28,6 +28,20 @@ pub fn read(row: &Row, column: &str) -> Result<Vec<Window>> {
     Ok(windows)
 }
 
+/// The one time in a column.
+pub fn moment(row: &Row, column: &str) -> Result<Option<f64>> {
+    let Some(text) = row.optional(column)? else {
+        return Ok(None);
+    };
+    let time = seconds(&text).filter(|_| is_clock(&text));
+    time.map(Some).ok_or_else(|| {
+        row.error(format!(
+            "`{column}` is {}; give seconds such as 12.5, or a clock such as 1:02:03",
+            quoted(&text)
+        ))
+    })
+}
+
 /// LVBench's `time_reference`, which has flaws. A bad end falls back to the start.
 pub fn time_reference(text: &str) -> Option<Window> {
     let (start, end) = text.split_once('-')?;
@@ -39,7 +53,10 @@ fn windows(value: &Value) -> Option<Vec<Window>> {
     if let Some(window) = window(value) {
         return Some(vec![window]);
     }
-    if let Some(moment) = time(value) {
+    // "12,18" could be a start and an end.
+    let ends = value.as_str().and_then(|it| it.split_once(','));
+    let could_be_window = ends.is_some_and(|(start, end)| seconds(start) < seconds(end));
+    if let Some(moment) = time(value).filter(|_| !could_be_window) {
         return Some(vec![[moment; 2]]);
     }
     match value {
@@ -50,11 +67,13 @@ fn windows(value: &Value) -> Option<Vec<Window>> {
             windows(&serde_json::from_str(&json).ok()?)
         }
         Value::String(text) => {
-            let parts = text.split([';', ',', '|', '\n']);
-            parts
-                .filter(|part| !part.trim().is_empty())
-                .map(range)
-                .collect()
+            let cut = |separators: &[char]| -> Option<Vec<Window>> {
+                let parts = text
+                    .split(separators)
+                    .filter(|part| !part.trim().is_empty());
+                parts.map(range).collect()
+            };
+            cut(&[';', ',', '|', '\n']).or_else(|| cut(&[';', '|', '\n']))
         }
         _ => None,
     }
@@ -87,15 +106,17 @@ fn time(value: &Value) -> Option<f64> {
 fn is_clock(text: &str) -> bool {
     text.split(':')
         .skip(1)
-        .all(|field| seconds(field).is_some_and(|value| value < 60.0))
+        .all(|field| seconds(&field.replace(',', ".")).is_some_and(|value| value < 60.0))
 }
 
-/// `12.5`, `12.5s`, `103:05` or `1:43:05`.
-fn seconds(text: &str) -> Option<f64> {
-    let text = text.trim();
-    let mut fields = text.strip_suffix('s').unwrap_or(text).split(':');
+/// `12.5`, `12,5`, `12.5s`, `103:05` or `1:43:05,250`.
+pub fn seconds(text: &str) -> Option<f64> {
+    let text = text
+        .trim()
+        .replacen(',', ".", usize::from(text.contains(':')));
+    let mut fields = text.strip_suffix('s').unwrap_or(&text).split(':');
     let total = fields.by_ref().take(3).try_fold(0.0, |total, field| {
-        let value: f64 = field.trim().parse().ok()?;
+        let value = decimal(field.trim())?;
         value.is_sign_positive().then_some(total * 60.0 + value)
     })?;
     (fields.next().is_none() && total.is_finite()).then_some(total)

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::formats::{self, mlvu, mme_emotion};
-use super::rows::has_extension;
+use super::formats::{self, Format, mlvu, mme_emotion, mvbench};
+use super::rows::{WORKBOOK_EXTENSIONS, has_extension};
 use crate::error::{Error, Result};
 use crate::text::listed;
 
@@ -28,10 +28,14 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
         let mut files: Vec<_> = walk(folder, depth)
             .filter(|entry| entry.depth() == depth)
             .map(DirEntry::into_path)
-            .filter(|file| has_extension(file, &["jsonl", "json", "csv", "tsv", "parquet"]))
+            .filter(|file| may_hold_questions(file))
             .collect();
         files.sort();
-        for tasks in [&mlvu::TASK_FOLDERS[..], &mme_emotion::TASK_FILES] {
+        for tasks in [
+            &mlvu::TASK_FOLDERS[..],
+            &mme_emotion::TASK_FILES,
+            &mvbench::TASKS.map(|it| it.0),
+        ] {
             let (found, absent) = task_files(&files, tasks);
             if found.iter().any(|file| file.parent() != found[0].parent()) {
                 return Err(refuse(format!(
@@ -58,21 +62,32 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
         }
 
         let mut datasets = Vec::new();
-        let mut unreadable = Vec::new();
+        let (mut unreadable, mut is_published) = (Vec::new(), false);
         for file in files {
-            match formats::holds_questions(&file) {
-                Ok(true) => datasets.push(file),
-                Ok(false) => others.push(file),
+            match formats::format_of(&file) {
+                Ok(Some(format)) => {
+                    is_published |= format != Format::Vlrig;
+                    datasets.push(file);
+                }
+                Ok(None) => others.push(file),
                 Err(error) => {
                     unreadable.push(format!("skipped {error}"));
                     others.push(file);
                 }
             }
         }
+        // A workbook beside a table is what that was saved from.
+        if datasets
+            .iter()
+            .any(|file| !has_extension(file, &WORKBOOK_EXTENSIONS))
+        {
+            datasets.retain(|file| !has_extension(file, &WORKBOOK_EXTENSIONS));
+        }
         match datasets.len() {
             0 => continue,
             1 => {
-                warnings.append(&mut unreadable);
+                // A download has files of other kinds too.
+                warnings.extend(unreadable.into_iter().filter(|_| !is_published));
                 return Ok(datasets);
             }
             _ => {
@@ -85,7 +100,7 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
     }
     match others.len() {
         0 => Err(refuse(
-            "it holds no JSONL, JSON, CSV, TSV or Parquet file; give the file of questions".into(),
+            "it holds no JSONL, JSON, CSV, TSV or Parquet file, and no workbook; give the file of questions".into(),
         )),
         // Reading it says what is wrong with it.
         1 => Ok(others),
@@ -94,6 +109,14 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
             names(&others)
         ))),
     }
+}
+
+fn may_hold_questions(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    has_extension(file, &["jsonl", "json", "csv", "tsv", "parquet"])
+        // Excel keeps a lock file beside a workbook that is open.
+        || has_extension(file, &WORKBOOK_EXTENSIONS) && !name.starts_with("~$")
+        || has_extension(file, &["txt"]) && name.starts_with("charades_sta")
 }
 
 /// The files below `folder`, except hidden ones. The Hugging Face cache is made of links.

@@ -1,13 +1,13 @@
 //! Reading datasets, and choosing among their questions.
 //!
 //! `rows` turns a file of any kind into rows, and `formats` turns rows into questions. So each
-//! format can come as JSON, a table or Parquet, and each accepts the same untidiness.
+//! format can come as JSON, a table, a workbook or Parquet, and each accepts the same untidiness.
 
 mod benchmarks;
 pub(crate) mod boxes;
 mod choices;
 mod duplicates;
-mod evidence;
+pub(crate) mod evidence;
 mod folder;
 mod formats;
 mod groups;
@@ -26,6 +26,7 @@ mod selection;
 mod shard;
 mod split;
 mod subset;
+mod subtitles;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -38,9 +39,8 @@ pub use formats::Format;
 pub use groups::partition;
 pub use media::MediaFolder;
 pub(crate) use media::{Located, Readable};
-pub use question::{Answer, Question, Task};
-pub(crate) use replies::read_detailed_replies;
-pub use replies::{Prediction, read_replies};
+pub use question::{Answer, Clip, Question, Task};
+pub use replies::Prediction;
 pub use scorer::Scorer;
 pub use selection::Selection;
 pub use shard::Shard;
@@ -66,6 +66,12 @@ pub struct Dataset {
     /// The pictures that the files hold themselves, by name.
     inline: Arc<HashMap<String, inline::Inline>>,
     pub(crate) duplicates: Duplicates,
+    /// A benchmark's own subtitles, by the name of their video.
+    subtitle_files: HashMap<String, subtitles::SubtitleFile>,
+    /// Whether harnesses get subtitles, if that is not as by default.
+    pub(crate) subtitles: Option<bool>,
+    /// The first option's number, if replies from elsewhere may give positions.
+    first_position: Option<usize>,
 }
 
 impl Dataset {
@@ -94,7 +100,20 @@ impl Dataset {
             file: files[0].clone(),
             inline: Arc::new(contents.inline),
             duplicates: Duplicates::default(),
+            subtitle_files: contents.subtitles,
+            subtitles: None,
+            first_position: contents.first_position,
         })
+    }
+
+    /// Chooses whether harnesses get subtitles. By default they do, except in Video-MME, whose
+    /// headline is without them.
+    pub fn set_subtitles(&mut self, wanted: Option<bool>) {
+        self.subtitles = wanted.filter(|&wanted| wanted == (self.format == Format::VideoMme));
+    }
+
+    fn has_subtitles(&self) -> bool {
+        self.subtitles.unwrap_or(self.format != Format::VideoMme)
     }
 
     /// Joins the groups whose media, in `given` or else with the dataset, have the same bytes.

@@ -18,6 +18,9 @@ pub struct Question {
     /// Named as in the dataset, so that a run does not depend on where the files lie.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub media: Vec<String>,
+    /// The part of its videos and sounds that it is about. Its other times count from that start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clip: Option<Clip>,
     /// Questions of one group are not independent: splits keep them together, and intervals count
     /// them as one cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,6 +61,27 @@ pub enum Answer {
     /// A camera's motion right, up and forward, and its turn right and up.
     Motion([f64; 5]),
     Boxes(Boxes),
+    /// When something happens: each a start and an end, of which a reply should match one.
+    Spans(Vec<[f64; 2]>),
+    /// A published answer that is none of the options, so that no reply is right.
+    Unlisted(String),
+    /// It is not known, so a reply gets no score.
+    Hidden,
+}
+
+/// In seconds of the whole file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clip {
+    pub start: f64,
+    pub end: Option<f64>,
+}
+
+impl Clip {
+    /// What follows a file's name to name this part of it, as in a link to a video.
+    pub(crate) fn fragment(self) -> String {
+        let end = self.end.map_or(String::new(), |end| format!(",{end}"));
+        format!("#t={}{end}", self.start)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +99,7 @@ impl Question {
             options: Vec::new(),
             answer,
             media: Vec::new(),
+            clip: None,
             group: None,
             tags: Vec::new(),
             evidence: Vec::new(),
@@ -83,6 +108,20 @@ impl Question {
             scorer: None,
             sets: Vec::new(),
         }
+    }
+
+    /// The names under which a run records its media. Each clip of a file is a medium of its own.
+    pub fn medium_names(&self) -> Vec<String> {
+        let fragment = self.clip.map_or(String::new(), Clip::fragment);
+        Vec::from_iter(self.media.iter().map(|name| format!("{name}{fragment}")))
+    }
+
+    pub(crate) fn asks_for_span(&self) -> bool {
+        matches!(self.scorer, Some(Scorer::Span | Scorer::Grounded))
+    }
+
+    pub fn has_answer(&self) -> bool {
+        self.answer != Answer::Hidden
     }
 
     /// The right option's text, the right texts or labels with commas between them, or the
@@ -101,8 +140,16 @@ impl Question {
             Answer::Measure(number) => number.to_string(),
             Answer::Motion(amounts) => motion::format(amounts),
             Answer::Boxes(boxes) => counted(boxes.objects.len()),
+            Answer::Spans(spans) => Vec::from_iter(spans.iter().copied().map(span_text)).join(", "),
+            Answer::Unlisted(text) => text.clone(),
+            Answer::Hidden => "not given".into(),
         }
     }
+}
+
+pub(crate) fn span_text(span: [f64; 2]) -> String {
+    let [start, end] = span.map(|time| (time * 1000.0).round() / 1000.0);
+    format!("{start}-{end}")
 }
 
 pub(crate) fn yes_or_no(yes: bool) -> String {

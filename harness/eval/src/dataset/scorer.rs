@@ -28,6 +28,10 @@ pub enum Scorer {
     Hallusion,
     /// SPAR-Bench's mean over tasks of choices, measurements and camera motions.
     Spar,
+    /// The temporal IoU of the reply's span with the true one.
+    Span,
+    /// NExT-GQA's: the right option, and a span that lies at least half within the evidence.
+    Grounded,
     /// A judge finds the answer anywhere in the reply.
     Search,
     /// A judge finds that the reply's final answer is right.

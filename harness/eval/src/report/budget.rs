@@ -123,6 +123,7 @@ mod tests {
             name: "a.mp4".into(),
             path: "/a.mp4".into(),
             digest: "a".into(),
+            excerpt: None,
             duration: Some(100.0),
             warnings: Vec::new(),
             cost: None,

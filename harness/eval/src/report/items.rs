@@ -112,13 +112,12 @@ impl<'a> Row<'a> {
             question,
             options,
             answer,
-            media,
             tags,
             evidence,
             task,
             ..
         } = self.question;
-        let mut media = json!(media);
+        let mut media = json!(self.question.medium_names());
         redact_paths(&mut media);
         let listed = |result: Option<&ItemResult>| match result {
             Some(ItemResult {
@@ -169,7 +168,8 @@ impl<'a> Row<'a> {
                 continue;
             };
             let mut trace = trace(line);
-            trace["media"] = question.media.iter().map(|name| media_key(name)).collect();
+            let names = question.medium_names();
+            trace["media"] = names.iter().map(|name| media_key(name)).collect();
             let calls = trace["calls"].as_array().into_iter().flatten();
             let steps = trace["steps"].as_array().into_iter().flatten();
             let pictures = steps
@@ -180,7 +180,7 @@ impl<'a> Row<'a> {
                     .filter_map(|digest| run.pictures().get(digest.as_str()?))
                     .map(String::as_str)
                     .collect(),
-                media: question.media.iter().map(|name| run.medium(name)).collect(),
+                media: names.iter().map(|name| run.medium(name)).collect(),
                 frames: calls
                     .flat_map(|call| run.frames_of(question, call))
                     .collect(),

@@ -11,6 +11,7 @@ use vlrig_media::{Media, RgbImage, export};
 
 use super::ReportOptions;
 use super::document::Document;
+use crate::dataset::Located;
 use crate::error::{Error, Result};
 use crate::parallel;
 use crate::run::{MediumResult, Run};
@@ -19,7 +20,7 @@ const LONG_SIDE: u32 = 256;
 const MAX_READERS: usize = 16;
 
 /// A medium's digest, its places, and the times wanted of it, ascending.
-pub type Job<'a> = (&'a str, &'a [PathBuf], Vec<f64>);
+pub type Job<'a> = (&'a str, &'a [Place<'a>], Vec<f64>);
 
 #[derive(Serialize)]
 struct Thumbnail {
@@ -38,7 +39,10 @@ impl Thumbnail {
 }
 
 /// The files that may be each medium, likeliest first, by its digest.
-pub type Places<'a> = BTreeMap<&'a str, Vec<PathBuf>>;
+pub type Places<'a> = BTreeMap<&'a str, Vec<Place<'a>>>;
+
+/// A file or a folder of frames, with the medium that it may hold. A run's own picture has none.
+pub type Place<'a> = (PathBuf, Option<&'a MediumResult>);
 
 /// Gives a warning for each medium that has no place.
 pub fn locate<'a>(runs: &'a [Run], options: &ReportOptions) -> Result<(Places<'a>, Vec<String>)> {
@@ -51,18 +55,21 @@ pub fn locate<'a>(runs: &'a [Run], options: &ReportOptions) -> Result<(Places<'a
     let (mut found, mut missing) = (Places::new(), BTreeMap::new());
     for run in runs {
         for digest in run.pictures() {
-            found.entry(digest).or_default().extend(run.picture(digest));
+            found
+                .entry(digest)
+                .or_default()
+                .extend(run.picture(digest).map(|it| (it, None)));
         }
     }
     let media = runs.iter().flat_map(Run::media);
     for medium in media.filter(|medium| medium.picture.is_none()) {
         for path in candidates(medium, options.media.as_deref())
             .into_iter()
-            .filter(|path| path.is_file())
+            .filter(|path| path.is_file() || path.join("00001.jpg").is_file())
         {
             let places = found.entry(&medium.digest).or_default();
-            if !places.contains(&path) {
-                places.push(path);
+            if places.iter().all(|(known, _)| *known != path) {
+                places.push((path, Some(medium)));
             }
         }
         missing.insert(medium.digest.as_str(), &medium.path);
@@ -81,7 +88,7 @@ fn candidates(medium: &MediumResult, folder: Option<&Path>) -> Vec<PathBuf> {
         .ancestors()
         .skip(1)
         .filter_map(|moved| old.strip_prefix(moved).ok());
-    let names = [Path::new(&medium.name)].into_iter().chain(tails);
+    let names = [Path::new(medium.file_name())].into_iter().chain(tails);
     names
         .filter_map(|name| Some(folder?.join(name)))
         .chain([old.to_owned()])
@@ -116,12 +123,19 @@ pub fn write(
 }
 
 fn decode((digest, places, times): &Job) -> Result<Vec<Thumbnail>> {
-    let path = places.iter().find(|path| has_digest(path, digest)).ok_or_else(|| {
+    let mut files = places
+        .iter()
+        .filter_map(|(path, medium)| Some((Located::File(path.clone()).readable().ok()?, medium)));
+    let found = files.find(|(file, medium)| {
+        has_digest(file.path(), medium.map_or(digest, |it| it.file_digest()))
+    });
+    let (file, medium) = found.ok_or_else(|| {
         Error::File(format!(
             "{} is unreadable or has other content than the run saw, so it has no thumbnails; give the original's folder with --media",
-            places[0].display()
+            places[0].0.display()
         ))
     })?;
+    let path = file.path();
     let unreadable = |error| Error::File(format!("no thumbnails from {error}"));
     // One of a run's own pictures is small already.
     if path.ends_with(format!("pictures/{digest}.jpg")) {
@@ -133,7 +147,8 @@ fn decode((digest, places, times): &Job) -> Result<Vec<Thumbnail>> {
             export::thumbnail(pixels, LONG_SIDE).map_err(|error| Error::file(path, error))?;
         Ok(Thumbnail::new(times, &jpeg))
     };
-    match Media::open(path).map_err(unreadable)? {
+    let whole = Media::open(path).map_err(unreadable)?;
+    match medium.iter().fold(whole, |whole, it| it.within(whole)) {
         Media::Video(video) => {
             let mut reader = video.reader().map_err(unreadable)?;
             let frames = times.chunk_by(|&a, &b| video.index_at(a) == video.index_at(b));

@@ -6,10 +6,11 @@ use vlrig_runtime::Status;
 
 use super::plan::Plan;
 use super::record::{ItemResult, Line, Trace};
-use crate::dataset::question::counted;
-use crate::dataset::{Answer, Question};
+use crate::dataset::question::{counted, span_text};
+use crate::dataset::{Answer, Question, Scorer};
 use crate::error::{Error, Result};
 use crate::scoring::judge::{CORRECT, Judge, NONE};
+use crate::scoring::span::MIN_IOP;
 use crate::scoring::{BoxScores, Grading, Predicted, average_precision};
 
 pub struct Grader {
@@ -51,6 +52,25 @@ impl Grader {
 
     /// If the judge gives no verdict the item fails, and is marked so that its reply is kept.
     pub fn line(&self, question: &Question, status: Status, trace: Trace) -> Line<ItemResult> {
+        let mut line = self.judged(question, status, trace);
+        let Line { result, trace } = &mut line;
+        if let Some(reply) = (trace.reply.as_ref())
+            .filter(|_| result.status == Status::Ok && question.asks_for_span())
+        {
+            result.span = question.span_in(reply, &trace.details);
+            let overlap = question.overlap(result.span);
+            if question.scorer == Some(Scorer::Span) {
+                result.prediction = result.span.map(|it| Predicted::One(span_text(it)));
+                result.score = Some(overlap.iou);
+            } else if overlap.iop < MIN_IOP {
+                result.score = Some(0.0);
+            }
+        }
+        result.score.take_if(|_| !question.has_answer());
+        line
+    }
+
+    fn judged(&self, question: &Question, status: Status, trace: Trace) -> Line<ItemResult> {
         let result = ItemResult::graded(question, status, trace.reply.as_deref());
         let mut line = Line { result, trace };
         let Line { result, trace } = &mut line;

@@ -154,6 +154,7 @@ impl Manifest {
                 "harness": runner.harness().name(),
                 "diagnostic": runner.harness().is_diagnostic(),
                 "params": runner.params(),
+                "subtitles": plan.dataset.subtitles,
             }),
             as_stored(runner.protocol()).into(),
             json!({ "web": runner.web_identity(), "precision": runner.engine().precision() }),
@@ -294,7 +295,8 @@ impl Manifest {
     /// questions are not compared. A setting that only one has came with a later release: one of the
     /// protocol is compared with its default, and any other is not compared.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
-        let defaults = as_stored(&Protocol::default());
+        let mut defaults = as_stored(&Protocol::default());
+        defaults.insert("subtitles".into(), Value::Null);
         let [ours, theirs] = [self, other].map(|manifest| {
             let mut settings = manifest.settings.clone();
             for (name, value) in &defaults {

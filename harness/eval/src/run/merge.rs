@@ -72,8 +72,8 @@ pub fn merge(shards: &[Run], out: &Path) -> Result<Summary> {
     }
     // What was answered in `out` since an earlier merge must not be lost to this one.
     let source_of = |shard, id: &str| {
-        let is_scored = |run: &&Run| run.items.get(id).is_some_and(|item| item.score.is_some());
-        lock.earlier.as_ref().filter(is_scored).unwrap_or(shard)
+        let is_answered = |run: &&Run| run.items.get(id).is_some_and(|item| item.is_answered());
+        lock.earlier.as_ref().filter(is_answered).unwrap_or(shard)
     };
     let mut media = media;
     media.extend(

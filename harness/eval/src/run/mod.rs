@@ -5,6 +5,7 @@
 
 mod compat;
 mod evaluate;
+mod exports;
 mod grader;
 mod jsonl;
 mod manifest;
@@ -27,7 +28,7 @@ pub use metrics::{
 };
 pub use plan::{Entry, Plan};
 pub use progress::Progress;
-pub use record::{Cost, ItemResult, MediumResult};
+pub use record::{Cost, Excerpt, ItemResult, MediumResult};
 pub use rescore::{rescore, rescore_with};
 pub use store::Run;
 pub use tools::Tools;

@@ -29,11 +29,21 @@ pub struct Entry {
     /// The dataset's mark against training on it, which goes wherever its text is copied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<String>,
+    /// Its task, in a benchmark that tags them and whose headline is their mean.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub averaged_task: Option<String>,
 }
 
 impl Entry {
     fn new(question: Question, position: usize, dataset: &Dataset) -> Self {
+        let task = question
+            .tags
+            .iter()
+            .find_map(|tag| tag.strip_prefix("task:"));
         Self {
+            averaged_task: task
+                .filter(|_| dataset.format.averages_tasks())
+                .map(String::from),
             joined_group: dataset.duplicates.joined_group(&question),
             question,
             position,
@@ -191,7 +201,11 @@ impl Plan {
 
     /// A plan for other questions about the same dataset's media. Their ids must differ.
     pub fn with_questions(&self, questions: Vec<Question>) -> Self {
-        let entry = |(position, question)| Entry::new(question, position, &self.dataset);
+        // A few questions cannot stand for their tasks.
+        let entry = |(position, question)| Entry {
+            averaged_task: None,
+            ..Entry::new(question, position, &self.dataset)
+        };
         Self {
             dataset: self.dataset.clone(),
             selection: Selection::default(),

@@ -32,6 +32,7 @@ pub struct ProgressTracker<'a> {
     observe: &'a mut dyn FnMut(Progress),
     total: usize,
     scored: usize,
+    unscored: usize,
     sum: f64,
     failed: usize,
     warned: HashSet<blake3::Hash>,
@@ -46,6 +47,7 @@ impl<'a> ProgressTracker<'a> {
             observe,
             total: wanted.len(),
             scored: scores().count(),
+            unscored: wanted.iter().filter(|it| writer.has_answered(it)).count() - scores().count(),
             sum: scores().sum(),
             failed: 0,
             warned: HashSet::new(),
@@ -59,6 +61,7 @@ impl<'a> ProgressTracker<'a> {
     pub fn add(&mut self, Line { result, trace }: &Line<ItemResult>) {
         match result.score {
             Some(score) => (self.scored, self.sum) = (self.scored + 1, self.sum + score),
+            None if result.is_answered() => self.unscored += 1,
             None => self.failed += 1,
         }
         self.report_progress();
@@ -83,7 +86,7 @@ impl<'a> ProgressTracker<'a> {
 
     fn report_progress(&mut self) {
         (self.observe)(Progress::Answering {
-            done: self.scored + self.failed,
+            done: self.scored + self.unscored + self.failed,
             total: self.total,
             failed: self.failed,
             score: (self.scored > 0).then(|| self.sum / self.scored as f64),

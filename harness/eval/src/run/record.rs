@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use vlrig_media::Media;
 use vlrig_runtime::{Call, Outcome, Status};
 
 use super::pictures::Picture;
-use crate::dataset::Question;
+use crate::dataset::{Clip, Question};
 use crate::scoring::{Detection, EvidenceHits, Predicted};
 
 pub type Subtitles = BTreeMap<String, Option<String>>;
@@ -20,7 +21,7 @@ pub struct ItemResult {
     pub id: String,
     pub status: Status,
     pub prediction: Option<Predicted>,
-    /// From 0 to 1. `None` exactly when the item failed.
+    /// From 0 to 1. `None` if the item failed, or if its answer is not known.
     pub score: Option<f64>,
     /// `None` for a reply from elsewhere, or a question that was never put.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,6 +37,9 @@ pub struct ItemResult {
     /// Those of its reply, as they were scored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub boxes: Vec<Detection>,
+    /// The start and the end that it gave, where it was asked for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub span: Option<[f64; 2]>,
     /// The judge's grade, or what it read the reply as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<String>,
@@ -74,7 +78,11 @@ fn any_cut<'de, D: Deserializer<'de>>(calls: D) -> Result<bool, D::Error> {
 impl ItemResult {
     /// Whether it holds work that a resumed run goes on from.
     pub(crate) fn is_kept(&self) -> bool {
-        self.score.is_some() || self.unjudged
+        self.is_answered() || self.unjudged
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.status != Status::Failed
     }
 
     /// By the rules alone.
@@ -85,13 +93,15 @@ impl ItemResult {
         Self {
             id: question.id.clone(),
             status,
-            score: (status != Status::Failed).then(|| question.score(prediction.as_ref())),
+            score: (status != Status::Failed && question.has_answer())
+                .then(|| question.score(prediction.as_ref())),
             prediction,
             cost: None,
             evidence: None,
             subtitles: Subtitles::new(),
             warnings: Vec::new(),
             boxes: Vec::new(),
+            span: None,
             verdict: None,
             unjudged: false,
             truncated: false,
@@ -103,12 +113,14 @@ impl ItemResult {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MediumResult {
-    /// As in the dataset.
+    /// As in [`Question::medium_names`].
     pub name: String,
     /// Where it lay, or the table that held it.
     pub path: String,
-    /// The BLAKE3 hash of its bytes.
+    /// The BLAKE3 hash of its bytes, and of its bounds if it is a clip.
     pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
     /// In seconds, for a video.
     pub duration: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -119,6 +131,38 @@ pub struct MediumResult {
     /// For a picture that a table held, the digest of its small copy among the run's pictures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub picture: Option<String>,
+}
+
+/// The part of a file that a medium is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    #[serde(flatten)]
+    pub clip: Clip,
+    /// The BLAKE3 hash of the whole file.
+    pub file_digest: String,
+}
+
+impl MediumResult {
+    pub(crate) fn file_digest(&self) -> &str {
+        self.excerpt
+            .as_ref()
+            .map_or(&self.digest, |it| &it.file_digest)
+    }
+
+    /// Its file's name in the dataset.
+    pub(crate) fn file_name(&self) -> &str {
+        let fragment = self.excerpt.as_ref().map(|it| it.clip.fragment());
+        (fragment.and_then(|it| self.name.strip_suffix(&it))).unwrap_or(&self.name)
+    }
+
+    /// The part of `whole`, its file, that the run showed.
+    pub fn within(&self, whole: Media) -> Media {
+        let Some(Excerpt { clip, .. }) = &self.excerpt else {
+            return whole;
+        };
+        let end = clip.end.unwrap_or(f64::MAX).min(whole.duration());
+        whole.trimmed(clip.start..end).unwrap_or(whole)
+    }
 }
 
 /// What an `answer` or an `ingest` used. Calls count in full even if a cache served them.

@@ -46,7 +46,12 @@ impl Run {
         let mut entries: Vec<Entry> = entries.into_iter().map(|(_, entry)| entry).collect();
         let items = Log::read(folder.join(ITEMS), |item: &ItemResult| &item.id)?;
         let media = Log::read(folder.join(MEDIA), |medium: &MediumResult| &medium.name)?;
-        join_copies(&mut entries, |name| Some(media.get(name)?.digest.as_str()));
+        let files = media
+            .results
+            .values()
+            .map(|(_, it)| (it.file_name(), it.file_digest()));
+        let files = HashMap::<_, _>::from_iter(files);
+        join_copies(&mut entries, |name| files.get(name).copied());
         Ok(Self {
             folder: folder.into(),
             manifest,
@@ -107,7 +112,8 @@ impl Run {
     /// An earlier release did not record that, so its frames are listed only if there is one video.
     pub fn frames_of(&self, question: &Question, call: &Value) -> Vec<(usize, f64)> {
         let is_video = |name: &String| self.medium(name).is_some_and(|it| it.duration.is_some());
-        let videos = (0..question.media.len()).filter(|&it| is_video(&question.media[it]));
+        let names = question.medium_names();
+        let videos = (0..names.len()).filter(|&it| is_video(&names[it]));
         let videos = Vec::from_iter(videos);
         let only_video = videos.first().copied().filter(|_| videos.len() == 1);
         let frame = |(place, time): (usize, &Value)| {

@@ -159,6 +159,9 @@ impl RunLock {
         let old = Manifest::read(&self.folder)?.map_or_else(BTreeMap::new, |old| old.sources);
         let mut files =
             Vec::from([SUMMARY, ITEMS, MEDIA, QUESTIONS].map(|it| self.folder.join(it)));
+        if let Ok(run) = Run::open(&self.folder) {
+            files.extend(run.exports());
+        }
         let pictures = pictures::list(&self.folder).into_iter();
         files.extend(pictures.map(|digest| pictures::path(&self.folder, &digest)));
         for name in old.keys().chain(new.sources.keys()) {
@@ -182,7 +185,9 @@ impl RunLock {
     /// Reads the run back from disk, so that what is reported is what was kept.
     pub(super) fn finish(mut self) -> Result<Summary> {
         self.earlier = None;
-        let summary = Summary::of(&Run::open(&self.folder)?);
+        let run = Run::open(&self.folder)?;
+        super::exports::write(&run)?;
+        let summary = Summary::of(&run);
         write_json_atomic(&self.folder.join(SUMMARY), &summary)?;
         Ok(summary)
     }
@@ -282,6 +287,10 @@ impl Writer {
     pub fn earlier(&self, entry: &Entry) -> Option<&ItemResult> {
         let earlier = self.earlier.as_ref()?.get(&entry.question.id);
         earlier.filter(|item| item.is_kept())
+    }
+
+    pub fn has_answered(&self, entry: &Entry) -> bool {
+        self.earlier(entry).is_some_and(ItemResult::is_answered)
     }
 
     pub fn earlier_score(&self, entry: &Entry) -> Option<f64> {

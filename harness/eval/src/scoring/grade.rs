@@ -43,7 +43,7 @@ impl Question {
     }
 
     pub(crate) fn needs_judge(&self) -> bool {
-        self.scorer.is_some_and(Scorer::needs_judge)
+        self.has_answer() && self.scorer.is_some_and(Scorer::needs_judge)
     }
 
     /// Whether a judge can stand in for the rules that read a reply.
@@ -68,15 +68,18 @@ impl Question {
         Cow::Owned(options)
     }
 
-    /// `None` is a parse failure. Boxes need more than the reply, and are left to the grader.
+    /// `None` is a parse failure. Boxes and spans need more than the reply, and are left to the grader.
     pub(crate) fn predict(&self, reply: &str) -> Option<Predicted> {
         let one = |text: Option<String>| text.map(Predicted::One);
-        if self.needs_judge() {
+        if self.needs_judge() || !self.has_answer() && self.options.is_empty() {
             let said = extract::strip_thinking(reply).trim();
             return one((!said.is_empty()).then(|| said.chars().take(SHOWN_OF_REPLY).collect()));
         }
         match &self.answer {
-            Answer::Choice(_) => one(parse_choice(reply, &self.choices()).map(String::from)),
+            Answer::Hidden if self.labelling.is_some() => self.labels_in(reply),
+            Answer::Choice(_) | Answer::Unlisted(_) | Answer::Hidden => {
+                one(parse_choice(reply, &self.choices()).map(String::from))
+            }
             Answer::Count(_) => {
                 let count = |text: &str| count::read(text, &self.question);
                 one(announced_first(reply, count).map(|it| it.to_string()))
@@ -90,23 +93,25 @@ impl Question {
             Answer::Motion(_) => {
                 one(motion::parse(extract::final_answer(reply)).map(|it| motion::format(&it)))
             }
-            Answer::Boxes(_) => None,
+            Answer::Boxes(_) | Answer::Spans(_) => None,
             Answer::Texts(accepted) => one(open::read(reply, accepted)),
-            Answer::Labels(_) => {
-                let named = parse_labels(reply, &self.options);
-                let labels: Vec<_> = named
-                    .into_iter()
-                    .map(|index| self.options[index].clone())
-                    .collect();
-                let first = labels.first()?.clone();
-                let is_hedged = labels.len() > 1 && lists_labels(reply, &self.options);
-                Some(if self.max_answers() > 1 || is_hedged {
-                    Predicted::Several(labels)
-                } else {
-                    Predicted::One(first)
-                })
-            }
+            Answer::Labels(_) => self.labels_in(reply),
         }
+    }
+
+    fn labels_in(&self, reply: &str) -> Option<Predicted> {
+        let named = parse_labels(reply, &self.options);
+        let labels: Vec<_> = named
+            .into_iter()
+            .map(|index| self.options[index].clone())
+            .collect();
+        let first = labels.first()?.clone();
+        let is_hedged = labels.len() > 1 && lists_labels(reply, &self.options);
+        Some(if self.max_answers() > 1 || is_hedged {
+            Predicted::Several(labels)
+        } else {
+            Predicted::One(first)
+        })
     }
 
     /// The prediction and its score under [`Grading::published`](crate::Grading::published).
@@ -136,7 +141,7 @@ impl Question {
             Answer::Texts(texts) => texts.iter().map(|text| normal_text(text)).collect(),
             Answer::Labels(labels) => labels.iter().map(|label| normal_label(label)).collect(),
             Answer::Count(_) | Answer::YesNo(_) => vec![self.answer_text()],
-            Answer::Measure(_) | Answer::Motion(_) | Answer::Boxes(_) => Vec::new(),
+            _ => Vec::new(),
         };
         right.sort_unstable();
         right.dedup();

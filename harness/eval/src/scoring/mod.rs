@@ -10,6 +10,7 @@ pub(crate) mod judge;
 mod normalize;
 mod numerals;
 mod open;
+pub(crate) mod span;
 
 use std::str::FromStr;
 

@@ -1,16 +1,25 @@
 //! Files of replies.
 
 use serde_json::{Value, json};
-use vlrig_eval::dataset::read_replies;
 
-use crate::common::{Folder, assert_starts};
+use crate::common::{Folder, assert_starts, dataset};
 
 fn read(name: &str, content: &str) -> Result<Value, String> {
     let folder = Folder::new();
-    let replies = read_replies(&folder.write(name, content)).map_err(|it| folder.relative(it))?;
+    let dataset = dataset("q.csv", "id,question,answer\nq,Who?,Ada\n");
+    let replies = dataset
+        .read_replies(&[folder.write(name, content)])
+        .map_err(|it| folder.relative(it))?;
     Ok(replies
         .iter()
-        .map(|it| json!([it.id, it.line, it.reply, it.status]))
+        .map(|it| {
+            json!([
+                it.id,
+                it.place.rsplit(' ').next().unwrap().parse::<u8>().unwrap(),
+                it.reply,
+                it.status
+            ])
+        })
         .collect())
 }
 
@@ -76,8 +85,8 @@ fn doubtful_replies_are_refused() {
         "r.csv, line 4: the id \"1\" is also on line 2",
     );
     assert_starts(
-        &refusal("id,output\n1,A\n"),
-        "r.csv, line 2: there is no `reply`, only \"id\", \"output\"",
+        &refusal("id,said\n1,A\n"),
+        "r.csv, line 2: there is no `reply`, only \"id\", \"said\"",
     );
     assert_starts(&refusal("\n"), "r.csv: it holds no replies");
 }

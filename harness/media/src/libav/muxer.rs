@@ -63,6 +63,22 @@ impl Muxer {
         Ok(track.index())
     }
 
+    /// Adds a track whose packets are JPEG files, one for each unit of time, and gives its number.
+    pub fn add_jpegs(
+        &mut self,
+        (width, height): (u32, u32),
+        time_base: Rational,
+    ) -> io::Result<usize> {
+        let mut track = self.output.add_stream(None::<av::Codec>)?;
+        track.set_time_base(time_base);
+        // SAFETY: the track and its parameters are live, and borrowed exclusively.
+        let codec = unsafe { &mut *(*track.as_mut_ptr()).codecpar };
+        (codec.codec_type, codec.codec_id) = (av::media::Type::Video.into(), Id::MJPEG.into());
+        (codec.width, codec.height) = (width as i32, height as i32);
+        self.time_bases.push(time_base);
+        Ok(track.index())
+    }
+
     pub fn start(&mut self) -> io::Result<()> {
         self.output.write_header()?;
         Ok(())

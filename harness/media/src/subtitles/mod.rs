@@ -159,7 +159,7 @@ fn text_in(data: &[u8], codec: Id) -> String {
 ///
 /// Rolling captions repeat the last lines of a cue at the top of the next, and typeset ones draw
 /// the same text in several layers or in many short steps.
-fn tidy(mut cues: Vec<Cue>) -> Vec<Cue> {
+pub fn tidy(mut cues: Vec<Cue>) -> Vec<Cue> {
     cues.retain(|cue| !cue.text.is_empty() && (cue.start >= 0.0 || cue.end > 0.0));
     cues.sort_by(|a, b| a.start.total_cmp(&b.start));
     let mut tidied: Vec<Cue> = Vec::new();

@@ -1,4 +1,4 @@
-//! `index`, `entries` and `find`: a medium's kept frames and passages, and searches of them.
+//! `index`, `entries`, `find` and `subtitles`: a medium's kept frames and passages, and searches of them.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -11,7 +11,7 @@ use super::api::{Api, Pending};
 use super::audio;
 use super::error::HostError;
 use super::handles::{Handle, HandleId, HeldIndex, Origin, Resource};
-use crate::trace::{AudioResult, EmbedCount, Event};
+use crate::trace::{AudioResult, EmbedCount, Event, Indexed};
 
 /// `find` in `programs/host/search.js` has the same bound.
 const MAX_TOP: usize = 1000;
@@ -20,6 +20,7 @@ pub fn register(api: &mut Api) {
     api.awaited("index", index);
     api.immediate("entries", entries);
     api.awaited("find", find);
+    api.awaited("subtitles", subtitles);
 }
 
 #[derive(Serialize)]
@@ -152,6 +153,27 @@ fn find(host: &mut Host, args: FindArgs) -> Result<Pending<Vec<Match>>, HostErro
                 give(host, &origin, &found.entry);
             }
             Ok(matches)
+        },
+    ))
+}
+
+fn subtitles(host: &mut Host, id: HandleId) -> Result<Pending<Vec<Entry>>, HostError> {
+    let (source, origin) = (host.handles.audible(id)?.clone(), host.handles.origin(id));
+    Ok(Pending::blocking(
+        move |engine| {
+            Ok((
+                engine.subtitles_digest(&source)?,
+                engine.subtitles(&source)?,
+            ))
+        },
+        move |host, (subtitles, (cues, warnings)), _| {
+            cues.iter().for_each(|cue| give(host, &origin, cue));
+            let read = Indexed {
+                subtitles,
+                warnings,
+            };
+            (host.recorder.indexed).extend(origin.medium().map(|medium| (medium, read)));
+            Ok(cues)
         },
     ))
 }

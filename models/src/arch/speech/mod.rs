@@ -29,6 +29,9 @@ pub trait SpeechFamily: Send + Sync {
     /// The most tokens written for one window.
     fn max_tokens(&self) -> usize;
 
+    /// Whether it transcribes as well if only a part of a window's padding is computed.
+    fn can_thin_padding(&self) -> bool;
+
     /// The encoder's input for at most a window of `samples`, amplified by `gain`.
     fn preprocess(&self, samples: &[f32], gain: f32) -> Vec<f32>;
 
@@ -41,8 +44,15 @@ pub trait SpeechFamily: Send + Sync {
 pub trait SpeechNetwork {
     fn kv_pool(&self, slots: usize) -> Result<SpeechKvPool>;
 
-    /// Fills a slot with what the decoder attends to of a window.
-    fn encode(&self, features: &[f32], pool: &SpeechKvPool, slot: usize) -> Result<()>;
+    /// Fills a slot with what the decoder attends to of a window. The padding after `sound_ticks`
+    /// may be thinned.
+    fn encode(
+        &self,
+        features: &[f32],
+        sound_ticks: Option<usize>,
+        pool: &SpeechKvPool,
+        slot: usize,
+    ) -> Result<()>;
 
     /// Reads one token of each window, and gives a row for each, which the next step may overwrite.
     fn step(

@@ -4,6 +4,7 @@
 use candle_core::{DType, Tensor};
 use vlrig_kernels::{AttentionPlan, HeadSteps, Heads, Kernels, Linear, NewKv, Sequence, Slots};
 
+use super::padding::{ThinnedPadding, restore};
 use super::{Config, projections};
 use crate::arch::speech::{Affinity, LayerKv, SpeechKvPool, StepInput};
 use crate::checkpoint::Weights;
@@ -120,11 +121,17 @@ impl Decoder {
         (slot * self.heads.query + head) * self.ticks
     }
 
-    /// Fills a slot with the keys and values of `sound: [ticks, hidden_size]`.
-    pub fn listen(&self, sound: &Tensor, pool: &SpeechKvPool, slot: usize) -> Result<()> {
+    /// Fills a slot with the keys and values of the encoder's output.
+    pub fn listen(
+        &self,
+        sound: &Tensor,
+        padding: Option<&ThinnedPadding>,
+        pool: &SpeechKvPool,
+        slot: usize,
+    ) -> Result<()> {
         let Heads { query, dim, .. } = self.heads;
         for (layer, pool) in self.layers.iter().zip(&pool.0) {
-            let projected = layer.cross_kv.forward(sound)?;
+            let projected = restore(layer.cross_kv.forward(sound)?, padding)?;
             let by_head = projected.reshape((self.ticks, 2, query, dim))?;
             for (index, rows) in pool.sound.iter().enumerate() {
                 let part = by_head.get_on_dim(1, index)?.transpose(0, 1)?;

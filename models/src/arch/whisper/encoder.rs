@@ -1,11 +1,12 @@
 //! Two convolutions and the shared encoder: a window of mel frames to one vector a tick.
 
 use candle_core::{Device, Tensor};
-use vlrig_kernels::{Activation, Kernels, Linear, StoredMatrix};
+use vlrig_kernels::{Activation, Heads, Kernels, Linear, Sequence, StoredMatrix};
 
+use super::padding::{ThinnedPadding, restore};
 use super::{Config, projections};
 use crate::checkpoint::Weights;
-use crate::nn::encoder::{Encoder, EncoderLayer, Mlp};
+use crate::nn::encoder::{EncoderLayer, Mlp};
 use crate::nn::layers::Norm;
 use crate::types::Result;
 
@@ -59,7 +60,8 @@ pub struct AudioEncoder {
     conv1: Convolution,
     conv2: Convolution,
     embed_positions: Tensor,
-    encoder: Encoder,
+    heads: Heads,
+    layers: Vec<EncoderLayer>,
     layer_norm: Norm,
 }
 
@@ -93,19 +95,35 @@ impl AudioEncoder {
                 2,
             )?,
             embed_positions: weights.tensor("embed_positions.weight", &[ticks, hidden_size])?,
-            encoder: Encoder::new(weights.kernels, stack.heads(), layers),
+            heads: stack.heads(),
+            layers,
             layer_norm: stack.norm(weights, "layer_norm")?,
         })
     }
 
-    /// `[2 * ticks, bins]` to `[ticks, hidden_size]`.
-    pub fn forward(&self, mel: &[f32]) -> Result<Tensor> {
+    /// `[2 * ticks, bins]` to a row for each tick that `padding` keeps.
+    pub fn forward(&self, mel: &[f32], padding: Option<&ThinnedPadding>) -> Result<Tensor> {
         let (kernels, ticks) = (&self.kernels, self.embed_positions.dim(0)?);
         let mel = Tensor::from_slice(mel, (2 * ticks, ()), kernels.device())?
             .to_dtype(kernels.dtype())?;
         let x = self.conv2.forward(&self.conv1.forward(&mel)?)?;
-        let x = kernels.scaled_sum(&x, Some(&self.embed_positions), 1.0)?;
-        self.layer_norm
-            .forward(&self.encoder.forward_stacked(x, ticks)?)
+        let mut x = kernels.scaled_sum(&x, Some(&self.embed_positions), 1.0)?;
+        if let Some(padding) = padding {
+            x = x.index_select(&padding.kept, 0)?;
+        }
+        let (rows, width) = x.dims2()?;
+        let plan = kernels.plan_attention(self.heads, vec![Sequence::full(rows, 0..ticks)])?;
+        for layer in &self.layers {
+            let qkv = layer.qkv.forward(&layer.norm1.forward(&x)?)?;
+            let (q, qkv) = (qkv.narrow(1, 0, width)?, restore(qkv, padding)?);
+            let (k, v) = (
+                qkv.narrow(1, width, width)?,
+                qkv.narrow(1, 2 * width, width)?,
+            );
+            let attended = kernels.attention(&q, &k, &v, &plan)?;
+            drop((q, k, v, qkv));
+            x = layer.finish(attended, &x)?;
+        }
+        self.layer_norm.forward(&x)
     }
 }

@@ -3,13 +3,15 @@
 
 mod decoder;
 mod encoder;
+mod padding;
 mod tokens;
 
 use std::num::{NonZeroU16, NonZeroUsize};
 
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 use decoder::Decoder;
 use encoder::AudioEncoder;
+use padding::ThinnedPadding;
 use serde::Deserialize;
 use serde_json::json;
 use tokens::Tokens;
@@ -94,6 +96,8 @@ struct Whisper {
 }
 
 struct Model {
+    device: Device,
+    window_ticks: usize,
     encoder: AudioEncoder,
     decoder: Decoder,
 }
@@ -145,6 +149,11 @@ impl SpeechFamily for Whisper {
         self.config.max_tokens()
     }
 
+    fn can_thin_padding(&self) -> bool {
+        // Its effect on transcripts has been measured for tiny, base and small.
+        (384..=768).contains(&self.config.d_model)
+    }
+
     fn preprocess(&self, samples: &[f32], gain: f32) -> Vec<f32> {
         log_mel(
             samples,
@@ -158,7 +167,12 @@ impl SpeechFamily for Whisper {
         let encoder = AudioEncoder::load(&weights.at("model.encoder"), &self.config)?;
         let decoder = Decoder::load(weights, &self.config, self.tokens.alignment_heads())?;
         weights.expect_all_used()?;
-        Ok(Box::new(Model { encoder, decoder }))
+        Ok(Box::new(Model {
+            device: weights.kernels.device().clone(),
+            window_ticks: self.window_ticks(),
+            encoder,
+            decoder,
+        }))
     }
 
     fn tokens(&self) -> &dyn SpeechTokens {
@@ -171,8 +185,17 @@ impl SpeechNetwork for Model {
         self.decoder.pool(slots)
     }
 
-    fn encode(&self, mel: &[f32], pool: &SpeechKvPool, slot: usize) -> Result<()> {
-        self.decoder.listen(&self.encoder.forward(mel)?, pool, slot)
+    fn encode(
+        &self,
+        mel: &[f32],
+        sound_ticks: Option<usize>,
+        pool: &SpeechKvPool,
+        slot: usize,
+    ) -> Result<()> {
+        let ticks = sound_ticks.unwrap_or(self.window_ticks);
+        let padding = ThinnedPadding::new(ticks, self.window_ticks, &self.device)?;
+        let sound = self.encoder.forward(mel, padding.as_ref())?;
+        self.decoder.listen(&sound, padding.as_ref(), pool, slot)
     }
 
     fn step(

@@ -66,6 +66,10 @@ pub struct Protocol {
     /// Hear only this sound track, counting from 1 [default: those that belong together]
     #[arg(long, value_name = "N", help_heading = "Media")]
     pub audio_track: Option<NonZeroU16>,
+    /// Whether Whisper's encoder computes only a part of the silence that pads a short window. `None`
+    /// does so on a CPU, unless `precision` is `f32`. An engine's own settings have `Some(true)` or `None`.
+    #[arg(skip)]
+    pub thin_padding: Option<bool>,
     /// Runs plain candle operations in place of the fused kernels.
     #[arg(skip)]
     pub reference_kernels: bool,

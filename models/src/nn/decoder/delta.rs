@@ -41,7 +41,6 @@ impl DeltaSpec {
 
 pub struct DeltaNet {
     kernels: Kernels,
-    conv_dim: usize,
     /// Queries, keys and values; the output gate; beta; the decay's input.
     projection: Linear,
     weights: DeltaWeights,
@@ -67,7 +66,6 @@ impl DeltaNet {
         let taps = weights.tensor("conv1d.weight", &[conv_dim, 1, spec.conv_kernel_dim])?;
         Ok(Self {
             kernels: weights.kernels.clone(),
-            conv_dim,
             projection: weights.merged_linear(&parts, &[decoder.hidden_size], false)?,
             weights: DeltaWeights {
                 key_heads: spec.num_key_heads,
@@ -87,7 +85,7 @@ impl DeltaNet {
 
     /// The heads' outputs, before `out_proj`. Moves this layer's part of each sequence's state on.
     pub fn mix(&self, x: &Tensor, plan: &DeltaPlan) -> Result<Tensor> {
-        let (heads, conv_dim) = (self.weights.heads, self.conv_dim);
+        let (heads, conv_dim) = (self.weights.heads, self.weights.conv_dim());
         let (projected, width) = (self.projection.forward(x)?, heads * self.weights.value_dim);
         let mixed = self.kernels.gated_delta(
             &projected.narrow(1, 0, conv_dim)?,

@@ -49,15 +49,16 @@ pub fn index_images(context: &Context, images: &[Image]) -> Result<Vec<Index>> {
 }
 
 pub fn index_source(context: &Context, source: &Source) -> Result<Index> {
-    let indexer = Indexer {
-        context,
-        path: source.path(),
-        digest: source.digest(),
-        subtitle_files: &subtitles_beside(source.path()),
-        kind: CacheKind::Index,
-        source: source.clone().into(),
-    };
-    indexer.index()
+    Indexer::of(context, source, &subtitles_beside(source.path())).index()
+}
+
+/// Each cue of each track, with the warnings about tracks that are left out. No model is needed.
+pub fn subtitles_of(context: &Context, source: &Source) -> Result<(Vec<Entry>, Vec<String>)> {
+    let files = subtitles_beside(source.path());
+    let indexer = Indexer::of(context, source, &files);
+    let (tracks, warnings) = indexer.cues(files_digest(context, &files))?;
+    let cues = passages::cues(&tracks, source.start(), source.duration());
+    Ok((cues.collect(), indexer.named(&warnings)))
 }
 
 /// A file that is indexed already is not opened.
@@ -78,9 +79,10 @@ pub fn keep_index(context: &Context, file: &MediaFile) -> Result<Index> {
     indexer.index()
 }
 
-/// Of the subtitle files beside `source`, if there are any.
+/// Of the subtitles that `source` was given, or else of the files beside it, if there are any.
 pub fn subtitles_digest(context: &Context, source: &Source) -> Option<Digest> {
-    files_digest(context, &subtitles_beside(source.path()))
+    let given = source.given_subtitles().map(|it| it.digest);
+    given.or_else(|| files_digest(context, &subtitles_beside(source.path())))
 }
 
 /// A file that cannot be read is left out of the index, with a warning, until it can.
@@ -108,7 +110,23 @@ struct Indexer<'a> {
     source: OnceCell<Source>,
 }
 
-impl Indexer<'_> {
+impl<'a> Indexer<'a> {
+    fn of(context: &'a Context, source: &'a Source, subtitle_files: &'a [PathBuf]) -> Self {
+        Self {
+            context,
+            path: source.path(),
+            digest: source.digest(),
+            subtitle_files,
+            kind: CacheKind::Index,
+            source: source.clone().into(),
+        }
+    }
+
+    fn named(&self, warnings: &[String]) -> Vec<String> {
+        let named = |warning| format!("{}: {warning}", self.path.display());
+        warnings.iter().map(named).collect()
+    }
+
     fn index(&self) -> Result<Index> {
         let disk = &self.context.disk;
         let medium = (self.digest).and(format!("index {INDEX_VERSION}, decoder {DECODER_VERSION}"));
@@ -116,7 +134,9 @@ impl Indexer<'_> {
             "track {:?}",
             self.context.settings.protocol.audio_track
         ));
-        let beside = files_digest(self.context, self.subtitle_files);
+        let given = self.source.get().and_then(Source::given_subtitles);
+        let beside =
+            (given.map(|it| it.digest)).or_else(|| files_digest(self.context, self.subtitle_files));
         let subtitles = medium.and(format!("subtitles {beside:?}"));
 
         let contents_key = sound.and(subtitles.0);
@@ -186,8 +206,7 @@ impl Indexer<'_> {
         if known.as_ref() != Some(&contents) {
             disk.cache_put(self.kind, contents_key, &contents);
         }
-        let named = |warning| format!("{}: {warning}", self.path.display());
-        index.warnings = contents.warnings.iter().map(named).collect();
+        index.warnings = self.named(&contents.warnings);
         index.duration = contents.duration;
         Ok(index)
     }
@@ -222,6 +241,10 @@ impl Indexer<'_> {
         let source = self.source()?;
         let (mut tracks, mut warnings) = (Vec::new(), Vec::new());
         if matches!(source.media(), Media::Picture(_)) {
+            return Ok((tracks, warnings));
+        }
+        if let Some(given) = source.given_subtitles() {
+            tracks.extend((!given.cues.is_empty()).then(|| given.cues.clone()));
             return Ok((tracks, warnings));
         }
         let files = self.subtitle_files.iter();

@@ -15,7 +15,7 @@ mod terms;
 
 use std::sync::Arc;
 
-pub use self::indexer::{index_images, index_source, keep_index, subtitles_digest};
+pub use self::indexer::{index_images, index_source, keep_index, subtitles_digest, subtitles_of};
 pub use self::library::{Library, MediaFile};
 pub use self::search::find;
 pub use self::spans::find_spans;

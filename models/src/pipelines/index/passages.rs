@@ -31,17 +31,37 @@ pub fn of_speech(transcript: &Transcript) -> Vec<Entry> {
     passages
 }
 
-/// Those within `duration` seconds from `offset`, timed from there.
+/// The cues within `duration` seconds from `offset`, timed from there, track by track.
+pub fn cues(tracks: &[Vec<Cue>], offset: f64, duration: f64) -> impl Iterator<Item = Entry> {
+    let all = tracks.iter().enumerate();
+    let all = all.flat_map(|(track, cues)| cues.iter().map(move |cue| (track, cue)));
+    all.filter(move |(_, cue)| cue.end > offset && cue.start - offset < duration)
+        .map(move |(track, cue)| {
+            let (start, end) = (
+                (cue.start - offset).max(0.0),
+                (cue.end - offset).min(duration),
+            );
+            Entry {
+                source: Channel::Subtitle,
+                track,
+                start,
+                end,
+                time: start.midpoint(end),
+                cut: false,
+                text: cue.text.clone(),
+            }
+        })
+}
+
 pub fn of_subtitles(tracks: &[Vec<Cue>], offset: f64, duration: f64) -> Vec<Entry> {
     let mut passages = Vec::new();
-    for (track, cues) in tracks.iter().enumerate() {
-        for cue in cues {
-            let (start, end) = (cue.start - offset, cue.end - offset);
-            if end > 0.0 && start < duration {
-                let piece = (start.max(0.0), end.min(duration), &*cue.text);
-                add(&mut passages, Channel::Subtitle, track, piece);
-            }
-        }
+    for cue in cues(tracks, offset, duration) {
+        add(
+            &mut passages,
+            cue.source,
+            cue.track,
+            (cue.start, cue.end, &cue.text),
+        );
     }
     passages
 }

@@ -32,6 +32,7 @@ struct SpeechModel {
     queue: JobQueue<Window<WindowDecoding>>,
     /// How many windows are decoded at once.
     slots: usize,
+    thins_padding: bool,
     /// Slow to read, and a cached transcript does without it.
     tokenizer: Lazy<Tokenizer>,
 }
@@ -49,6 +50,8 @@ impl SpeechModel {
                     context.settings.observer.clone(),
                 ),
                 checkpoint: checkpoint.clone(),
+                thins_padding: context.settings.protocol.thin_padding == Some(true)
+                    && family.can_thin_padding(),
                 family,
                 slots: grant.speech_slots,
                 tokenizer: Lazy::new(),
@@ -78,8 +81,13 @@ impl SpeechModel {
 
 /// Changes whenever the same sound would give another transcript.
 pub fn identity(context: &Context) -> Result<Digest> {
-    let model = SpeechModel::open(context)?.identity;
-    Ok(model.and(format!("transcript {RULES_VERSION}")))
+    let opened = SpeechModel::open(context)?;
+    let thinned = if opened.model.thins_padding {
+        ", thinned"
+    } else {
+        ""
+    };
+    Ok((opened.identity).and(format!("transcript {RULES_VERSION}{thinned}")))
 }
 
 pub fn transcribe(
@@ -90,14 +98,12 @@ pub fn transcribe(
     if !source.has_sound() {
         return Ok(Transcript::default());
     }
-    let Opened {
-        model, identity, ..
-    } = &*SpeechModel::open(context)?;
+    let model = &SpeechModel::open(context)?.model;
     let language = options.language.as_deref();
     let language = language.map(|name| model.language(name)).transpose()?;
-    let key = identity
+    let key = identity(context)?
         .and(source.audio_digest().0)
-        .and(format!("transcript {RULES_VERSION}, language {language:?}"));
+        .and(format!("language {language:?}"));
     if let Some(known) = context.disk.cache_get_large(CacheKind::Speech, key) {
         return Ok(Transcript {
             cached: true,

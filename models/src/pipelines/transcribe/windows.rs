@@ -183,6 +183,7 @@ impl Recording<'_> {
             features,
             sequence: WindowDecoding::new(self.model.clone(), language, passages.collect()),
             ticks: span.len(),
+            thins_padding: self.model.thins_padding,
             result,
         });
         Ok(pending)

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::dataset::media::is_picture_file;
 use crate::dataset::rows::Row;
-use crate::dataset::{Question, evidence};
+use crate::dataset::{Answer, Clip, Question, evidence};
 use crate::error::Result;
 use crate::text::pattern;
 
@@ -45,8 +45,63 @@ pub(super) fn prepend_texts(row: &Row, question: &mut Question) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a question about a part of its video or sound, unless that part is its evidence.
-pub(super) fn check_bounds(row: &Row, question: &Question) -> Result<()> {
+/// The columns that give a start and an end.
+pub(super) fn bound_columns(row: &Row) -> [&'static str; 2] {
+    [
+        row.either(&["start", "start_time"]),
+        row.either(&["end", "end_time"]),
+    ]
+}
+
+/// Confines the question to the row's start and end, unless they only repeat its evidence.
+pub(super) fn read_clip(row: &Row, question: &mut Question) -> Result<()> {
+    if question
+        .media
+        .iter()
+        .all(|name| is_picture_file(name.as_ref()))
+    {
+        return Ok(());
+    }
+    let columns = bound_columns(row);
+    check_other_bounds(row, question, columns)?;
+    let (start, end) = (
+        evidence::moment(row, columns[0])?,
+        evidence::moment(row, columns[1])?,
+    );
+    let ends = question.evidence.as_flattened();
+    if start.iter().chain(&end).all(|time| ends.contains(time)) {
+        return Ok(());
+    }
+    let clip = Clip {
+        start: start.unwrap_or(0.0),
+        end,
+    };
+    let end = end.unwrap_or(f64::INFINITY);
+    if end <= clip.start {
+        return Err(row.error(format!(
+            "`{}` is {end} s, which is not after the start at {} s; correct it",
+            columns[1], clip.start
+        )));
+    }
+    let spans = match &mut question.answer {
+        Answer::Spans(spans) => &mut spans[..],
+        _ => &mut [],
+    };
+    for window in question.evidence.iter_mut().chain(spans) {
+        if window[1] < clip.start || window[0] > end {
+            return Err(row.error(format!(
+                "{} to {} s lies outside the row's start and end; count all times from the start of the file",
+                window[0], window[1]
+            )));
+        }
+        *window = window.map(|time| time.clamp(clip.start, end) - clip.start);
+    }
+    question.clip = Some(clip);
+    Ok(())
+}
+
+/// Refuses bounds in other columns, whose unit is not known, unless they repeat the evidence.
+fn check_other_bounds(row: &Row, question: &Question, read: [&str; 2]) -> Result<()> {
     static END: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"^(?:(?:clip|video|audio|segment|time|frame|t)_?)?(?:start|begin|end|stop)",
@@ -58,17 +113,10 @@ pub(super) fn check_bounds(row: &Row, question: &Question) -> Result<()> {
             r"^(?:(?:clip|video|audio|time|frame)_?)?(?:range|span|window|interval|segment|bound|clip|time|timestamp)s?$",
         )
     });
-    if question
-        .media
-        .iter()
-        .all(|name| is_picture_file(name.as_ref()))
-    {
-        return Ok(());
-    }
     let mut bounds = Vec::new();
     for column in row
         .columns()
-        .filter(|it| END.is_match(it) || RANGE.is_match(it))
+        .filter(|it| !read.contains(it) && (END.is_match(it) || RANGE.is_match(it)))
     {
         let windows = evidence::read(row, column);
         let is_bound = match (windows, END.is_match(column)) {
@@ -89,7 +137,7 @@ pub(super) fn check_bounds(row: &Row, question: &Question) -> Result<()> {
         _ => "are",
     };
     Err(row.error(format!(
-        "{} {verb} not applied, so the whole file would be used; cut the clips and remove the times, \
+        "{} {verb} not applied, so the whole file would be used; give the seconds in `start` and `end`, \
          or move them to `evidence` if they only tell where the answer is",
         bounds.join(" and ")
     )))

@@ -1,32 +1,41 @@
-//! LVBench: a line for each video, with its questions under `qa`.
+//! LVBench: a line for each video, with its questions under `qa`, or a row for each question.
 
 use super::{Collector, in_question};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::Row;
-use crate::dataset::{Answer, Question, evidence};
+use crate::dataset::{Question, evidence};
 use crate::error::Result;
 
 pub(super) fn read<'a>(video: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
-    let key = video.id("key")?;
-    for row in video.nested("qa")? {
-        let id = format!("{key}_{}", row.id("uid")?);
-        let question = question(&row, &id, &key, found).map_err(|it| in_question(&id, it))?;
-        found.add(&row, question)?;
+    let key = video.id(video.either(&["key", "video", "video_path"]))?;
+    let key = key.trim_end_matches(".mp4");
+    let nested = video.has("qa").then(|| video.nested("qa")).transpose()?;
+    for row in nested.as_deref().unwrap_or(std::slice::from_ref(video)) {
+        let id = match row.has("uid") || nested.is_some() {
+            true => format!("{key}_{}", row.id("uid")?),
+            false => found.next_id(key),
+        };
+        if found.skips(row, "question")? {
+            continue;
+        }
+        let question = question(row, &id, key, found).map_err(|it| in_question(&id, it))?;
+        found.add(row, question)?;
     }
     Ok(())
 }
 
 fn question(row: &Row, id: &str, key: &str, found: &mut Collector) -> Result<Question> {
     let text = row.text("question")?;
+    let listed = row.items(row.either(&["candidates", "options"]), &[])?;
     let (stem, options) = match choices::options_in_lines(&text) {
         Some(parts) => parts,
+        None if !listed.is_empty() => (&*text, choices::unlettered(listed)),
         None => {
             found.warn(row, "the options' lines are not lettered in order; those that start like `(A)` were taken as they come");
             irregular_options(&text)
         }
     };
-    let answer = choices::choose(&row.text("answer")?, &options, Tie::Letter);
-    let answer = Answer::Choice(answer.map_err(|cause| row.error(cause))?);
+    let answer = found.published_choice(row, "answer", &options, Tie::Letter)?;
     let stem: Vec<_> = stem
         .lines()
         .map(str::trim)

@@ -1,27 +1,33 @@
-//! Recognising a dataset's format, and gathering its questions.
+//! Gathering a dataset's questions, with a reader for each format.
 
+mod charades;
 mod context_columns;
-mod intent_qa;
+mod ego_schema;
+mod long_video_bench;
 mod lvbench;
 mod media_columns;
 pub mod mlvu;
 pub mod mme_emotion;
+pub mod mvbench;
+mod next_qa;
+mod odd_rows;
 mod option_columns;
 mod own;
 mod picture_marks;
+mod recognise;
 mod scored;
 mod video_mme;
 mod vlm_eval_kit;
+mod whole_file;
 
 use std::collections::HashMap;
-use std::fmt::{self, Display};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+pub use self::recognise::Format;
 use super::inline::Inline;
 use super::rows::{self, Place, Row, Stream, Visit};
+use super::subtitles::SubtitleFile;
 use super::{Answer, Question, Scorer};
 use crate::error::{Error, Result};
 use crate::text::quoted;
@@ -40,76 +46,21 @@ const COLUMNS: [&str; 10] = [
     "index",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Format {
-    /// Our own: `id`, `question`, `answer` and optional columns.
-    Vlrig,
-    Lvbench,
-    VideoMme,
-    Mlvu,
-    MmeEmotion,
-    IntentQa,
-    VlmEvalKit,
-}
-
-impl Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Vlrig => "vlrig",
-            Self::Lvbench => "LVBench",
-            Self::VideoMme => "Video-MME",
-            Self::Mlvu => "MLVU",
-            Self::MmeEmotion => "MME-Emotion",
-            Self::IntentQa => "IntentQA",
-            Self::VlmEvalKit => "VLMEvalKit",
-        })
-    }
-}
-
-impl Format {
-    fn of(row: &Row) -> Option<Self> {
-        // No benchmark has an `id`, but tools that export one may add it.
-        const MARKS: [(&[&str], Format); 9] = [
-            (&["key", "qa"], Format::Lvbench),
-            (&["video_id", "label_set"], Format::MmeEmotion),
-            (&["video_id", "qid", "a0"], Format::IntentQa),
-            (&["video_id", "questions"], Format::VideoMme),
-            (
-                &["video_id", "question_id", "task_type", "options"],
-                Format::VideoMme,
-            ),
-            (&["videoid", "question_id"], Format::VideoMme),
-            (&["id", "question", "answer"], Format::Vlrig),
-            (&["video", "candidates"], Format::Mlvu),
-            (&["video_name", "candidates"], Format::Mlvu),
-        ];
-        if vlm_eval_kit::is_its_row(row) {
-            return Some(Self::VlmEvalKit);
-        }
-        let mut marks = MARKS.into_iter();
-        marks
-            .find(|(columns, _)| columns.iter().all(|it| row.has(it)))
-            .map(|it| it.1)
-    }
-}
-
 fn read_rows<'a>(file: &'a Path, visit: Visit<'a, '_>) -> Result<()> {
     match Stream::open(file, &COLUMNS) {
         Some(stream) => stream.read(visit),
-        None => rows::read(file, &COLUMNS, visit),
+        None => rows::read(file, &COLUMNS, &charades::unpack, visit),
     }
 }
 
-/// Whether a file's first row is in one of the formats.
-pub fn holds_questions(file: &Path) -> Result<bool> {
+/// The format that a file's first row is plainly in.
+pub fn format_of(file: &Path) -> Result<Option<Format>> {
     let mut format = None;
     read_rows(file, &mut |row| {
         format = Format::of(&row);
         Ok(ControlFlow::Break(()))
     })?;
-    Ok(format.is_some())
+    Ok(format)
 }
 
 /// What a dataset's files hold.
@@ -118,6 +69,8 @@ pub struct Contents {
     pub questions: Vec<Question>,
     pub inline: HashMap<String, Inline>,
     pub canary: Option<String>,
+    pub subtitles: HashMap<String, SubtitleFile>,
+    pub first_position: Option<usize>,
 }
 
 /// Reads `files`, of which there is at least one, in the format of the first row.
@@ -140,13 +93,19 @@ pub fn read(
                 canary = row.optional("canary").ok().flatten();
             }
             // A row in no format is most likely ours, and that reader says what it lacks.
-            match format.get_or_insert_with(|| Format::of(&row).unwrap_or(Format::Vlrig)) {
+            match *format.get_or_insert_with(|| Format::of(&row).unwrap_or(Format::Vlrig)) {
                 Format::Vlrig => own::read(&row, &mut found),
                 Format::Lvbench => lvbench::read(&row, &mut found),
                 Format::VideoMme => video_mme::read(&row, &mut found),
                 Format::Mlvu => mlvu::read(&row, &mut found),
                 Format::MmeEmotion => mme_emotion::read(&row, &mut found),
-                Format::IntentQa => intent_qa::read(&row, &mut found),
+                Format::Mvbench => mvbench::read(&row, &mut found),
+                Format::LongVideoBench => long_video_bench::read(&row, &mut found),
+                format @ (Format::NextQa | Format::NextGqa | Format::IntentQa) => {
+                    next_qa::read(&row, format, &mut found)
+                }
+                Format::EgoSchema => ego_schema::read(&row, &mut found),
+                Format::CharadesSta => charades::read(&row, &mut found),
                 Format::VlmEvalKit => vlm_eval_kit::read(&row, &mut found),
             }?;
             Ok(ControlFlow::Continue(()))
@@ -166,6 +125,15 @@ pub fn read(
         }
     }
     vlm_eval_kit::resolve_references(&mut found)?;
+    found.check_unlisted()?;
+    found.settle_doubts()?;
+    if let Some(first) = found.first_position {
+        warnings.push(format!(
+            "{}: the answers are read as the options' positions, counting from {first}",
+            files[0].display()
+        ));
+    }
+    let format = format.unwrap_or(Format::Vlrig);
     scored::share_unnamed_class(&mut found.questions);
     warnings.extend(
         found
@@ -177,7 +145,11 @@ pub fn read(
             }),
     );
     Ok(Contents {
-        format: format.unwrap_or(Format::Vlrig),
+        format,
+        subtitles: found.subtitles,
+        first_position: found
+            .first_position
+            .or(format.counts_options().then_some(0)),
         questions: found.questions,
         inline: found.inline,
         canary,
@@ -190,8 +162,16 @@ struct Collector<'a> {
     questions: Vec<Question>,
     places: HashMap<String, Place<'a>>,
     warnings: Vec<Warning>,
-    /// How many questions each task has had, in a format that numbers them.
-    task_counts: HashMap<String, usize>,
+    /// How many questions each task or video has had, in a format that numbers them.
+    counts: HashMap<String, usize>,
+    /// By the name of their video.
+    subtitles: HashMap<String, SubtitleFile>,
+    grounding: Option<next_qa::Grounding>,
+    public_answers: Option<HashMap<String, usize>>,
+    first_unlisted: Option<Error>,
+    doubts: whole_file::Doubts,
+    /// What the first option's number is, if the answers are positions.
+    first_position: Option<usize>,
     scorer: Option<Scorer>,
     /// Whether to read a VLMEvalKit table as the papers do.
     published: bool,
@@ -220,6 +200,13 @@ impl<'a> Collector<'a> {
         }
         self.questions.push(question);
         Ok(())
+    }
+
+    /// `NAME_0`, then `NAME_1` and so on.
+    fn next_id(&mut self, name: &str) -> String {
+        let count = self.counts.entry(name.to_owned()).or_default();
+        *count += 1;
+        format!("{name}_{}", *count - 1)
     }
 
     fn warn(&mut self, row: &Row, cause: impl Into<String>) {

@@ -1,21 +1,58 @@
-//! Our own format: `id`, `question`, `answer`, and optional columns.
+//! Our own format: `question`, and optional columns.
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 use vlrig_runtime::Labelling;
 
+use super::whole_file::Numbered;
 use super::{Collector, context_columns, media_columns, option_columns, picture_marks, scored};
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::rows::{Row, plain_id};
-use crate::dataset::{Answer, Question, evidence, labels};
+use crate::dataset::{Answer, Question, Scorer, evidence, labels};
 use crate::error::Result;
-use crate::text::{pattern, quoted};
+use crate::text::{decimal, pattern, quoted};
 
 pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
-    let id = row.id("id")?;
+    // pandas may write an empty cell as NaN, but that can also be the right option.
+    let emptied = row
+        .without_nan()
+        .and_then(|it| Some((question(&it, found).ok()?, it)));
+    let (question, row) = match &emptied {
+        Some((question, emptied)) => {
+            found.warn(row, "a cell that reads NaN is taken as empty");
+            (question.clone(), emptied)
+        }
+        None => (question(row, found)?, row),
+    };
+    let doubts = &mut found.doubts;
+    if !row.has("id") {
+        let other = row.optional(row.either(&["question_id", "qid", "uid", "index"]));
+        doubts
+            .other_ids
+            .extend(other.ok().flatten().map(|id| plain_id(&id).to_owned()));
+    }
+    if row.optional("group")?.is_some() {
+        doubts.grouped.push(found.questions.len());
+    }
+    match numbered(row, &question).filter(|_| found.scorer.is_none_or(|it| it == Scorer::Choice)) {
+        Some(numbered) => doubts.numbered.push(numbered),
+        None if !question.has_answer() => {
+            _ = doubts
+                .first_unanswered
+                .get_or_insert_with(|| row.missing("answer"))
+        }
+        None => {}
+    }
+    found.add(row, question)
+}
+
+fn question(row: &Row, found: &mut Collector) -> Result<Question> {
+    let id = match row.has("id") {
+        true => row.id("id")?,
+        false => (found.questions.len() + 1).to_string(),
+    };
     let mut text = row.text("question")?;
     let mut options = choices::unlettered(options(row)?);
     if let Some((stem, written)) = choices::options_in_lines(&text)
@@ -25,7 +62,28 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     }
 
     let labelling = labelling(row, &options)?;
-    let typed = scored::answer(row, "answer", found.scorer, (&text, &options))?;
+    let written = row.value("answer")?;
+    if written.is_some_and(|it| it.get("start").is_some()) {
+        found.scorer.get_or_insert(Scorer::Span);
+    }
+    let is_given = written.is_some_and(|it| it.as_str().is_none_or(|text| !text.trim().is_empty()));
+    // Where a span is asked for, a start and an end are the answer and not the bounds.
+    let [start, end] = context_columns::bound_columns(row);
+    let span = match found.scorer == Some(Scorer::Span) && !is_given {
+        true => evidence::moment(row, start)?.zip(evidence::moment(row, end)?),
+        false => None,
+    };
+    let typed = match span {
+        Some((start, end)) if start < end => Some(Answer::Spans(vec![[start, end]])),
+        Some(_) => return Err(row.error(format!("`{end}` is not after `{start}`; correct it"))),
+        None if is_given => scored::answer(row, "answer", found.scorer, (&text, &options))?,
+        None => {
+            if labelling.is_none() && !options.is_empty() {
+                choices::check(&options).map_err(|cause| row.error(cause))?;
+            }
+            Some(hidden_answer(row)?)
+        }
+    };
     if let (Some(Answer::Choice(letter)), []) = (&typed, &options[..])
         && choices::options_within(&text).len() < 2
     {
@@ -61,7 +119,16 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
                 }
             }
         }
-        _ => Answer::Choice(choice(row, &options)?),
+        _ => match choice(row, &options) {
+            // The whole file will tell.
+            Err(_)
+                if position(row, &options).is_some()
+                    && found.scorer.is_none_or(|it| it == Scorer::Choice) =>
+            {
+                Answer::Hidden
+            }
+            letter => Answer::Choice(letter?),
+        },
     };
 
     let mut question = Question::new(id, text, answer);
@@ -73,13 +140,61 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
         None => question.media.first().cloned(),
     };
     question.tags = row.list(row.either(&["tags", "tag"]), &[';', '|', '\n', ','])?;
-    let mut seen = HashSet::new();
-    question.tags.retain(|tag| seen.insert(tag.clone()));
     question.evidence = evidence::read(row, "evidence")?;
-    context_columns::check_bounds(row, &question)?;
+    if let (Answer::Spans(spans), []) = (&question.answer, &question.evidence[..]) {
+        question.evidence.clone_from(spans);
+    }
+    if span.is_none() {
+        context_columns::read_clip(row, &mut question)?;
+    }
     context_columns::prepend_texts(row, &mut question)?;
     number_pictures(&mut question);
-    found.add(row, question)
+    Ok(question)
+}
+
+/// A row without an answer gets a reply and no score, unless its answer seems to be misnamed.
+pub(super) fn hidden_answer(row: &Row) -> Result<Answer> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"answer|^(?:correct|ground_?truth|gt|gold|expected|reference|solution|target)(?:_|$)|^(?:label|ans|truth)$",
+        )
+    });
+    match row.columns().find(|it| NAME.is_match(it)).filter(|_| !row.has("answer")) {
+        Some(column) => Err(row.error(format!(
+            "there is no `answer`; rename {} if it holds the answers, or else add an empty `answer` column",
+            quoted(column)
+        ))),
+        None => Ok(Answer::Hidden),
+    }
+}
+
+/// The answer, if it could be the position of one of these sound options.
+fn position(row: &Row, options: &[String]) -> Option<usize> {
+    choices::check(options).ok()?;
+    row.id("answer")
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|&it| it <= options.len())
+}
+
+fn numbered(row: &Row, question: &Question) -> Option<Numbered> {
+    let (stem, options) = match (&question.answer, &question.options[..]) {
+        // A whole prompt has an instruction after its options.
+        (Answer::Texts(_), []) if !row.has("options") => {
+            let (above, instruction) = question.question.rsplit_once('\n')?;
+            let (stem, options) = choices::options_in_lines(above.trim_end())?;
+            (format!("{stem}\n{instruction}"), options)
+        }
+        (Answer::Choice(_) | Answer::Hidden, options) => (String::new(), options.to_vec()),
+        _ => return None,
+    };
+    Some(Numbered {
+        number: position(row, &options)?,
+        refusal: choice(row, &options).err(),
+        stem,
+        options,
+    })
 }
 
 /// Here `<image>` may be just text, so it is a mark only if each of several pictures has one.
@@ -147,6 +262,10 @@ fn accepted_texts(row: &Row) -> Result<Vec<String>> {
     {
         Some(text) if !row.is_text || text.starts_with('[') && !text.contains(['"', '\'']) => {
             vec![row.text("answer")?]
+        }
+        // A spreadsheet writes 2.5 as 2,5 in many countries.
+        Some(text) if text.contains(',') && decimal(text).is_some() => {
+            vec![text.replace(',', "."), text.into()]
         }
         Some(text) if is_formula(text) => row.list("answer", &[])?,
         _ => row.list("answer", &['|'])?,

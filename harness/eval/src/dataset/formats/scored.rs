@@ -6,9 +6,9 @@ use serde_json::Value;
 use crate::dataset::choices::{self, Tie};
 use crate::dataset::question::whole;
 use crate::dataset::rows::{Row, plain_id, scalar};
-use crate::dataset::{Answer, Boxes, Question, Scorer, Task, boxes, motion};
+use crate::dataset::{Answer, Boxes, Question, Scorer, Task, boxes, evidence, motion};
 use crate::error::Result;
-use crate::text::quoted;
+use crate::text::{decimal, quoted};
 
 /// The answer in `column`, unless the scorer takes it as the format gives it.
 pub fn answer(
@@ -34,7 +34,15 @@ pub fn answer(
         Some(Scorer::Ap) => Ok(Some(Answer::Boxes(true_boxes(row, column)?))),
         Some(Scorer::Count) => read("a whole number, such as 12", &count),
         Some(Scorer::YesNo | Scorer::Hallusion) => read("yes or no", &yes_or_no),
-        Some(Scorer::Choice) => letter(),
+        Some(Scorer::Choice | Scorer::Grounded) => letter(),
+        Some(Scorer::Span) => match evidence::read(row, column)? {
+            spans if !spans.is_empty() && spans.iter().all(|[start, end]| start < end) => {
+                Ok(Some(Answer::Spans(spans)))
+            }
+            _ => Err(row.error(format!(
+                "`{column}` has no start and end; write it as 12.5-18, or choose another --scorer"
+            ))),
+        },
         Some(Scorer::Spar) => match row.text("task")?.to_lowercase() {
             task if task.starts_with("view_change") => {
                 read("motions such as move_left:0.3,rotate_up:15", &|text| {
@@ -42,8 +50,7 @@ pub fn answer(
                 })
             }
             task if task.contains("_prediction") => read("a number, such as 2.5", &|text| {
-                let number = text.parse().ok().filter(|it: &f64| it.is_finite());
-                number.map(Answer::Measure)
+                decimal(text).map(Answer::Measure)
             }),
             _ => letter(),
         },
@@ -62,10 +69,7 @@ fn letter(answer: &str, question: &str) -> Option<Answer> {
 
 /// A spreadsheet may write 12 as 12.0 or 1.2E+01, but 1.000 could be a thousand.
 fn count(text: &str) -> Option<Answer> {
-    let number = text
-        .parse::<f64>()
-        .ok()
-        .filter(|_| !text.ends_with(".000"))?;
+    let number = decimal(text).filter(|_| !text.ends_with(".000"))?;
     whole(number).map(Answer::Count)
 }
 
@@ -152,6 +156,12 @@ pub fn share_unnamed_class(questions: &mut [Question]) {
 /// Gives a question its scorer, if its answer suits that, and what else the scorer reads.
 pub fn complete(row: &Row, question: &mut Question, scorer: Scorer) -> Result<()> {
     let suits = match (&question.answer, scorer) {
+        (Answer::Hidden, _) => true,
+        (Answer::Choice(_) | Answer::Unlisted(_), Scorer::Grounded) => true,
+        (answer, Scorer::Span | Scorer::Grounded) => {
+            matches!(answer, Answer::Spans(_)) && scorer == Scorer::Span
+        }
+        (Answer::Spans(_), _) => false,
         (_, Scorer::Exact) => true,
         (Answer::Choice(_), Scorer::Choice | Scorer::Spar) => true,
         (Answer::Choice(_) | Answer::Texts(_), _) => scorer.needs_judge(),
@@ -165,6 +175,13 @@ pub fn complete(row: &Row, question: &mut Question, scorer: Scorer) -> Result<()
     }
     let task = |name| Task { name, seen: false };
     match scorer {
+        Scorer::Span => question.question += "\nReply with the start and the end, in seconds.",
+        Scorer::Grounded if question.evidence.is_empty() => {
+            return Err(row.error("the scorer grounded needs the times that show the answer; add `evidence`, or choose another --scorer"));
+        }
+        Scorer::Grounded => {
+            question.question += "\nAfter the letter, give the start and the end of the part that shows it, in seconds."
+        }
         Scorer::Ap => question.task = row.optional("domain")?.map(task),
         Scorer::Spar => question.task = Some(task(row.text("task")?)),
         Scorer::Hallusion => {

@@ -64,7 +64,11 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     };
 
     let prompt = benchmark.map_or("question", |it| it.prompt);
-    let mut text = plain(row.text(row.either(&[prompt, "question"]))?)?;
+    let prompt = row.either(&[prompt, "question"]);
+    if found.skips(row, prompt)? {
+        return Ok(());
+    }
+    let mut text = plain(row.text(prompt)?)?;
     let (mut hint, mut options) = (row.optional("hint")?, options(row)?);
     if let Some(indices) = row.value("visual_indices")?.filter(|_| !found.published) {
         picture_marks::insert(&mut text, &indices.to_string());
@@ -88,7 +92,11 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
     // An unknown benchmark may write its options into the question too.
     let is_lettered = || choices::options_within(&text).len() > 1 && is_letter(row, column);
     let scorer = found.scorer.or(is_lettered().then_some(Scorer::Choice));
-    let answer = match scored::answer(row, column, scorer, (&text, &options))? {
+    let typed = match row.has(column) {
+        true => scored::answer(row, column, scorer, (&text, &options))?,
+        false => Some(super::own::hidden_answer(row)?),
+    };
+    let answer = match typed {
         Some(answer) => answer,
         None if options.is_empty() => {
             if found.scorer.is_none() {
@@ -98,14 +106,23 @@ pub(super) fn read<'a>(row: &Row<'a>, found: &mut Collector<'a>) -> Result<()> {
             let texts = accepted(row, column)?.into_iter().map(plain);
             Answer::Texts(texts.collect::<Result<_>>()?)
         }
-        None => {
-            let letter = choices::choose(&row.text(column)?, &options, Tie::Letter);
-            Answer::Choice(letter.map_err(|cause| row.error(cause))?)
-        }
+        // VLMEvalKit leaves an empty option out, so no reply can choose it.
+        None => match found.published_choice(row, column, &options, Tie::Letter)? {
+            Answer::Choice(letter) if options[usize::from(letter as u8 - b'A')].is_empty() => found
+                .unlisted(
+                    row,
+                    letter.into(),
+                    format!("option {letter} is empty; fill it in"),
+                ),
+            answer => answer,
+        },
     };
 
     let mut question = Question::new(id, text, answer);
-    if matches!(question.answer, Answer::Choice(_)) {
+    if matches!(
+        question.answer,
+        Answer::Choice(_) | Answer::Unlisted(_) | Answer::Hidden
+    ) {
         question.options = options;
     }
     if let Some(hint) = hint {

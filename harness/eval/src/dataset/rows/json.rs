@@ -1,18 +1,22 @@
 //! Rows from JSON: objects one after another, or in an array. Each is parsed alone, which keeps
 //! memory flat and gives it a line number.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{MAX_ROW_BYTES, Place, Row, Visit, line_breaks, row_too_long};
 use crate::error::Result;
-use crate::text::quoted;
+use crate::text::{pattern, quoted};
 
 pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> {
-    let mut rest = text;
+    let text = without_nan(text);
+    let mut rest = &*text;
     let mut place = Place::line(path, 1);
     let mut in_array = false;
     loop {
@@ -39,6 +43,28 @@ pub fn read<'a>(path: &'a Path, text: &str, visit: Visit<'a, '_>) -> Result<()> 
         };
         rest = &next[length..];
     }
+}
+
+/// The one object that is all of `text`.
+pub fn whole_object(text: &str) -> Option<Map<String, Value>> {
+    let text = Some(text).filter(|it| it.trim_start().starts_with('{'))?;
+    serde_json::from_str(&without_nan(text)).ok()
+}
+
+/// Python writes a missing value as `NaN`, which JSON lacks. Strings are left alone.
+pub fn without_nan(text: &str) -> Cow<'_, str> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*"|NaN|-?Infinity"#));
+    if !text.contains("NaN") && !text.contains("Infinity") {
+        return text.into();
+    }
+    TOKEN.replace_all(text, |it: &Captures| {
+        if it[0].starts_with('"') {
+            it[0].to_owned()
+        } else {
+            "null".into()
+        }
+    })
 }
 
 /// The object that starts `text`, and its length.

@@ -1,19 +1,25 @@
-//! Rows of named values, from JSON, JSON Lines, a table or Parquet.
+//! Rows of named values, from JSON, JSON Lines, a table, a workbook or Parquet.
 
+mod guard;
 mod json;
 mod parquet;
 mod records;
 mod row;
 mod stream;
 mod table;
+mod workbook;
 
 use std::fs::File;
 use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use serde_json::{Map, Value};
+
+pub use json::whole_object;
 pub use row::{Place, Row, plain_id, scalar};
 pub use stream::{RowOffset, Stream, reread};
+pub use workbook::EXTENSIONS as WORKBOOK_EXTENSIONS;
 
 use crate::error::{Error, Result};
 
@@ -28,12 +34,29 @@ const NOT_UTF_8: &str =
 /// Takes each row in turn, and says whether to go on.
 pub type Visit<'a, 'b> = &'b mut dyn FnMut(Row<'a>) -> Result<ControlFlow<()>>;
 
+/// Finds the rows in a text of some other layout, each with its number.
+pub type Unpack<'u> = &'u dyn Fn(&str) -> Option<Unpacked>;
+
+pub struct Unpacked {
+    /// What the numbers count, such as "line".
+    pub unit: &'static str,
+    pub rows: Vec<(usize, Map<String, Value>)>,
+}
+
 /// Visits the rows of a file. A table's header is the line that holds the most of `columns`.
-pub fn read<'a>(path: &'a Path, columns: &[&str], visit: Visit<'a, '_>) -> Result<()> {
+pub fn read<'a>(
+    path: &'a Path,
+    columns: &[&str],
+    unpack: Unpack,
+    visit: Visit<'a, '_>,
+) -> Result<()> {
     let bytes = read_bytes(path)?;
     if bytes.starts_with(b"PAR1") || has_extension(path, &["parquet"]) {
         drop(bytes);
         return parquet::read(path, visit);
+    }
+    if workbook::is_workbook(&bytes) {
+        return workbook::read(path, &bytes, columns, visit);
     }
     let text = decode(path, bytes)?;
     // Rows take memory once they are kept, so a file that could have too many is first only counted.
@@ -47,7 +70,20 @@ pub fn read<'a>(path: &'a Path, columns: &[&str], visit: Visit<'a, '_>) -> Resul
             }
         })?;
     }
-    read_from(path, &text, columns, visit)
+    let Some(Unpacked { unit, rows }) = unpack(&text) else {
+        return read_from(path, &text, columns, visit);
+    };
+    for (number, fields) in rows {
+        let place = Place {
+            file: path,
+            unit,
+            number,
+        };
+        if visit(Row::from_fields(place, fields.into_iter().collect())?)?.is_break() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn read_from<'a>(path: &'a Path, text: &str, columns: &[&str], visit: Visit<'a, '_>) -> Result<()> {
@@ -72,9 +108,18 @@ fn read_from<'a>(path: &'a Path, text: &str, columns: &[&str], visit: Visit<'a, 
     }
 }
 
-/// A file's text, with every line ending in `\n`.
+/// A file's text, or a workbook's first column, with every line ending in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
-    decode(path, read_bytes(path)?)
+    match read_bytes(path)? {
+        bytes if workbook::is_workbook(&bytes) => workbook::first_column(path, &bytes),
+        bytes => decode(path, bytes),
+    }
+}
+
+/// A JSON file of a known shape, which a benchmark keeps beside its questions.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&json::without_nan(&read_text(path)?))
+        .map_err(|cause| Error::Input(format!("{}: {cause}; download it again", path.display())))
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {

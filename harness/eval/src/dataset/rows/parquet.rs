@@ -1,17 +1,14 @@
 //! Rows from Parquet.
 
-use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
-use std::sync::Once;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
 
 use super::{
-    MAX_FILE_BYTES, MAX_ROW_BYTES, MAX_ROWS, Place, Row, Visit, row_too_long, too_large,
+    MAX_FILE_BYTES, MAX_ROW_BYTES, MAX_ROWS, Place, Row, Visit, guard, row_too_long, too_large,
     too_many_rows,
 };
 use crate::error::{Error, Result};
@@ -72,34 +69,11 @@ fn size_of_value(value: &Value) -> usize {
     }
 }
 
-/// Calls the Parquet crate, whose record reader panics on some damage. Such a panic becomes an
-/// error, and is not printed; panics elsewhere are reported as before.
 fn guarded<T, E: Display>(path: &Path, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !GUARDED.get() {
-                report(panic);
-            }
-        }));
-    });
-    GUARDED.set(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(call));
-    GUARDED.set(false);
-    let cause = match result {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(cause)) => cause.to_string(),
-        Err(_) => "damaged data or an unsupported column type".to_owned(),
-    };
-    let cause: String = cause
-        .chars()
-        .filter(|c| !c.is_control())
-        .take(120)
-        .collect();
-    Err(Error::Input(format!(
-        "{}: not a readable Parquet file ({cause}); download it again, or save it as JSONL",
-        path.display()
-    )))
+    guard::guarded(
+        path,
+        "Parquet file",
+        "download it again, or save it as JSONL",
+        call,
+    )
 }

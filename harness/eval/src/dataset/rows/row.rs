@@ -83,6 +83,21 @@ impl<'a> Row<'a> {
         })
     }
 
+    /// A copy in which the cells that read `NaN` or `nan` are empty, if it has any.
+    pub fn without_nan(&self) -> Option<Self> {
+        let is_nan = |it: &Value| matches!(it.as_str().map(str::trim), Some("NaN" | "nan"));
+        let emptied = |it: &Value| if is_nan(it) { Value::Null } else { it.clone() };
+        (self.is_text && self.values.iter().any(is_nan)).then(|| Self {
+            columns: self.columns.clone(),
+            values: self.values.iter().map(emptied).collect(),
+            ..*self
+        })
+    }
+
+    pub fn has_all(&self, columns: &[&str]) -> bool {
+        columns.iter().all(|column| self.has(column))
+    }
+
     pub fn error(&self, cause: impl Display) -> Error {
         self.place.error(cause)
     }
@@ -215,7 +230,9 @@ pub fn scalar(value: &Value) -> Option<String> {
 /// An id without the `.0` that a column of floats gives it.
 pub fn plain_id(id: &str) -> &str {
     let is_whole = |it: &&str| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_digit());
-    id.strip_suffix(".0").filter(is_whole).unwrap_or(id)
+    (id.strip_suffix(".0").or_else(|| id.strip_suffix(",0")))
+        .filter(is_whole)
+        .unwrap_or(id)
 }
 
 /// `Video ID` and `video-id` are both `video_id`.
@@ -239,7 +256,7 @@ pub(super) fn column_names<'n>(
 
 /// A list written into a cell: as JSON, or as pandas writes a list or an array of strings.
 fn bracketed(text: &str) -> Option<Vec<Value>> {
-    const STRING: &str = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
+    const STRING: &str = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|nan|None"#;
     static ITEM: LazyLock<Regex> = LazyLock::new(|| Regex::new(STRING).expect("a valid pattern"));
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(&format!(r"^\[\s*(?:(?:{STRING})[,\s]*)+\]$")).expect("a valid pattern")
@@ -248,6 +265,9 @@ fn bracketed(text: &str) -> Option<Vec<Value>> {
         return None;
     }
     let item = |found: regex::Match| {
+        if !found.as_str().starts_with(['"', '\'']) {
+            return Value::Null;
+        }
         let inner = &text[found.start() + 1..found.end() - 1];
         let parts = inner
             .split(r"\\")

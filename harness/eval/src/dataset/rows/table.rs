@@ -14,7 +14,7 @@ use crate::dataset::inline;
 use crate::error::Result;
 
 /// How far down the header may be, below titles, notes and Excel's `sep=` line.
-const MAX_LINES_TO_HEADER: usize = 30;
+pub const MAX_LINES_TO_HEADER: usize = 30;
 
 #[derive(Clone, Copy)]
 pub struct Header {

@@ -67,6 +67,7 @@ export function verdictOf(result) {
   if (result.status === "failed") return { sign: "!", word: "failed", tone: "odd" };
   if (result.status === "harness_error") return { sign: "!", word: "harness error", tone: "bad" };
   if (!result.prediction) return { sign: "?", word: "unparsed", tone: "bad" };
+  if (result.score === null) return { sign: "·", word: "not scored", tone: "none" };
   if (result.score === 1) return { sign: "✓", word: "right", tone: "good" };
   if (result.score) return { sign: "~", word: `${percent(result.score)} right`, tone: "odd" };
   return { sign: "✗", word: "wrong", tone: "bad" };

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::parallel;
 use crate::run::progress::Progress;
 
-/// Questions about the same files.
+/// Questions about the same files, and the same part of them.
 pub struct Batch<'a> {
     pub questions: Vec<&'a Question>,
     /// Each file's name and place, or why one of them cannot be read.
@@ -25,7 +25,7 @@ pub fn check<'a>(
 ) -> Result<Vec<Batch<'a>>> {
     let (mut batches, mut places) = (Vec::new(), HashMap::new());
     for question in questions {
-        let place = *places.entry(&question.media).or_insert_with(|| {
+        let place = *places.entry(question.medium_names()).or_insert_with(|| {
             let located = folder.into_iter().flat_map(|folder| {
                 question
                     .media

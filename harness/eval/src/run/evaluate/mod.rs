@@ -17,6 +17,7 @@ use super::metrics::Summary;
 use super::plan::{Entry, Plan};
 use super::progress::{Progress, ProgressTracker};
 use super::record::{ItemResult, Subtitles, Trace, add_subtitles};
+use super::store::Run;
 use super::tools::Tools;
 use super::writer::{RunLock, Writer};
 use crate::dataset::{MediaFolder, Question};
@@ -51,6 +52,10 @@ pub fn evaluate(
     if runner.harness().is_oracle() {
         check_evidence(plan, observe)?;
     }
+    let is_blind = runner.harness().is_diagnostic() && !runner.harness().is_oracle();
+    if !is_blind && let Some(warning) = folder.check_subtitles()? {
+        observe(Progress::Warning(&warning));
+    }
     let grader = Grader::new(plan, Some(engine))?;
     let mut writer = resume(plan, runner, &folder, options, out, observe)?;
 
@@ -62,7 +67,6 @@ pub fn evaluate(
     };
     let wanted: Vec<_> = plan.entries.iter().filter(is_wanted).collect();
     let pending = (wanted.iter()).filter(|entry| writer.earlier(entry).is_none());
-    let is_blind = runner.harness().is_diagnostic() && !runner.harness().is_oracle();
     let batches = media::check(
         pending.map(|entry| &entry.question),
         (!is_blind).then_some(&folder),
@@ -72,7 +76,7 @@ pub fn evaluate(
     let jobs = options.jobs.map_or(default_jobs(engine), NonZeroUsize::get);
     let mut progress = ProgressTracker::begin(&wanted, &writer, observe);
     judge_again(&wanted, &grader, jobs, engine, &mut writer, &mut progress)?;
-    pipeline::run(runner, &grader, &batches, jobs, |output| {
+    pipeline::run(runner, &grader, &folder, &batches, jobs, |output| {
         match output {
             Output::Medium(line) => {
                 writer.record_models(engine, &line.trace.events)?;
@@ -121,12 +125,17 @@ fn judge_again(
     for entry in wanted {
         if writer.earlier(entry).is_some_and(|item| item.unjudged) {
             let line = writer.earlier_line(&entry.question.id)?;
-            cases.push((&entry.question, line["reply"].as_str().map(String::from)));
+            cases.push((
+                &entry.question,
+                line["reply"].as_str().map(String::from),
+                line["details"].clone(),
+            ));
         }
     }
-    let judge = |(question, reply): &(&Question, Option<String>)| {
+    let judge = |(question, reply, details): &(&Question, Option<String>, serde_json::Value)| {
         let trace = Trace {
             reply: reply.clone(),
+            details: details.clone(),
             ..Trace::default()
         };
         grader.line(question, Status::Ok, trace)
@@ -196,17 +205,19 @@ fn resume(
     if let Some(earlier) = &lock.earlier {
         manifest.resolve_used_models(earlier.manifest(), engine)?;
         let kept = (earlier.items()).filter(|(_, result)| result.is_some_and(ItemResult::is_kept));
-        let names: HashSet<_> = kept.flat_map(|(entry, _)| &entry.question.media).collect();
+        let names: HashSet<_> = kept
+            .flat_map(|(entry, _)| entry.question.medium_names())
+            .collect();
         for medium in earlier
             .media()
             .into_iter()
             .filter(|medium| names.contains(&medium.name))
         {
             // A file that has gone has not changed; its remaining questions will say that it is missing.
-            if let Ok(path) = folder.locate(&medium.name)
+            if let Ok(path) = folder.locate(medium.file_name())
                 && engine
                     .digest(&path)
-                    .is_ok_and(|digest| digest.to_string() != medium.digest)
+                    .is_ok_and(|digest| digest.to_string() != medium.file_digest())
             {
                 return Err(lock.refusal(&[format!(
                     "the media file {} has other content than {}",
@@ -216,7 +227,7 @@ fn resume(
             }
         }
         let mut then = earlier.subtitles();
-        let now = subtitles_now(&then, folder, engine);
+        let now = subtitles_now(earlier, &then, folder, engine);
         add_subtitles(&mut then, &now).map_err(|difference| lock.refusal(&[difference]))?;
     }
     if let Some(warning) =
@@ -228,9 +239,17 @@ fn resume(
 }
 
 /// What lies today beside the files of `earlier`, of those that can be read.
-fn subtitles_now(earlier: &Subtitles, folder: &MediaFolder, engine: &Engine) -> Subtitles {
+fn subtitles_now(
+    run: &Run,
+    earlier: &Subtitles,
+    folder: &MediaFolder,
+    engine: &Engine,
+) -> Subtitles {
     let now = |name: &String| {
-        let source = engine.open(&folder.locate(name).ok()?).ok()?;
+        let file = run.medium(name).map_or(&**name, |it| it.file_name());
+        let source = folder
+            .open(engine, file, &folder.locate(file).ok()?, None)
+            .ok()?;
         let digest = engine.subtitles_digest(&source).ok()?;
         Some((name.clone(), digest.map(|it| it.to_string())))
     };

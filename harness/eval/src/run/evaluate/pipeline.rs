@@ -12,14 +12,16 @@ use vlrig_models::Source;
 use vlrig_runtime::{Indexed, Ingested, Item, Outcome, Runner, Status};
 
 use super::media::Batch;
-use crate::dataset::{Question, Readable};
+use crate::dataset::{MediaFolder, Question, Readable};
 use crate::error::{Error, Result};
 use crate::run::grader::Grader;
 use crate::run::manifest::absolute;
 use crate::run::pictures::Picture;
-use crate::run::record::{Cost, ItemResult, Line, MediumResult, Trace};
+use crate::run::record::{Cost, Excerpt, ItemResult, Line, MediumResult, Trace};
 use crate::scoring::EvidenceHits;
 use crate::scoring::evidence::{past_end, widened};
+
+const UNREAD_SUBTITLES: &str = "the harness did not read the benchmark's subtitles; use `auto` or `uniform-subtitles`, or give --no-subtitles";
 
 /// A medium comes before the items about it.
 pub enum Output {
@@ -44,6 +46,7 @@ pub fn readers() -> usize {
 pub fn run(
     runner: &Runner,
     grader: &Grader,
+    folder: &MediaFolder,
     batches: &[Batch],
     jobs: usize,
     mut record: impl FnMut(Output) -> Result<()>,
@@ -59,6 +62,7 @@ pub fn run(
     let stage = Stage {
         runner,
         grader,
+        folder,
         outputs: sender,
         broken_model: &broken_model,
     };
@@ -110,6 +114,7 @@ fn next<S, T>(shared: &Mutex<S>, take: impl FnOnce(&mut S) -> T) -> T {
 struct Stage<'a> {
     runner: &'a Runner,
     grader: &'a Grader,
+    folder: &'a MediaFolder,
     outputs: SyncSender<Output>,
     /// A model that cannot be had fails the remaining items at once, not each after a download.
     broken_model: &'a OnceLock<String>,
@@ -118,15 +123,21 @@ struct Stage<'a> {
 impl Stage<'_> {
     fn open(&self, batch: &Batch) -> Result<Opened, String> {
         let mut opened = Opened::default();
-        for (name, located) in batch.files.as_ref()? {
+        let (clip, names) = (batch.questions[0].clip, batch.questions[0].medium_names());
+        for ((file_name, located), name) in batch.files.as_ref()?.iter().zip(names) {
             self.check_model()?;
             let file = located.readable().map_err(|error| error.to_string())?;
-            let source = self.runner.engine().open(file.path());
+            let source = self
+                .folder
+                .open(self.runner.engine(), file_name, file.path(), clip);
             let source = source.map_err(|error| file.reword(error))?;
             if !self.runner.engine().settings().accept_truncated {
                 (source.media().check_length()).map_err(|error| file.reword(error))?;
             }
-            let picture = file.table().and_then(|_| Picture::of(&source.image(0)?));
+            let inline = source
+                .image(0)
+                .filter(|_| matches!(file, Readable::Unpacked(..)));
+            let picture = inline.as_ref().and_then(Picture::of);
             let started = Instant::now();
             let ingested = self.runner.ingest(&source);
             let outcome = ingested.as_ref().map(|ingested| &ingested.outcome);
@@ -135,9 +146,13 @@ impl Stage<'_> {
                 return Err(failure.error.clone().unwrap_or_default());
             }
             let result = MediumResult {
-                name: name.to_string(),
-                path: absolute(file.table().unwrap_or(file.path())),
+                name,
+                path: absolute(file.origin()),
                 digest: source.digest().to_string(),
+                excerpt: clip.map(|clip| Excerpt {
+                    clip,
+                    file_digest: source.file_digest().to_string(),
+                }),
                 duration: duration(&source),
                 warnings: warnings(&source, &file),
                 picture: picture.as_ref().map(|picture| picture.digest.clone()),
@@ -186,6 +201,13 @@ impl Stage<'_> {
         let mut videos = question.media.iter().zip(&opened.sources);
         let video = videos.find_map(|(name, source)| Some((name, duration(source)?)));
         (result.warnings).extend(video.and_then(|(name, end)| past_end(question, name, end)));
+        let was_read = |medium| indexed.contains_key(&medium);
+        if (0..item.media.len()).any(|at| item.media[at].has_given_subtitles() && !was_read(at))
+            && result.status == Status::Ok
+        {
+            result.warnings.push(UNREAD_SUBTITLES.into());
+        }
+        let names = question.medium_names();
         for (
             medium,
             Indexed {
@@ -198,9 +220,7 @@ impl Stage<'_> {
             // A picture has no subtitles, so its digest need not be checked when the run resumes.
             if item.media[medium].duration() > 0.0 {
                 let digest = subtitles.map(|digest| digest.to_string());
-                result
-                    .subtitles
-                    .insert(question.media[medium].clone(), digest);
+                result.subtitles.insert(names[medium].clone(), digest);
             }
             for warning in warnings.iter().map(|it| opened.files[medium].reword(it)) {
                 if !result.warnings.contains(&warning) {

@@ -2,7 +2,7 @@
 
 use crate::run::record::ItemResult;
 
-/// Counts of scored items.
+/// Counts of answered items.
 #[derive(Clone, Copy, Default)]
 pub struct Caveats {
     pub truncated: usize,

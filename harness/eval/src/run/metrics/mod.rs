@@ -3,6 +3,7 @@
 mod caveats;
 pub(crate) mod compare;
 mod pooled;
+mod spans;
 mod summary;
 mod units;
 

@@ -192,6 +192,7 @@ mod tests {
             ..question
         };
         let entry = Entry {
+            averaged_task: None,
             canary: None,
             question,
             position: 0,

@@ -21,9 +21,11 @@ use crate::stats::{clustered_wilson, mean, quantile};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// All of the run's questions: scored, failed and unfinished.
+    /// All of the run's questions: scored, unscored, failed and unfinished.
     pub items: usize,
     pub scored: usize,
+    /// Those that were answered, but whose right answer is not known.
+    pub unscored: usize,
     pub correct: usize,
     /// The mean, the mean of the tasks' means where there are tasks, or the scorer's own figure.
     pub score: Option<f64>,
@@ -60,6 +62,8 @@ pub struct Summary {
     pub judged: usize,
     /// What the harness offered its model, if it reports that.
     pub tools: Option<Tools>,
+    /// The names of the files that hold the replies to questions without answers.
+    pub exports: Vec<String>,
 }
 
 /// The score of some of the questions.
@@ -127,15 +131,25 @@ impl Summary {
         };
         let (whole, pooled) = (Share::of(run, &scores), pooled(run, &scores));
         let clustered_interval = whole.as_ref().map(|whole| whole.interval);
-        let caveats = Caveats::of(scored.iter().map(|item| item.1));
+        let caveats = Caveats::of(
+            run.items()
+                .filter_map(|it| it.1)
+                .filter(|it| it.is_answered()),
+        );
         let scorer = run.items().find_map(|(entry, _)| entry.question.scorer);
         let has_baselines = scorer.is_none_or(|scorer| {
             !scorer.needs_judge()
-                && !matches!(scorer, Scorer::Ap | Scorer::Hallusion | Scorer::Spar)
+                && !matches!(
+                    scorer,
+                    Scorer::Ap | Scorer::Hallusion | Scorer::Spar | Scorer::Span | Scorer::Grounded
+                )
         });
         let metrics = match (&pooled, scorer) {
             (Some(pooled), _) => pooled.metrics(),
             (_, Some(Scorer::Simplevqa)) => attempts(&scored),
+            (_, Some(scorer @ (Scorer::Span | Scorer::Grounded))) => {
+                super::spans::metrics(scorer, &scored)
+            }
             _ => Vec::new(),
         };
         let measured = |(name, value): (&str, Option<f64>)| Some((name.to_owned(), value?));
@@ -143,6 +157,7 @@ impl Summary {
         Self {
             items: run.items().count(),
             scored: scored.len(),
+            unscored: count(&|item| item.is_answered() && item.score.is_none()),
             correct: scored.iter().filter(|item| item.2 == 1.0).count(),
             score: whole.map(|whole| whole.score),
             interval: clustered_interval.map(|interval| match pooled {
@@ -165,8 +180,7 @@ impl Summary {
                 entry.question.f1(result.prediction.as_ref())
             }))
             .filter(|_| any(|entry| entry.question.labelling.is_some())),
-            tasks: any(|entry| entry.question.task.is_some())
-                .then(|| Tasks::of(run, &scores, scorer)),
+            tasks: any(|entry| task_of(entry).is_some()).then(|| Tasks::of(run, &scores, scorer)),
             tags: shares(run, &scores, |entry| {
                 entry.question.tags.iter().map(String::as_str).collect()
             }),
@@ -177,6 +191,11 @@ impl Summary {
             judge: (run.manifest().judge.as_ref()).map(|judge| judge.name.clone()),
             judged: count(&|item| item.verdict.is_some()),
             tools: run.manifest().tools.clone(),
+            exports: Vec::from_iter(
+                run.exports()
+                    .iter()
+                    .filter_map(|it| Some(it.file_name()?.to_str()?.to_owned())),
+            ),
         }
     }
 }

@@ -25,7 +25,8 @@ pub fn units<'a>(values: impl IntoIterator<Item = (&'a Entry, f64)>) -> Vec<Unit
 }
 
 pub fn task_of(entry: &Entry) -> Option<&str> {
-    entry.question.task.as_ref().map(|task| task.name.as_str())
+    let own = entry.question.task.as_ref().map(|task| task.name.as_str());
+    own.or(entry.averaged_task.as_deref())
 }
 
 /// A stratum for each task, or one for all. With `grouped`, a group's questions form one cluster,
