@@ -203,16 +203,29 @@ def lmms_verdicts(folder: Path) -> int:
     return sum(it["pred_answer"] == it.get("gt_answer", it.get("answer")) for it in metrics if "pred_answer" in it)
 
 
-def check_replies(vlrig: Path, files: list[Path]) -> Iterator[tuple[Path, str, list[str]]]:
+def as_lvbench(logs: Path, scratch: Path) -> Path:
+    """The logs' questions in the official layout. The public copies lack some of them."""
+    videos: dict[str, list[Row]] = {}
+    docs = [row["doc"] for file in logs.glob("lvbench_*.json") for row in load(file)["logs"]]
+    for uid, doc in enumerate(docs):
+        text = "\n".join([doc["question"], *doc["candidates"]])
+        videos.setdefault(doc["video"], []).append({"uid": uid, "question": text, "answer": doc["answer"][1]})
+    path = scratch / "video_info.meta.jsonl"
+    path.write_text("\n".join(json.dumps({"key": key, "qa": qa}) for key, qa in videos.items()))
+    return path
+
+
+def check_replies(vlrig: Path, files: list[Path], scratch: Path) -> Iterator[tuple[Path, str, list[str]]]:
     def named(pattern: str) -> list[Path]:
         return [file for file in files if re.search(f"({pattern})$", str(file))]
 
     official: dict[tuple[Path, Path], int] = {}
-    for questions, log in [("lvbench_clean.json", "lvbench_tv.json"), (r"videomme/\S+.parquet", "videomme_long.json")]:
-        for dataset, file in zip(named(questions), named(log), strict=False):
-            official[dataset, file.parent] = lmms_verdicts(file.parent)
+    for dataset, log in zip(named(r"videomme/\S+.parquet"), named("videomme_long.json"), strict=False):
+        official[dataset, log.parent] = lmms_verdicts(log.parent)
     for dataset, file in zip(named("nextqa/val.csv"), named(r"HGA\S+val.json"), strict=False):
         official[dataset, file] = sum(it["prediction"] == it["answer"] for it in load(file).values())
+    for log in named("lvbench_tv.json"):
+        official[as_lvbench(log.parent, scratch), log.parent] = lmms_verdicts(log.parent)
     for (dataset, replies), right in official.items():
         summary, _, _ = score(vlrig, dataset, replies)
         counts = f"{summary['correct']} of {summary['scored']} right, and officially {right}"
@@ -244,8 +257,9 @@ def main() -> None:
             is_sound &= report(file, *check_questions(args.vlrig, file, list(read(file))))
         except ValueError as error:
             is_sound &= report(file, "not read", [str(error)])
-    for result in check_replies(args.vlrig, files):
-        is_sound &= report(*result)
+    with tempfile.TemporaryDirectory() as scratch:
+        for result in check_replies(args.vlrig, files, Path(scratch)):
+            is_sound &= report(*result)
     sys.exit(0 if is_sound and readable else "Some files differ, or none was found")
 
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use vlrig_eval::Progress;
 
 use super::args::RunArgs;
 use crate::config::Config;
@@ -36,7 +37,11 @@ pub fn run(arguments: Arguments, config: &Config, terminal: &Terminal) -> Result
         "{name} has no reply to them; add those, or narrow the questions with --split or --ids"
     );
     let summary = match plan.judge() {
-        None => vlrig_eval::rescore_with(&plan, &predictions, out, None, &mut |_| {})?,
+        None => vlrig_eval::rescore_with(&plan, &predictions, out, None, &mut |progress| {
+            if let Progress::Warning(warning) = progress {
+                terminal.warn(warning);
+            }
+        })?,
         Some(judge) => {
             remedy = format!("if the judge failed, run the same command again; otherwise {remedy}");
             let engine = config.open_engine([judge], terminal.download_observer())?;

@@ -49,12 +49,18 @@ fn replies_without_ids_are_matched_by_their_texts() {
 
     let sample = |number: u32, input: &str, reply: &str| json!({"doc_id": number, "target": "up", "input": input, "filtered_resps": reply, "accuracy": {"pred_answer": "Z"}});
     let way = "Question:Which way?\nOption:\n(A) up\n(B) down\nOnly the letter.";
-    scratch.write_lines("a.jsonl", &[sample(1, way, "(B)"), sample(0, way, "(A)")]);
+    scratch.write_lines(
+        "samples_mvbench_moving_direction.jsonl",
+        &[sample(1, way, "(B)"), sample(0, way, "(A)")],
+    );
     scratch.write_lines(
         "b.jsonl",
         &[sample(0, "Question:How many?\nOption:\n(A) 1\n(B) 2", "B")],
     );
-    assert_eq!(scratch.predicted("d", &["a.jsonl", "b.jsonl"]), wanted);
+    assert_eq!(
+        scratch.predicted("d", &["samples_mvbench_moving_direction.jsonl", "b.jsonl"]),
+        wanted
+    );
 
     scratch.copy("tests/fixtures/workbooks/predictions.xlsx", "kit.xlsx");
     assert_eq!(scratch.predicted("d", &["kit.xlsx"]), wanted);
@@ -71,19 +77,7 @@ fn replies_without_ids_are_matched_by_their_texts() {
         ),
     ] {
         scratch.write("p.csv", rows);
-        let run = scratch.run(&[
-            "score",
-            "d/moving_direction.json",
-            "--predictions",
-            "p.csv",
-            "--out",
-            "bad",
-        ]);
-        let run = if words == "an earlier row" {
-            scratch.run(&["score", "d", "--predictions", "p.csv", "--out", "bad"])
-        } else {
-            run
-        };
+        let run = scratch.run(&["score", "d", "--predictions", "p.csv", "--out", "bad"]);
         assert!(run.code == Some(1) && run.stderr.contains(words), "{run:?}");
     }
 }

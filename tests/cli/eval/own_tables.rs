@@ -110,7 +110,7 @@ fn what_is_ambiguous_is_refused_with_its_cause() {
 }
 
 #[test]
-fn numbers_are_positions_only_where_the_whole_file_shows_it() {
+fn the_whole_file_tells_what_a_number_or_a_letter_stands_for() {
     let scratch = Scratch::with_videos(&["v.mp4"]);
     let row = |reply: &str, answer: u32| json!({"video_id": "v", "question": format!("Say {reply}\n(A) up\n(B) 2\n(C) left\nGive the letter."), "answer": answer});
     scratch.write_lines("zero.jsonl", &[row("A", 0), row("C", 2), row("B", 1)]);
@@ -119,7 +119,11 @@ fn numbers_are_positions_only_where_the_whole_file_shows_it() {
         "texts.csv",
         "media,question,A,B,C,answer\nv,Say B,1,0,2,0\nv,Say C,1,0,2,2\nv,Say A,1,0,2,1\n",
     );
-    for name in ["zero.jsonl", "one.jsonl", "texts.csv"] {
+    scratch.write(
+        "letters.csv",
+        "media,question,A,B,answer\nv,Say B,up,down,B\nv,Say A,B,A,A\nv,Say A,in,out,A\n",
+    );
+    for name in ["zero.jsonl", "one.jsonl", "texts.csv", "letters.csv"] {
         assert_eq!(
             scratch.witness(name, &format!("{name}.run"), &[]).json()["correct"],
             3,

@@ -71,7 +71,7 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
                 }
                 Ok(None) => others.push(file),
                 Err(error) => {
-                    unreadable.push(format!("skipped {error}"));
+                    unreadable.push((has_extension(&file, &["json"]), format!("skipped {error}")));
                     others.push(file);
                 }
             }
@@ -86,8 +86,9 @@ pub fn question_files(folder: &Path, warnings: &mut Vec<String>) -> Result<Vec<P
         match datasets.len() {
             0 => continue,
             1 => {
-                // A download has files of other kinds too.
-                warnings.extend(unreadable.into_iter().filter(|_| !is_published));
+                // A download has JSON files of other kinds too.
+                unreadable.retain(|(is_json, _)| !(is_published && *is_json));
+                warnings.extend(unreadable.into_iter().map(|it| it.1));
                 return Ok(datasets);
             }
             _ => {

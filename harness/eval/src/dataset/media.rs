@@ -169,9 +169,9 @@ impl MediaFolder {
             .skip(1)
             .take(3)
             .chain([&*self.folder, &self.tree]);
-        let places =
-            folders.flat_map(|it| ["subtitle", "subtitles", ""].map(|own| it.join(own).join(name)));
-        Some((places.into_iter().find(|it| it.is_file())?, *offset))
+        let within = |own| folders.clone().map(move |it| it.join(own).join(name));
+        let mut places = ["subtitle", "subtitles", ""].into_iter().flat_map(within);
+        Some((places.find(|it| it.is_file())?, *offset))
     }
 
     /// Fails if the benchmark's subtitles are wanted and it finds none. Some videos have none, so

@@ -34,7 +34,11 @@ pub fn rescore_with(
 ) -> Result<Summary> {
     let plan = &*plan.as_begun(Manifest::read(out)?.as_ref());
     let grader = Grader::new(plan, engine)?;
-    let rows = plan.dataset.read_replies(replies)?;
+    let mut warnings = Vec::new();
+    let rows = plan.dataset.read_replies(replies, &mut warnings)?;
+    warnings
+        .iter()
+        .for_each(|it| observe(Progress::Warning(it)));
     let name = Vec::from_iter(replies.iter().map(|it| it.display().to_string())).join(" or ");
 
     let known: HashSet<_> = plan

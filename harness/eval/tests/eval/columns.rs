@@ -200,8 +200,9 @@ fn what_may_be_options_is_refused_by_name() {
 #[test]
 fn a_question_about_part_of_a_video_is_not_taken_for_mlvus() {
     let row = json!({"video": "a.mp4", "question": "Which?", "candidates": ["x", "y"], "answer": "x", "start": 1, "end": 5});
-    let wanted = "q.json, line 1: `start` and `end` are not applied";
-    assert_starts(&refusal("q.json", row.to_string()), wanted);
+    let read = dataset("q.json", row.to_string());
+    assert_eq!(read.format.to_string(), "vlrig");
+    assert_eq!(stored(&read)[0]["clip"], json!({"start": 1.0, "end": 5.0}));
 }
 
 #[test]
@@ -267,22 +268,19 @@ fn texts_that_go_with_a_question_are_put_before_it() {
 }
 
 #[test]
-fn the_bounds_of_a_clip_are_refused_unless_they_are_its_evidence() {
+fn bounds_in_an_unknown_unit_are_refused_unless_they_are_the_evidence() {
     let cases = [
-        (json!({"start": 40, "end": 48}), "`start`"),
-        (json!({"Start Time": "0:40"}), "`start_time` is"),
         (json!({"clip_end_sec": 48}), "`clip_end_sec` is"),
         (json!({"startFrame": 7}), "`startframe` is"),
         (json!({"begin": "00:00:12,500"}), "`begin` is"),
         (json!({"time_range": "40-48"}), "`time_range` is"),
         (json!({"segment": [40, 48]}), "`segment` is"),
-        (json!({"start": 30, "evidence": [40, 48]}), "`start` is"),
     ];
     for (mut fields, named) in cases {
         fields["media"] = "a.mp4".into();
         let message = refusal("q.jsonl", row(fields.clone()));
         assert!(
-            message.contains(named) && message.contains("cut the clips"),
+            message.contains(named) && message.contains("give the seconds"),
             "{message}"
         );
         fields["media"] = "a.png".into();
@@ -295,9 +293,6 @@ fn the_bounds_of_a_clip_are_refused_unless_they_are_its_evidence() {
         json!({"timestamp": "2024-01-05", "segment": 3, "answer_start": 7}),
     ] {
         fields["media"] = "a.mp4".into();
-        assert_eq!(
-            dataset("q.jsonl", row(fields)).questions[0].question,
-            "Which?"
-        );
+        assert_eq!(dataset("q.jsonl", row(fields)).questions[0].clip, None);
     }
 }

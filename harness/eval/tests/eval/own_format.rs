@@ -247,10 +247,9 @@ fn a_bad_value_is_refused_with_its_cause() {
             json!({"answer": ["A", "B"], "options": ["x", "y"]}),
             "a lettered question takes one answer",
         ),
-        (json!({"answer": " "}), "`answer` is empty"),
         (
             json!({"gold": "x"}),
-            "there is no `answer`, only \"gold\", \"id\", \"question\"",
+            "there is no `answer`; rename \"gold\"",
         ),
         (
             json!({"answer": "x", "Answer": "y"}),
@@ -261,8 +260,8 @@ fn a_bad_value_is_refused_with_its_cause() {
             "`evidence` \"[9,5]\" ends before it starts",
         ),
         (
-            json!({"answer": "x", "evidence": "12,5-18,5"}),
-            "`evidence` \"12,5-18,5\" is not a time window",
+            json!({"answer": "x", "evidence": "12,500-18,500"}),
+            "`evidence` \"12,500-18,500\" is not a time window",
         ),
         (
             json!({"answer": "x", "evidence": "0:10-0:75"}),
@@ -311,8 +310,8 @@ fn a_broken_file_is_refused_at_its_line() {
     );
 
     assert_starts(
-        &refusal("q.json", "[{\n\"id\": NaN}]"),
-        "q.json, line 2: not a valid JSON object: expected value at \"NaN}]\"",
+        &refusal("q.json", "[{\n\"id\": None}]"),
+        "q.json, line 2: not a valid JSON object: expected value at \"None}]\"",
     );
     let good = row(json!({"answer": "x"}));
     assert_starts(

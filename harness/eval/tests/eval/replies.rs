@@ -8,7 +8,7 @@ fn read(name: &str, content: &str) -> Result<Value, String> {
     let folder = Folder::new();
     let dataset = dataset("q.csv", "id,question,answer\nq,Who?,Ada\n");
     let replies = dataset
-        .read_replies(&[folder.write(name, content)])
+        .read_replies(&[folder.write(name, content)], &mut Vec::new())
         .map_err(|it| folder.relative(it))?;
     Ok(replies
         .iter()

@@ -1,7 +1,7 @@
 //! The flawed rows of published benchmarks. Their own loaders ask and score them, so they stay in,
 //! and each kind is counted in a warning.
 
-use super::Collector;
+use super::{Collector, in_question};
 use crate::dataset::choices::{self, MAX_OPTIONS, Tie};
 use crate::dataset::rows::Row;
 use crate::dataset::{Answer, Question};
@@ -68,11 +68,13 @@ impl Collector<'_> {
     /// If most answers name no option, it is not the rows that are odd but the file.
     pub(super) fn check_unlisted(&mut self) -> Result<()> {
         let is_unlisted = |it: &&Question| matches!(it.answer, Answer::Unlisted(_));
-        let are_most = 2 * self.questions.iter().filter(is_unlisted).count() > self.questions.len();
-        self.first_unlisted
-            .take()
-            .filter(|_| are_most)
-            .map_or(Ok(()), Err)
+        let unlisted = Vec::from_iter(self.questions.iter().filter(is_unlisted));
+        match self.first_unlisted.take() {
+            Some(error) if 2 * unlisted.len() > self.questions.len() => {
+                Err(in_question(&unlisted[0].id, error))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

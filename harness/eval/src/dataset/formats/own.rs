@@ -127,12 +127,33 @@ fn question(row: &Row, found: &mut Collector) -> Result<Question> {
             {
                 Answer::Hidden
             }
-            letter => Answer::Choice(letter?),
+            Err(error) => {
+                let written = row
+                    .optional("answer")
+                    .ok()
+                    .flatten()
+                    .filter(|it| is_letter(it));
+                match written.and_then(|it| choices::choose(&it, &options, Tie::Letter).ok()) {
+                    Some(letter) => {
+                        found.doubts.ties.push(error);
+                        Answer::Choice(letter)
+                    }
+                    None => return Err(error),
+                }
+            }
+            Ok(letter) => {
+                found.doubts.has_text_answer |= !row.text("answer").is_ok_and(|it| is_letter(&it));
+                Answer::Choice(letter)
+            }
         },
     };
 
     let mut question = Question::new(id, text, answer);
     question.media = media_columns::read(row, &options, found)?;
+    let is_encoded = |name: &String| name.len() > 64 && !name.contains(['.', ' ']);
+    if !row.has("id") && row.has("image") && question.media.iter().any(is_encoded) {
+        return Err(row.error("`image` seems to hold a picture itself, which needs a column `index` too; add it, or name a file"));
+    }
     question.options = options;
     question.labelling = labelling;
     question.group = match row.optional("group")? {
@@ -166,6 +187,10 @@ pub(super) fn hidden_answer(row: &Row) -> Result<Answer> {
         ))),
         None => Ok(Answer::Hidden),
     }
+}
+
+fn is_letter(answer: &str) -> bool {
+    matches!(answer.as_bytes(), [b'A'..=b'Z'])
 }
 
 /// The answer, if it could be the position of one of these sound options.

@@ -68,7 +68,7 @@ fn video_name(video: &Row) -> Result<String> {
             .next()?
             .rsplit('/')
             .next()
-            .filter(|id| id.len() == 11)
+            .filter(|id| id.len() >= 11)
     }) {
         Some(name) => Ok(name.to_owned()),
         None => video.id("video_id"),

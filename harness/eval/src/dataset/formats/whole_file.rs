@@ -1,4 +1,4 @@
-//! What no row of a user's table can tell alone: its id, whether a number is an option's position,
+//! What no row of a user's table can tell alone: its id, what a number or a letter stands for,
 //! whether answers are missing by intent, and which spellings are one name.
 
 use std::collections::{HashMap, HashSet};
@@ -14,6 +14,9 @@ pub(super) struct Doubts {
     /// From a column such as `question_id`, in a table without `id`.
     pub other_ids: Vec<String>,
     pub first_unanswered: Option<Error>,
+    /// The refusal of each answer that is one option's letter and another's text.
+    pub ties: Vec<Error>,
+    pub has_text_answer: bool,
     pub numbered: Vec<Numbered>,
     /// The places of the questions whose group the table names.
     pub grouped: Vec<usize>,
@@ -33,10 +36,17 @@ impl Collector<'_> {
         let Doubts {
             other_ids,
             first_unanswered,
+            ties,
+            has_text_answer,
             numbered,
             grouped,
         } = std::mem::take(&mut self.doubts);
         self.read_positions(numbered)?;
+        // Among answers that are all letters, and mostly could be nothing else, so are these.
+        let are_letters = !has_text_answer && 2 * ties.len() < self.questions.len();
+        if let Some(error) = ties.into_iter().next().filter(|_| !are_letters) {
+            return Err(error);
+        }
         let questions = &mut self.questions;
         if let Some(error) = first_unanswered.filter(|_| questions.iter().any(|it| it.has_answer()))
         {

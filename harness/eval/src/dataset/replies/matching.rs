@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::dataset::rows::{Row, scalar};
 use crate::dataset::{Dataset, Format, Question};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text::quoted;
 
 const ID_COLUMNS: [&str; 5] = ["id", "question_id", "q_uid", "uid", "video_idx"];
@@ -29,6 +29,8 @@ pub struct Matcher<'d> {
     by_id: HashMap<&'d str, usize>,
     /// Made when a row first needs it.
     texts: Option<Texts>,
+    /// The complaint about each row whose question the dataset lacks.
+    pub strangers: Vec<Error>,
 }
 
 struct Texts {
@@ -61,11 +63,12 @@ impl<'d> Matcher<'d> {
             dataset,
             by_id,
             texts: None,
+            strangers: Vec::new(),
         }
     }
 
-    /// The id, with the question if the dataset has it. `None` for a reply to an empty question,
-    /// which the dataset skips.
+    /// The id, with the question if the dataset has it. `None` for a reply whose question's text
+    /// is empty, or is not in this release of the dataset.
     pub fn find(&mut self, row: &Row) -> Result<Option<(String, Option<&'d Question>)>> {
         let has_text = TEXT_COLUMNS.iter().any(|it| row.has(it));
         let column = match row.either(&ID_COLUMNS) {
@@ -89,11 +92,12 @@ impl<'d> Matcher<'d> {
         if place.is_none() && row.has("question") && row.optional("question")?.is_none() {
             return Ok(None);
         }
-        let question = &self.dataset.questions[place.map_or_else(|| self.by_text(row), Ok)?];
-        Ok(Some((question.id.clone(), Some(question))))
+        let place = place.map_or_else(|| self.by_text(row), |it| Ok(Some(it)))?;
+        let question = place.map(|at| &self.dataset.questions[at]);
+        Ok(question.map(|it| (it.id.clone(), Some(it))))
     }
 
-    fn by_text(&mut self, row: &Row) -> Result<usize> {
+    fn by_text(&mut self, row: &Row) -> Result<Option<usize>> {
         let questions = &self.dataset.questions;
         let Texts {
             questions: known,
@@ -143,17 +147,31 @@ impl<'d> Matcher<'d> {
             .ok()
             .and_then(|it| it.parse().ok());
         let fitting = fitting.iter().map(|it| it.0);
-        let numbered = (fitting.clone().find(|&at| Some(at) == number))
-            .or_else(|| fitting.clone().find(|&at| Some(known[at].rank) == number));
+        // A file for one task is named after it, and counts within it. Another could do either.
+        let file = row
+            .place
+            .file
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let is_of_file = |at: usize| {
+            (questions[at].tags.first())
+                .and_then(|it| it.strip_prefix("task:"))
+                .is_some_and(|it| file.contains(it))
+        };
+        let is_for_task = fitting.clone().any(is_of_file);
+        let has_number = |&at: &usize| match is_for_task {
+            true => is_of_file(at) && Some(known[at].rank) == number,
+            false => Some(at) == number,
+        };
+        let numbered = fitting.clone().find(has_number);
         let first = fitting.clone().next();
         let is_one_video = fitting
             .clone()
             .all(|at| first.is_some_and(|first| questions[at].media == questions[first].media));
         let Some(place) = numbered.or(first.filter(|_| is_one_video)) else {
             let cause = match (longest, first) {
-                (None, _) => {
-                    "has no question with its text and options; give the dataset that the replies are to"
-                }
+                (None, _) => "has no question with its text and options",
                 (_, None) => {
                     "has its question once, and an earlier row answers that; remove one of the two"
                 }
@@ -164,14 +182,19 @@ impl<'d> Matcher<'d> {
                 .ok()
                 .flatten()
                 .unwrap_or_default();
-            return Err(row.error(format!(
+            let error = row.error(format!(
                 "the row asks {}, and {} {cause}",
                 quoted(&text),
                 self.dataset.path.display()
-            )));
+            ));
+            if longest.is_some() {
+                return Err(error);
+            }
+            self.strangers.push(error);
+            return Ok(None);
         };
         known[place].is_taken = true;
-        Ok(place)
+        Ok(Some(place))
     }
 }
 

@@ -53,7 +53,11 @@ pub struct Prediction {
 impl Dataset {
     /// Reads files of replies to its questions, or folders of them. There is at least one reply,
     /// and ids are unique. An id that a file states is given even if no question has it.
-    pub fn read_replies(&self, paths: &[PathBuf]) -> Result<Vec<Prediction>> {
+    pub fn read_replies(
+        &self,
+        paths: &[PathBuf],
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Prediction>> {
         let files = Vec::from_iter(paths.iter().flat_map(|path| files_in(path)));
         let (mut matcher, mut places) = (
             Matcher::new(self),
@@ -94,6 +98,17 @@ impl Dataset {
             if is_empty {
                 return Err(no_replies(file));
             }
+        }
+        if let [first, ..] = &matcher.strangers[..] {
+            if predictions.is_empty() {
+                return Err(Error::Input(format!(
+                    "{first}; give the dataset that the replies are to"
+                )));
+            }
+            warnings.push(format!(
+                "{} replies are left out, such as {first}",
+                matcher.strangers.len()
+            ));
         }
         match paths.first().filter(|_| predictions.is_empty()) {
             Some(path) => Err(no_replies(path)),

@@ -264,6 +264,9 @@ fn bracketed(text: &str) -> Option<Vec<Value>> {
     if !text.starts_with('[') {
         return None;
     }
+    // One of MMMU-Pro's rows has its list within another.
+    let inner = text[1..].strip_suffix(']').filter(|it| LIST.is_match(it));
+    let text = inner.unwrap_or(text);
     let item = |found: regex::Match| {
         if !found.as_str().starts_with(['"', '\'']) {
             return Value::Null;
