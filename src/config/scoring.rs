@@ -14,7 +14,7 @@ pub struct ScoringTable {
     /// exact, choice, count, yes-no, ap, hallusion, spar, span, grounded, search, judge or simplevqa [default: by the file's name]
     #[arg(long, value_name = "NAME", help_heading = "Scoring")]
     scorer: Option<Scorer>,
-    /// The model that grades open replies and reads unclear choices: a Hub id, a folder, openai:NAME or none
+    /// The model that grades open replies and reads unclear choices: a Hub id, a folder, openai:NAME, anthropic:NAME or none
     #[arg(long, value_name = "MODEL", help_heading = "Scoring")]
     judge: Option<String>,
     /// Have the judge read every choice, and not only the unclear ones

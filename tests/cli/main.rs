@@ -29,6 +29,7 @@ mod offline;
 mod own_files;
 mod precision;
 mod processes;
+mod reasoning;
 mod report;
 mod sandbox;
 mod script;

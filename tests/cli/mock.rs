@@ -114,11 +114,20 @@ impl Server {
         server
     }
 
-    /// Points `command` at this server for `openai:` models.
+    /// Points `command` at this server for all hosted models, without the user's own accounts.
     pub fn host_models<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        for name in [
+            "OPENAI_API_KEY",
+            "OPENAI_ORG_ID",
+            "OPENAI_PROJECT_ID",
+            "ANTHROPIC_API_KEY",
+            "ANTHROPIC_AUTH_TOKEN",
+        ] {
+            command.env_remove(name);
+        }
         command
             .env("OPENAI_BASE_URL", format!("{}/v1", self.url))
-            .env_remove("OPENAI_API_KEY")
+            .env("ANTHROPIC_BASE_URL", &self.url)
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -21,7 +21,7 @@ pub fn wait(retries: u32, asked: Option<Duration>, failure: Failure) -> Result<D
                 MAX_RETRY_AFTER.as_secs()
             ),
             permanent: true,
-            refused: false,
+            refusal: None,
         }),
         _ if retries == MAX_RETRIES => Err(Failure {
             message: format!("after {} tries, {failure}", MAX_RETRIES + 1),
@@ -49,7 +49,7 @@ mod tests {
         let failure = Failure {
             message: "busy".into(),
             permanent: false,
-            refused: false,
+            refusal: None,
         };
         let seconds = |retries| wait(retries, None, failure.clone()).map(|wait| wait.as_secs_f64());
         for (retries, longest) in [(0, 0.5), (1, 1.0), (2, 2.0), (3, 4.0)] {

@@ -2,31 +2,34 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::backoff;
-use crate::endpoint::{Endpoint, Protocol};
+use crate::effort::Effort;
+use crate::endpoint::Endpoint;
 use crate::error::{Failure, Remedies};
 use crate::http::{MAX_BODY_BYTES, Response, Transport, TransportError, retry_after};
-use crate::quirks::Quirks;
+use crate::quirks::{Attempt, Quirks};
 use crate::rejection::{Cause, Rejection};
-use crate::wire::{
-    ChatResponse, Completion, Ending, Message, Part, anthropic, estimate_tokens, openai,
-};
+use crate::wire::{ChatResponse, Completion, Ending, Message, Part, Prompt, estimate_tokens};
 
 /// One hosted model, at the address and with the key that the environment gives.
 pub struct Client {
     pub(crate) endpoint: Endpoint,
     transport: Transport,
-    timeout: Duration,
+    /// On a silence, and on a whole request.
+    timeouts: [Duration; 2],
     remedies: Remedies,
+    /// What the server last accepted, so that it rejects each field once and not in every request.
+    quirks: Mutex<Quirks>,
 }
 
 /// What a working server made of a request.
 pub(crate) enum Outcome {
-    Replied(ChatResponse),
+    /// With the reply before it, if that lacked room for its reasoning.
+    Replied(ChatResponse, Option<Completion>),
     /// A content filter stopped it before the model saw it, with this explanation.
     Filtered(String),
 }
@@ -34,7 +37,7 @@ pub(crate) enum Outcome {
 /// What to do about an attempt that brought no completion.
 enum Next {
     Stop(Failure),
-    /// The quirks have changed, so the next body will differ.
+    /// The attempt has changed, so the next body will differ.
     Adapted,
     /// With the wait that the server asked for, and the failure to report if this was the last try.
     Retry(Option<Duration>, Failure),
@@ -48,43 +51,51 @@ impl Client {
             timed_out: "raise --proposer-timeout",
             too_long: "lower --proposer-context or [search] reply_tokens",
         };
-        Self::open(name, timeout, remedies)
+        Self::open(name, [timeout; 2], remedies)
     }
 
-    pub(crate) fn open(name: &str, timeout: Duration, remedies: Remedies) -> Result<Self, String> {
+    pub(crate) fn open(
+        name: &str,
+        timeouts: [Duration; 2],
+        remedies: Remedies,
+    ) -> Result<Self, String> {
         let endpoint = Endpoint::from_env(name)?;
         let transport = Transport::new(&endpoint.url, endpoint.headers.clone())?;
+        let quirks = Mutex::new(Quirks {
+            max_completion_tokens: endpoint.is_official,
+            reasons: endpoint.effort.is_some_and(|it| it != Effort::None),
+            ..Quirks::default()
+        });
         Ok(Self {
             endpoint,
             transport,
-            timeout,
+            timeouts,
             remedies,
+            quirks,
         })
     }
 
-    /// Rejections cost nothing, so each message starts afresh, and one bad picture does not blind
-    /// the rest of a search.
+    /// Each message is tried with its pictures, so one bad picture does not blind the rest of a search.
     pub fn complete(&self, message: &Message) -> Result<Completion, Failure> {
-        let images = (message.parts.iter()).any(|part| matches!(part, Part::Jpeg(_)));
-        let mut quirks = Quirks {
-            images,
-            ..self.known_quirks()
+        let has_pictures = message.parts.iter().any(Part::is_picture);
+        let (prompt, fallback) = (message.prompt(has_pictures), message.prompt(false));
+        let mut attempt = Attempt {
+            fallback: has_pictures.then_some(&fallback),
+            ceiling: message.budget,
+            ..self.attempt(&prompt)
         };
-        let write = |quirks: &Quirks| match self.endpoint.protocol {
-            Protocol::OpenAi => openai::request(&self.endpoint.model, message, quirks),
-            Protocol::Anthropic => anthropic::request(&self.endpoint.model, message, quirks),
-        };
-        let mut completion = match self.send(&mut quirks, &write, &CancellationToken::new())? {
-            Outcome::Replied(response) => response.completion,
-            Outcome::Filtered(text) => {
-                return Ok(Completion {
-                    text,
-                    ending: Ending::Refused,
-                    input_tokens: 0,
-                    output_tokens: 0,
-                });
-            }
-        };
+        let (mut completion, discarded) =
+            match self.send(&mut attempt, &|_| {}, &CancellationToken::new())? {
+                Outcome::Replied(response, discarded) => (response.completion, discarded),
+                Outcome::Filtered(text) => {
+                    return Ok(Completion {
+                        text,
+                        ending: Ending::Refused,
+                        input_tokens: 0,
+                        output_tokens: 0,
+                    });
+                }
+            };
         // Without an estimate, a server that counts nothing would never use up the budget.
         if completion.input_tokens == 0 {
             completion.input_tokens =
@@ -93,27 +104,68 @@ impl Client {
         if completion.output_tokens == 0 {
             completion.output_tokens = estimate_tokens(&completion.text);
         }
+        if let Some(discarded) = discarded {
+            completion.input_tokens *= 2;
+            completion.output_tokens += discarded.output_tokens;
+        }
         Ok(completion)
     }
 
-    /// What is known of the server before it has rejected anything.
-    pub(crate) fn known_quirks(&self) -> Quirks {
-        Quirks {
-            max_completion_tokens: self.endpoint.is_official,
-            ..Quirks::default()
+    /// The first way to send `prompt`, by what is known of the server so far.
+    pub(crate) fn attempt<'a>(&self, prompt: &'a Prompt) -> Attempt<'a> {
+        let quirks = self.quirks.lock().clone();
+        Attempt {
+            protocol: self.endpoint.protocol,
+            prompt,
+            fallback: None,
+            room: usize::from(quirks.reasons) * Effort::room(self.endpoint.effort),
+            ceiling: usize::MAX,
+            sends_reasoning: true,
+            quirks,
         }
     }
 
-    /// Tries until there is an outcome. `quirks` ends as those that the server accepted.
+    /// Asks a second time if the model turns out to reason and had no room to. `attempt` ends as
+    /// the last that the server accepted, and `on_refused` is told once of each field it refuses.
     pub(crate) fn send(
         &self,
-        quirks: &mut Quirks,
-        write: &dyn Fn(&Quirks) -> Value,
+        attempt: &mut Attempt,
+        on_refused: &dyn Fn(&str),
+        cancellation: &CancellationToken,
+    ) -> Result<Outcome, Failure> {
+        let mut discarded = None;
+        loop {
+            let reply = match self.send_until_accepted(attempt, cancellation)? {
+                Outcome::Replied(reply, _) => reply,
+                filtered => return Ok(filtered),
+            };
+            attempt.quirks.reasons |= reply.reasoning_tokens > 0;
+            let refused = self.quirks.lock().learn(&attempt.quirks);
+            refused.into_iter().for_each(on_refused);
+
+            let (completion, limit) = (&reply.completion, attempt.limit());
+            let spent = completion.input_tokens + completion.output_tokens;
+            let left = attempt.ceiling.saturating_sub(spent as usize);
+            if attempt.room > 0 || left <= limit || !lacked_room(&reply, attempt) {
+                return Ok(Outcome::Replied(reply, discarded));
+            }
+            info!(
+                model = self.endpoint.model,
+                "asking again with room to reason"
+            );
+            (attempt.room, attempt.ceiling) = (Effort::room(self.endpoint.effort), left);
+            discarded = Some(reply.completion);
+        }
+    }
+
+    fn send_until_accepted(
+        &self,
+        attempt: &mut Attempt,
         cancellation: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let mut retries = 0;
         loop {
-            match self.attempt(&write(quirks), quirks, cancellation) {
+            match self.send_once(attempt, cancellation) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Next::Stop(failure)) => return Err(failure),
                 Err(Next::Adapted) => info!(
@@ -136,46 +188,43 @@ impl Client {
         }
     }
 
-    fn attempt(
+    fn send_once(
         &self,
-        request: &Value,
-        quirks: &mut Quirks,
+        attempt: &mut Attempt,
         cancellation: &CancellationToken,
     ) -> Result<Outcome, Next> {
-        let Endpoint {
-            protocol,
-            secrets,
-            url,
-            ..
-        } = &self.endpoint;
-        let response = (self
-            .transport
-            .post(url, request, self.timeout, cancellation))
-        .map_err(|error| self.after_transport_error(error))?;
+        let (endpoint, api) = (&self.endpoint, attempt.api());
+        let (url, secrets) = (endpoint.url_of(api), &endpoint.secrets);
+        let request = api.request(&endpoint.model, endpoint.effort, attempt);
+        let accumulate = |body: &mut _, event| api.accumulate(body, event);
+        let response = (self.transport)
+            .post_streaming(&url, &request, self.timeouts, &accumulate, cancellation)
+            .map_err(|error| self.after_transport_error(error))?;
         if let Some(rejection) = Rejection::of(&response) {
-            if rejection.cause() == Cause::Filtered {
-                return Ok(Outcome::Filtered(secrets.quote(&rejection.explanation)));
-            }
-            let may_adapt = backoff::should_retry(&response.headers) != Some(true);
-            return Err(match may_adapt && rejection.adapt(quirks, request) {
-                true => Next::Adapted,
-                false => self.after_rejection(&rejection, &response),
-            });
+            let may_adapt = backoff::should_retry(&response.headers) != Some(true)
+                || rejection.cause() == Cause::OverRate;
+            return match rejection.cause() {
+                Cause::Filtered => Ok(Outcome::Filtered(secrets.quote(&rejection.explanation))),
+                Cause::CutToNothing => Ok(Outcome::Replied(ChatResponse::cut_to_nothing(), None)),
+                _ if may_adapt && attempt.adapt(&rejection, &request) => Err(Next::Adapted),
+                _ => Err(self.after_rejection(&rejection, &response)),
+            };
         }
-        let reply = match protocol {
-            Protocol::OpenAi => openai::response(&response.body),
-            Protocol::Anthropic => anthropic::response(&response.body),
-        };
-        let Some(mut reply) = reply else {
+        let Some(mut reply) = api.response(&response.body) else {
             let problem = format!(
                 "sent something other than a model's reply: {}; check {}",
                 secrets.quote(&response.text()),
-                protocol.url_variable()
+                endpoint.protocol.url_variable()
             );
             return Err(Next::Stop(self.failure(&problem, false)));
         };
+        // Some gateways call any reply finished.
+        let is_spent = reply.completion.output_tokens >= attempt.limit() as u64;
+        if reply.completion.ending == Ending::Complete && reply.is_empty() && is_spent {
+            reply.completion.ending = Ending::Truncated;
+        }
         reply.completion.text = secrets.redact_reply(&reply.completion.text);
-        Ok(Outcome::Replied(reply))
+        Ok(Outcome::Replied(reply, None))
     }
 
     fn after_transport_error(&self, error: TransportError) -> Next {
@@ -211,21 +260,19 @@ impl Client {
     }
 
     fn after_rejection(&self, rejection: &Rejection, response: &Response) -> Next {
-        let Endpoint {
-            protocol, secrets, ..
-        } = &self.endpoint;
-        let (cause, explanation) = (rejection.cause(), secrets.quote(&rejection.explanation));
+        let cause = rejection.cause();
+        let explanation = self.endpoint.secrets.quote(&rejection.explanation);
         let problem = format!(
             "answered HTTP {}: {explanation}{}",
             rejection.status,
-            cause.remedy(*protocol, self.remedies)
+            cause.remedy(&self.endpoint, self.remedies)
         );
         let failure = Failure {
-            refused: rejection.blames_request(),
+            refusal: rejection.refusal(),
             ..self.failure(&problem, cause.is_permanent())
         };
         let retry = backoff::should_retry(&response.headers).unwrap_or(cause == Cause::Busy);
-        if retry && cause != Cause::Quota {
+        if retry && !matches!(cause, Cause::Quota | Cause::OverRate) {
             Next::Retry(retry_after(&response.headers), failure)
         } else {
             Next::Stop(failure)
@@ -238,7 +285,26 @@ impl Client {
         Failure {
             message: format!("{server} {problem}"),
             permanent,
-            refused: false,
+            refusal: None,
         }
+    }
+}
+
+/// Whether reasoning, seen or unseen, cost the reply some of its text.
+fn lacked_room(reply: &ChatResponse, attempt: &Attempt) -> bool {
+    let (completion, has_reasoned) = (&reply.completion, reply.reasoning_tokens > 0);
+    match completion.ending {
+        // A reply that ends far short of its limit has met the end of the context.
+        Ending::Truncated
+            if (1..attempt.limit() as u64 / 2).contains(&completion.output_tokens) =>
+        {
+            false
+        }
+        Ending::Truncated => !reply.is_aborted && (has_reasoned || reply.is_empty()),
+        // A stop string may have ended the reasoning.
+        Ending::Complete => {
+            has_reasoned && reply.is_empty() && attempt.prompt.sampling.contains_key("stop")
+        }
+        Ending::Refused => false,
     }
 }

@@ -1,50 +1,56 @@
-//! The engine's conversation with tools and pictures as a request of Chat Completions, and its size.
+//! The engine's conversation with tools and pictures as a hosted model's prompt, and its size.
 
 use serde_json::{Map, Value, json};
 use vlrig_media::encode_jpeg;
-use vlrig_models::{Error, Image, Part, Request, Result, Sampling, ToolCall, ToolChoice, Turn};
+use vlrig_models::{Error, Part, Request, Result, Sampling, ToolCall, Turn};
 
-use crate::wire::openai::{self, ChatMessage, ChatRequest};
-use crate::wire::{Block, Content, estimate_tokens};
+use crate::endpoint::{Endpoint, Protocol};
+use crate::signatures::Signatures;
+use crate::wire::{self, Prompt, estimate_tokens};
 
-/// OpenAI shrinks larger pictures to this itself.
-const MAX_SIDE: u32 = 2048;
 const JPEG_QUALITY: u8 = 92;
 /// A guess at an image's tokens, since each service counts them in its own way.
 const IMAGE_TOKENS: u64 = 1000;
 const MAX_STOP_STRINGS: usize = 4;
+/// A context that has no room for a reply this long counts as full.
+const MIN_REPLY_TOKENS: usize = 1024;
 
-pub fn chat_request<'a>(
-    model: &'a str,
-    request: &Request,
-    is_official: bool,
-) -> Result<ChatRequest<'a>> {
-    let mut options = sampling(&request.sampling, is_official);
-    let mut set = |field: &str, value| options.insert(field.into(), value);
-    if let Some(schema) = &request.sampling.schema {
-        let format = json!({"name": "reply", "schema": schema});
-        set(
-            "response_format",
-            json!({"type": "json_schema", "json_schema": format}),
-        );
-    }
-    if !request.tools.is_empty() {
-        let tools = request.tools.iter().map(|tool| tool.declaration());
-        set("tools", tools.collect());
-        let choice = match &request.tool_choice {
-            ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
-            other => json!(other),
-        };
-        set("tool_choice", choice);
-        if !request.parallel_calls {
-            set("parallel_tool_calls", false.into());
-        }
-    }
-    Ok(ChatRequest {
-        model,
-        messages: messages(&request.turns())?,
+pub fn prompt(request: &Request, endpoint: &Endpoint, signatures: &Signatures) -> Result<Prompt> {
+    let max_side = match endpoint.protocol {
+        // OpenAI shrinks larger pictures to this itself.
+        Protocol::OpenAi => 2048,
+        // Anthropic refuses larger ones in a request that has many.
+        Protocol::Anthropic => 2000,
+    };
+    let turn = |(position, turn): (usize, Turn)| {
+        Ok(match turn {
+            Turn::System(text) => wire::Turn::System(text),
+            Turn::User(parts) => wire::Turn::User(encode(&parts, max_side)?),
+            Turn::Assistant { text, calls } => {
+                wire::Turn::Assistant(signatures.restore(position, &text, &calls))
+            }
+            Turn::Tool {
+                call_id,
+                name,
+                parts,
+            } => wire::Turn::Tool {
+                call_id,
+                name,
+                parts: encode(&parts, max_side)?,
+            },
+            _ => return Err(Error::Request("a hosted model takes no such turn".into())),
+        })
+    };
+    let turns = request.turns().into_iter().enumerate().map(turn);
+    Ok(Prompt {
+        turns: turns.collect::<Result<_>>()?,
+        tools: request.tools.clone(),
+        tool_choice: request.tool_choice.clone(),
+        parallel_calls: request.parallel_calls,
+        schema: request.sampling.schema.clone(),
+        sampling: sampling(&request.sampling, endpoint.is_official),
         max_tokens: request.max_tokens,
-        options,
+        min_tokens: request.max_tokens.min(MIN_REPLY_TOKENS),
     })
 }
 
@@ -86,69 +92,24 @@ fn sampling(sampling: &Sampling, is_official: bool) -> Map<String, Value> {
         .collect()
 }
 
-fn messages(turns: &[Turn]) -> Result<Vec<ChatMessage>> {
-    // A tool's message holds only text, so its pictures follow the last result as the user's.
-    let (mut messages, mut pictures) = (Vec::new(), Vec::new());
-    for (index, turn) in turns.iter().enumerate() {
-        messages.push(match turn {
-            Turn::System(text) => ChatMessage::System {
-                content: text.clone(),
-            },
-            Turn::User(parts) => ChatMessage::User {
-                content: content(parts)?,
-            },
-            Turn::Assistant { text, calls } => ChatMessage::Assistant {
-                content: (calls.is_empty() || !text.is_empty()).then(|| text.clone()),
-                tool_calls: calls.iter().map(openai::tool_call).collect(),
-            },
-            Turn::Tool {
-                call_id,
-                name,
-                parts,
-            } => {
-                let (texts, others): (Vec<_>, Vec<_>) =
-                    (parts.iter().cloned()).partition(|part| matches!(part, Part::Text(_)));
-                if !others.is_empty() {
-                    pictures.push(Part::Text(format!("Result of {name}:")));
-                    pictures.extend(others);
-                }
-                ChatMessage::Tool {
-                    tool_call_id: call_id.clone(),
-                    content: content(&texts)?,
-                }
-            }
-            _ => return Err(Error::Request("a hosted model takes no such turn".into())),
-        });
-        if !pictures.is_empty() && !matches!(turns.get(index + 1), Some(Turn::Tool { .. })) {
-            let content = content(&std::mem::take(&mut pictures))?;
-            messages.push(ChatMessage::User { content });
-        }
-    }
-    Ok(messages)
-}
-
-fn content(parts: &[Part]) -> Result<Content> {
-    let (mut blocks, mut text) = (Vec::new(), String::new());
-    let text_block = |text: String| (!text.is_empty()).then_some(Block::Text { text });
+/// Neighbouring texts are joined.
+fn encode(parts: &[Part], max_side: u32) -> Result<Vec<wire::Part>> {
+    let mut encoded = Vec::new();
     for part in parts {
-        if let Part::Text(more) = part {
-            text += more;
+        match (part, encoded.last_mut()) {
+            (Part::Text(more), Some(wire::Part::Text(text))) => text.push_str(more),
+            (Part::Text(text), _) if !text.is_empty() => {
+                encoded.push(wire::Part::Text(text.clone()));
+            }
+            _ => {}
         }
         for image in part.images() {
-            blocks.extend(text_block(std::mem::take(&mut text)));
-            blocks.push(openai::image_block(&jpeg(image)?));
+            let jpeg = encode_jpeg(&image.shrunk_to(max_side).pixels()?, JPEG_QUALITY)
+                .map_err(|error| Error::Request(format!("cannot send an image: {error}")))?;
+            encoded.push(wire::Part::Jpeg(jpeg));
         }
     }
-    if blocks.is_empty() {
-        return Ok(Content::Text(text));
-    }
-    blocks.extend(text_block(text));
-    Ok(Content::Blocks(blocks))
-}
-
-fn jpeg(image: &Image) -> Result<Vec<u8>> {
-    encode_jpeg(&image.shrunk_to(MAX_SIDE).pixels()?, JPEG_QUALITY)
-        .map_err(|error| Error::Request(format!("cannot send an image: {error}")))
+    Ok(encoded)
 }
 
 pub fn estimate_prompt(request: &Request) -> u64 {

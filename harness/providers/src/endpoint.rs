@@ -7,8 +7,15 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
+use crate::effort::Effort;
 use crate::http::{self, Secrets};
-use crate::wire::anthropic;
+use crate::wire::{ANTHROPIC_VERSION, Api};
+
+/// The variables that choose whom OpenAI bills, and their headers.
+const OPENAI_ACCOUNT: [(&str, &str); 2] = [
+    ("OPENAI_ORG_ID", "openai-organization"),
+    ("OPENAI_PROJECT_ID", "openai-project"),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -24,10 +31,11 @@ impl Protocol {
         }
     }
 
-    pub fn key_variable(self) -> &'static str {
+    /// The first that is set holds the key.
+    fn key_variables(self) -> &'static [&'static str] {
         match self {
-            Self::OpenAi => "OPENAI_API_KEY",
-            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::OpenAi => &["OPENAI_API_KEY"],
+            Self::Anthropic => &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
         }
     }
 
@@ -58,10 +66,14 @@ impl Protocol {
 pub struct Endpoint {
     pub protocol: Protocol,
     pub model: String,
+    pub effort: Option<Effort>,
+    /// Of Chat Completions or Messages.
     pub url: Url,
     pub is_official: bool,
     pub headers: HeaderMap,
     pub secrets: Secrets,
+    /// The variables to check if the server does not know the caller.
+    pub account_variables: Vec<&'static str>,
 }
 
 impl Endpoint {
@@ -72,7 +84,8 @@ impl Endpoint {
     }
 
     fn new(name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let (protocol, model) = match name.split_once(':') {
+        let (bare_name, effort) = Effort::split(name.trim_end());
+        let (protocol, model) = match bare_name.split_once(':') {
             Some(("openai", model)) if !model.trim().is_empty() => (Protocol::OpenAi, model),
             Some(("anthropic", model)) if !model.trim().is_empty() => (Protocol::Anthropic, model),
             _ => {
@@ -81,8 +94,10 @@ impl Endpoint {
                 ));
             }
         };
-        let (url_variable, key_variable) = (protocol.url_variable(), protocol.key_variable());
         let variable = |name| variable(name).filter(|value| !value.trim().is_empty());
+        let (url_variable, key_variables) = (protocol.url_variable(), protocol.key_variables());
+        let set = key_variables.iter().find(|name| variable(name).is_some());
+        let key_variable = *set.unwrap_or(&key_variables[0]);
 
         let official = protocol.official_url();
         let mut url = Url::parse(variable(url_variable).as_deref().unwrap_or(official))
@@ -92,22 +107,26 @@ impl Endpoint {
                 format!("{url_variable} is not an http or https URL; write it like {official}")
             })?;
         url.set_path(&protocol.path(url.path()));
-        let is_official = Url::parse(official).is_ok_and(|official| official.host() == url.host());
+        // OpenAI has a host for each region too.
+        let is_official = Url::parse(official).is_ok_and(|official| official.host() == url.host())
+            || (url.host_str()).is_some_and(|host| host.ends_with(".api.openai.com"));
 
         let mut secrets = Secrets::default();
         let mut headers = HeaderMap::new();
+        let mut account_variables = vec![key_variable];
         if protocol == Protocol::Anthropic {
-            let version = HeaderValue::from_static(anthropic::VERSION);
+            let version = HeaderValue::from_static(ANTHROPIC_VERSION);
             headers.insert("anthropic-version", version);
+        }
+        for (name, header) in OPENAI_ACCOUNT {
+            if let Some(id) = variable(name).filter(|_| protocol == Protocol::OpenAi) {
+                headers.insert(header, header_value("", &id, name)?);
+                account_variables.push(name);
+            }
         }
         match variable(key_variable) {
             Some(key) => {
-                let bearer = bearer(&key).ok_or_else(|| {
-                    format!(
-                        "{key_variable} holds a line break, a space or another character that no \
-                         key has; set it to the key alone"
-                    )
-                })?;
+                let bearer = header_value("Bearer ", &key, key_variable)?;
                 // A user and password in the URL need the same header, and win as in the SDKs.
                 if url.username().is_empty() && url.password().is_none() {
                     headers.insert(AUTHORIZATION, bearer);
@@ -126,11 +145,22 @@ impl Endpoint {
         Ok(Self {
             protocol,
             model: model.trim().to_owned(),
+            effort,
             url,
             is_official,
             headers,
             secrets,
+            account_variables,
         })
+    }
+
+    pub fn url_of(&self, api: Api) -> Url {
+        let mut url = self.url.clone();
+        if api == Api::Responses {
+            let base = self.url.path().trim_end_matches("/chat/completions");
+            url.set_path(&format!("{base}/responses"));
+        }
+        url
     }
 
     /// A server on this machine needs no network, so it serves offline too.
@@ -163,13 +193,18 @@ pub fn address(name: &str) -> Option<String> {
     Some(Endpoint::from_env(name).ok()?.address())
 }
 
-fn bearer(key: &str) -> Option<HeaderValue> {
-    if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return None;
-    }
-    let mut value = HeaderValue::from_str(&format!("Bearer {key}")).ok()?;
+/// `word` is the value of `variable`.
+fn header_value(prefix: &str, word: &str, variable: &str) -> Result<HeaderValue, String> {
+    let value = HeaderValue::from_str(&format!("{prefix}{word}")).ok();
+    let mut value = (value.filter(|_| word.bytes().all(|byte| byte.is_ascii_graphic())))
+        .ok_or_else(|| {
+            format!(
+                "{variable} holds a line break, a space or another character that no key or id \
+                 has; set it to that alone"
+            )
+        })?;
     value.set_sensitive(true);
-    Some(value)
+    Ok(value)
 }
 
 /// Adds whatever in a URL may be a credential, in each spelling that a server could echo.
@@ -242,7 +277,9 @@ mod tests {
     fn only_the_official_services_need_a_key() {
         let error = endpoint("anthropic:m", "", "").err().unwrap();
         assert!(error.contains("set ANTHROPIC_API_KEY"), "{error}");
-        assert!(endpoint("openai:m", "", "key").unwrap().is_official);
+        for url in ["", "https://eu.api.openai.com/v1"] {
+            assert!(endpoint("openai:m", url, "key").unwrap().is_official);
+        }
         let local = endpoint("openai:qwen3:8b", "http://[::1]:1/v1", "").unwrap();
         assert!(local.headers.is_empty() && local.is_loopback() && !local.is_official);
         assert_eq!(local.model, "qwen3:8b");

@@ -16,13 +16,15 @@ use vlrig_models::{
 
 use crate::client::{Client, Outcome};
 use crate::conversation::{self, estimate_prompt, estimate_reply};
-use crate::error::Remedies;
+use crate::error::{Failure, Refusal, Remedies};
 use crate::http::Secrets;
-use crate::quirks::Quirks;
+use crate::quirks::Attempt;
 use crate::semaphore::Semaphore;
-use crate::wire::{ChatResponse, Ending, openai};
+use crate::signatures::Signatures;
+use crate::wire::{AssistantTurn, ChatResponse, Ending, Original, Prompt, read_calls};
 
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// On a silence, and on a stream that goes on.
+const TIMEOUTS: [Duration; 2] = [Duration::from_secs(600), Duration::from_secs(3600)];
 /// More would mostly meet rate limits, and each holds its pictures in memory.
 const MAX_CONCURRENCY: usize = 16;
 const REMEDIES: Remedies = Remedies {
@@ -30,11 +32,9 @@ const REMEDIES: Remedies = Remedies {
     too_long: "lower --frames or --max-tokens, or shorten the text",
 };
 
-/// A model behind a server of Chat Completions.
+/// A model behind a service or another server.
 pub struct HostedModel {
     client: Client,
-    /// What the server last accepted, so that it rejects each field once and not in every request.
-    quirks: Mutex<Quirks>,
     permits: Semaphore,
 }
 
@@ -57,7 +57,7 @@ pub struct Reply {
 
 /// A request under way. Dropping it hangs up.
 pub struct PendingReply {
-    result: oneshot::Receiver<Result<Reply>>,
+    result: oneshot::Receiver<Result<Result<Reply, Failure>>>,
     cancellation: DropGuard,
 }
 
@@ -67,9 +67,8 @@ impl HostedModel {
         static OPENED: Mutex<BTreeMap<String, Arc<HostedModel>>> = Mutex::new(BTreeMap::new());
         let mut opened = OPENED.lock();
         if !opened.contains_key(name) {
-            let client = Client::open(name, TIMEOUT, REMEDIES).map_err(Error::Checkpoint)?;
+            let client = Client::open(name, TIMEOUTS, REMEDIES).map_err(Error::Checkpoint)?;
             let model = Self {
-                quirks: Mutex::new(client.known_quirks()),
                 client,
                 permits: Semaphore::new(MAX_CONCURRENCY),
             };
@@ -86,10 +85,11 @@ impl HostedModel {
     }
 
     /// Asks on a thread of its own. `observer` is warned of each field that the server refuses.
-    /// Cancelling hangs up.
+    /// `signatures` supplies the reasoning of earlier turns, and gains this one's. Cancelling hangs up.
     pub fn start(
         self: &Arc<Self>,
         request: &Request,
+        signatures: &Signatures,
         observer: &Observer,
         cancellation: &CancellationToken,
     ) -> Result<PendingReply> {
@@ -97,12 +97,15 @@ impl HostedModel {
         let (model, request, observer) = (self.clone(), request.clone(), observer.clone());
         let ((sender, result), cancellation) = (oneshot::channel(), cancellation.child_token());
         let guard = cancellation.clone().drop_guard();
-        let span = Span::current();
+        let (signatures, span) = (signatures.clone(), Span::current());
         let ask = move || {
             let _permit = model.permits.acquire();
             if !cancellation.is_cancelled() {
                 let entered = span.entered();
-                let reply = model.ask(&request, &observer, &cancellation);
+                let prompt = conversation::prompt(&request, &model.client.endpoint, &signatures);
+                let reply = prompt.map(|prompt| {
+                    model.ask(&request, &prompt, &signatures, &observer, &cancellation)
+                });
                 // First, so that the call is logged before its caller goes on.
                 drop(entered);
                 _ = sender.send(reply);
@@ -119,28 +122,67 @@ impl HostedModel {
     fn ask(
         &self,
         request: &Request,
+        prompt: &Prompt,
+        signatures: &Signatures,
         observer: &Observer,
         cancellation: &CancellationToken,
-    ) -> Result<Reply> {
-        let endpoint = &self.client.endpoint;
-        let chat = conversation::chat_request(&endpoint.model, request, endpoint.is_official)?;
-        let mut quirks = self.quirks.lock().clone();
-        let outcome = (self.client).send(&mut quirks, &|quirks| chat.body(quirks), cancellation)?;
-        let refused = self.quirks.lock().learn(&quirks);
-        for field in refused {
+    ) -> Result<Reply, Failure> {
+        let (client, endpoint) = (&self.client, &self.client.endpoint);
+        let warn = |field: &str| {
             let warning = format!("{} refuses {field}, so it is asked without", endpoint.model);
             observer(Event::Warning(&warning));
-        }
-        match outcome {
-            Outcome::Filtered(explanation) => {
-                let problem = format!("filtered the request out: {explanation}");
-                Err(Error::Request(self.client.failure(&problem, false).message))
+        };
+        let mut attempt = client.attempt(prompt);
+        let (response, discarded) = match client.send(&mut attempt, &warn, cancellation)? {
+            Outcome::Replied(response, discarded) => (response, discarded),
+            Outcome::Filtered(explanation) => return Err(self.filtered(&explanation)),
+        };
+        self.check(&response, &attempt)?;
+
+        let mut reply = reply(request, &response, &endpoint.secrets);
+        reply.reply_tokens += discarded.map_or(0, |it| it.output_tokens as usize);
+        let listed = response.tool_calls.iter().map(|call| call["id"].as_str());
+        let original = Original {
+            api: attempt.api(),
+            is_whole: reply.text == response.completion.text.trim()
+                && listed.eq(reply.calls.iter().map(|call| Some(call.id.as_str()))),
+            items: response.items,
+        };
+        let turn = AssistantTurn {
+            text: reply.text.clone(),
+            calls: reply.calls.clone(),
+            original: Some(original),
+        };
+        signatures.keep(prompt.turns.len(), turn);
+        Ok(reply)
+    }
+
+    /// Fails on a reply that is not the model's answer, which would be scored as a wrong one.
+    fn check(&self, response: &ChatResponse, attempt: &Attempt) -> Result<(), Failure> {
+        let (endpoint, limit) = (&self.client.endpoint, attempt.limit());
+        let room = limit.saturating_sub(attempt.prompt.max_tokens) as u64;
+        let problem = match response.completion.ending {
+            Ending::Refused => {
+                return Err(self.filtered(&endpoint.secrets.quote(&response.completion.text)));
             }
-            Outcome::Replied(response) if response.is_aborted => {
-                let problem = "broke off its reply; try again later";
-                Err(self.client.failure(problem, false).into())
+            _ if response.is_aborted => "broke off its reply; try again later".into(),
+            Ending::Truncated if response.is_empty() || response.reasoning_tokens > room => {
+                format!(
+                    "had no room left to reply, since reasoning used up the limit of {limit} tokens; \
+                     name a lower effort, as in {}@low, or raise --max-tokens",
+                    endpoint.model
+                )
             }
-            Outcome::Replied(response) => Ok(reply(request, response, &endpoint.secrets)),
+            _ => return Ok(()),
+        };
+        Err(self.client.failure(&problem, false))
+    }
+
+    fn filtered(&self, explanation: &str) -> Failure {
+        let problem = format!("declined the request or filtered it out: {explanation}");
+        Failure {
+            refusal: Some(Refusal::Content),
+            ..self.client.failure(&problem, false)
         }
     }
 }
@@ -156,7 +198,7 @@ fn allowed_calls(
     if request.tools.is_empty() || request.tool_choice == ToolChoice::None {
         return (Vec::new(), None);
     }
-    let (mut calls, mut problem) = openai::tool_calls(listed, request.history.len());
+    let (mut calls, mut problem) = read_calls(listed, request.history.len());
     // The start of a call can read as one without arguments.
     let is_bare = |call: &mut ToolCall| call.arguments == serde_json::json!({});
     let lost = calls.pop_if(|call| cut && is_bare(call)).is_some();
@@ -175,8 +217,8 @@ fn allowed_calls(
     (calls, malformed)
 }
 
-fn reply(request: &Request, response: ChatResponse, secrets: &Secrets) -> Reply {
-    let completion = response.completion;
+fn reply(request: &Request, response: &ChatResponse, secrets: &Secrets) -> Reply {
+    let completion = &response.completion;
     let cut = completion.ending == Ending::Truncated;
     let (mut calls, malformed) = allowed_calls(request, &response.tool_calls, cut);
     // Only now, since arguments come as JSON within JSON, which has many ways to spell a key.
@@ -211,7 +253,8 @@ fn reply(request: &Request, response: ChatResponse, secrets: &Secrets) -> Reply 
 
 impl PendingReply {
     /// Fails with [`Error::Cancelled`] as soon as the token that it was started with is cancelled.
-    pub fn wait(self) -> Result<Reply> {
+    /// The inner error is the server's.
+    pub fn wait(self) -> Result<Result<Reply, Failure>> {
         wait_for(self.result, self.cancellation.token())?.map_err(|_| {
             let message = "the request stopped after an internal error; run the command again";
             Error::Service(message.into())

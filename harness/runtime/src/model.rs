@@ -5,7 +5,7 @@ use std::sync::Arc;
 use vlrig_models::{
     Engine, Error, Finish, Generation, Image, Request, Result, Source, Ticket, ToolCall,
 };
-use vlrig_providers::{HostedModel, PendingReply, Reply};
+use vlrig_providers::{HostedModel, PendingReply, Refusal, Reply, Signatures};
 
 /// Services do not tell a model's context, and those with tools and vision have at least this.
 const HOSTED_CONTEXT: usize = 128_000;
@@ -40,6 +40,13 @@ pub(crate) enum PendingCompletion {
     Hosted(PendingReply),
 }
 
+/// Why a request under way brought no reply.
+pub(crate) struct NoReply {
+    pub error: Error,
+    /// What a hosted model found wrong with the request, if anything.
+    pub refusal: Option<Refusal>,
+}
+
 #[derive(serde::Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct PromptSize {
@@ -52,21 +59,16 @@ pub(crate) struct PromptSize {
 impl Model {
     /// Whether a service runs the model, so that there is nothing to download or load.
     pub fn is_hosted(name: &str) -> bool {
-        name.starts_with("openai:")
+        name.starts_with("openai:") || name.starts_with("anthropic:")
     }
 
     /// `""` is the engine's own model, a Hub id or a folder is another on the same device, and
-    /// `openai:NAME` is at `OPENAI_BASE_URL`. This loads nothing and opens no connection.
+    /// `openai:NAME` or `anthropic:NAME` is hosted. This loads nothing and opens no connection.
     pub fn named(engine: &Engine, name: &str) -> Result<Self> {
         let (engine, name) = match name {
             "" => (engine.clone(), engine.settings().model()),
             other => (engine.with_model(other), other),
         };
-        if name.starts_with("anthropic:") {
-            return Err(Error::Checkpoint(format!(
-                "{name} can only be a search's --proposer; name a hosted model here as openai:MODEL"
-            )));
-        }
         let hosted = Self::is_hosted(name).then(|| HostedModel::named(name, engine.settings()));
         Ok(Self {
             engine,
@@ -75,15 +77,21 @@ impl Model {
     }
 
     pub fn generate(&self, request: &Request) -> Result<Completion> {
-        self.start(request)?.wait()
+        let pending = self.start(request, &Signatures::default())?;
+        pending.wait().map_err(|it| it.error)
     }
 
-    pub(crate) fn start(&self, request: &Request) -> Result<PendingCompletion> {
+    /// `signatures` has the reasoning of a hosted model's earlier turns.
+    pub(crate) fn start(
+        &self,
+        request: &Request,
+        signatures: &Signatures,
+    ) -> Result<PendingCompletion> {
         Ok(match &self.hosted {
             Some(hosted) => {
                 let (observer, token) =
                     (&self.engine.settings().observer, self.engine.cancellation());
-                PendingCompletion::Hosted(hosted.start(request, observer, token)?)
+                PendingCompletion::Hosted(hosted.start(request, signatures, observer, token)?)
             }
             None => PendingCompletion::Local(self.engine.start_generating(request)?),
         })
@@ -110,6 +118,14 @@ impl Model {
         })
     }
 
+    /// Whether the prompt leaves no room for a reply, as far as that is known ahead of time.
+    pub(crate) fn overflows(&self, request: &Request) -> bool {
+        self.hosted.is_none()
+            && self
+                .measure(request)
+                .is_ok_and(|it| it.tokens >= it.context)
+    }
+
     /// As [`Engine::sample_frames`]. A hosted model is shown evenly spaced ones.
     pub(crate) fn sample_frames(&self, source: &Source, max_frames: usize) -> Result<Vec<Image>> {
         match (&self.hosted, source.media()) {
@@ -123,11 +139,21 @@ impl Model {
 }
 
 impl PendingCompletion {
-    pub fn wait(self) -> Result<Completion> {
-        match self {
-            Self::Local(ticket) => ticket.wait().map(Completion::from),
-            Self::Hosted(reply) => reply.wait().map(Completion::from),
-        }
+    pub fn wait(self) -> Result<Completion, NoReply> {
+        Ok(match self {
+            Self::Local(ticket) => ticket.wait()?.into(),
+            Self::Hosted(reply) => Completion::from(reply.wait()?.map_err(|failure| NoReply {
+                refusal: failure.refusal,
+                error: failure.into(),
+            })?),
+        })
+    }
+}
+
+impl From<Error> for NoReply {
+    fn from(error: Error) -> Self {
+        let refusal = None;
+        Self { error, refusal }
     }
 }
 

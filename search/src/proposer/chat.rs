@@ -116,10 +116,12 @@ impl Chat {
             (exchange.problem, exchange.stop) = (Some(why.clone()), Some(why));
             return Ok((exchange, None));
         }
+        let left = (self.budget).map_or(u64::MAX, |budget| budget - spent - needed);
         let completion = match self.client.complete(&Message {
             system,
             parts,
             max_tokens: self.reply_tokens,
+            budget: self.reply_tokens.saturating_add(left as usize),
         }) {
             Ok(completion) => completion,
             Err(failure) if failure.permanent => return Err(Error::Run(failure.message)),
@@ -136,8 +138,8 @@ impl Chat {
         let reply = match completion.ending {
             Ending::Refused => Err("refused the request".into()),
             Ending::Truncated => Err(format!(
-                "was cut off at {} tokens; raise `reply_tokens` under [search]",
-                self.reply_tokens
+                "was cut off after {} tokens; raise `reply_tokens` under [search], or name a lower effort, as in MODEL@low",
+                completion.output_tokens
             )),
             Ending::Complete => embedded_json(&completion.text)
                 .map_err(|error| format!("did not reply with the JSON asked for: {error}")),

@@ -108,6 +108,10 @@ fn so_is_one_with_an_item_that_would_now_end_otherwise() {
             json!({"logs": ["RequestError: it answered HTTP 400: Not for chat"]}),
             "service's refusal",
         ),
+        (
+            json!({"calls": [{"reply": "", "finish_reason": "length", "token_ids": []}]}),
+            "reasoning used up",
+        ),
         (json!({"heard": [unheard]}), "misheard (voice.opus)"),
     ] {
         stop(changes);

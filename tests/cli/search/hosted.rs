@@ -2,6 +2,7 @@
 
 mod credentials;
 mod failures;
+mod reasoning;
 
 use std::fs;
 use std::process::Command;

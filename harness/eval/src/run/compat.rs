@@ -111,6 +111,13 @@ impl FixedFaults {
             .filter_map(Value::as_str);
         let was_caught =
             logs.any(|log| log.starts_with("RequestError") && log.contains(SERVICE_REFUSED));
+        // Only a hosted model gives no tokens.
+        let is_lost = |call: &Value| {
+            call["finish_reason"] == "length" && call["reply"] == "" && call["token_ids"][0].is_null()
+        };
+        if line["status"] != "failed" && calls(line).any(is_lost) {
+            self.add("reasoning used up a reply's limit", place);
+        }
         if says(TIMED_OUT) {
             self.add("the script's limit counted wall time", place);
         } else if says(SERVICE_REFUSED) || was_caught {

@@ -21,7 +21,7 @@ pub const NOT_ATTEMPTED: &str = "not_attempted";
 pub const NONE: &str = "none";
 
 const ATTEMPTS: u64 = 3;
-/// A hosted model's hidden reasoning counts too.
+/// A local model's thinking counts too.
 const MAX_TOKENS: usize = 2048;
 /// A longer reply keeps its start and its end.
 const MAX_REPLY_BYTES: usize = 24_000;

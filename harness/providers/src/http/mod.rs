@@ -13,7 +13,7 @@ use url::Url;
 
 pub use retry_after::retry_after;
 pub use secrets::Secrets;
-pub use transport::{MAX_BODY_BYTES, Response, Transport, TransportError};
+pub use transport::{Accumulate, MAX_BODY_BYTES, Response, Transport, TransportError};
 
 /// The settings of every client, to be finished by [`build`].
 pub fn client() -> ClientBuilder {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use vlrig_models::{Finish, Part, Request, Sampling, Tool, ToolCall, ToolChoice, Turn};
+use vlrig_providers::{Refusal, Signatures};
 
 use super::Host;
 use super::api::{Api, Pending};
@@ -66,9 +67,17 @@ fn chat(host: &mut Host, args: ChatArgs) -> Result<Pending<ChatReply>, HostError
     let model = Model::named(host.engine, "")?;
     let (request, origins) = args.into_request(host, &model, host.protocol.frames)?;
     let parts = Vec::from_iter(request.history.iter().flat_map(prompt_parts));
-    let (call, pending) = OpenCall::start(host, &parts, &origins, || model.start(&request))?;
+    let start = || model.start(&request, &host.conversations.signatures);
+    let (call, pending) = OpenCall::start(host, &parts, &origins, start).map_err(|error| {
+        let is_full = matches!(error, HostError::Refused(_) | HostError::Misconfigured(_))
+            && model.overflows(&request);
+        blame(host, error, is_full)
+    })?;
     Ok(Pending::deferred(move |host| {
-        let completion = pending.wait()?;
+        let completion = pending.wait().map_err(|no_reply| {
+            let is_full = no_reply.refusal == Some(Refusal::Overflow) || model.overflows(&request);
+            blame(host, no_reply.error.into(), is_full)
+        })?;
         let number = host.recorder.trace().calls().count() + 1;
         let (prompt, reply) = host.conversations.render(number, &request, &completion);
         call.record_reply(host, prompt, reply, &completion);
@@ -80,6 +89,20 @@ fn chat(host: &mut Host, args: ChatArgs) -> Result<Pending<ChatReply>, HostError
             prompt_tokens: completion.prompt_tokens,
         })
     }))
+}
+
+/// A built-in harness takes a refused conversation for a full context, and goes on with less. So it
+/// is told of no other refusal, and one that it cannot get round is the settings' fault.
+fn blame(host: &Host, error: HostError, is_full: bool) -> HostError {
+    match error {
+        HostError::Refused(reason) | HostError::Misconfigured(reason) if host.is_built_in => {
+            match is_full {
+                true => HostError::Misconfigured(reason),
+                false => HostError::Failed(reason),
+            }
+        }
+        other => other,
+    }
 }
 
 /// A script measures to find out what must go, so K does not bound its images.
@@ -142,11 +165,13 @@ fn prompt_parts(turn: &Turn) -> Vec<Part> {
     [parts, &[Part::Text(format!("{text}\n"))]].concat()
 }
 
-/// What the trace has shown of conversations, so that a call need show only its new turns.
+/// What the trace has shown of conversations, so that a call need show only its new turns, and
+/// what a hosted model wants back with its own.
 #[derive(Default)]
 pub struct Conversations {
     /// By the digest of some first turns, the number of a call that had them.
     calls: HashMap<blake3::Hash, usize>,
+    signatures: Signatures,
 }
 
 impl Conversations {

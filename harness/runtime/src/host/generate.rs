@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use vlrig_models::{Part, Request, Sampling};
+use vlrig_providers::{Refusal, Signatures};
 
 use super::Host;
 use super::api::{Api, Pending};
@@ -39,11 +40,18 @@ fn generate_on(host: &Host, model: &str, args: GenerateArgs) -> Result<Pending<S
     let (parts, origins) = message(host, &model, args.parts)?;
     let mut request = Request::new(parts, token_limit(host, args.max_tokens));
     request.sampling = args.sampling;
-    let (call, pending) =
-        OpenCall::start(host, &request.parts, &origins, || model.start(&request))?;
+    let start = || model.start(&request, &Signatures::default());
+    let (call, pending) = OpenCall::start(host, &request.parts, &origins, start)?;
     let prompt = describe(&request.parts);
     Ok(Pending::deferred(move |host| {
-        let completion = pending.wait()?;
+        let completion = pending.wait().map_err(|it| match (it.refusal, it.error) {
+            // It would refuse every such request, and the harness would go on without them all.
+            (Some(Refusal::Schema), error) if host.is_built_in => {
+                HostError::Failed(error.to_string())
+            }
+            (Some(Refusal::Overflow), error) => call.blame(host, error.into()),
+            (_, error) => error.into(),
+        })?;
         call.record_reply(host, prompt, completion.text.clone(), &completion);
         Ok(completion.text)
     }))

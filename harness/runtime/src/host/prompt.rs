@@ -131,12 +131,18 @@ impl OpenCall {
             add_shown(&mut call, image, origin);
         }
         let started = Instant::now();
-        match submit().map_err(HostError::from) {
-            // How many frames a built-in harness shows, and how large, is up to the settings.
-            Err(HostError::Refused(reason)) if host.is_built_in && !call.frame_times.is_empty() => {
-                Err(HostError::Misconfigured(reason))
+        let call = Self { call, started };
+        let submitted = submit().map_err(|error| call.blame(host, error.into()))?;
+        Ok((call, submitted))
+    }
+
+    /// How many frames a built-in harness shows, and how large, is up to the settings.
+    pub fn blame(&self, host: &Host, error: HostError) -> HostError {
+        match error {
+            HostError::Refused(reason) if host.is_built_in && !self.call.frame_times.is_empty() => {
+                HostError::Misconfigured(reason)
             }
-            submitted => Ok((Self { call, started }, submitted?)),
+            other => other,
         }
     }
 
