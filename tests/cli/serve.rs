@@ -5,6 +5,7 @@ mod client;
 mod direct;
 mod embeddings;
 mod harnesses;
+mod kits;
 mod lifecycle;
 mod limits;
 mod media;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::json::Fields;
 use crate::limits;
-use crate::media::{MediaRef, MediaUrl};
+use crate::media::{MediaRef, MediaUrl, Timing};
 use crate::response::{ApiError, Result};
 
 pub enum ContentPart {
@@ -17,6 +17,9 @@ pub enum ContentPart {
 pub struct ContentReader {
     text_bytes: usize,
     media_files: usize,
+    /// For the videos that come as frames.
+    pub timing: Timing,
+    pub has_frames: bool,
 }
 
 impl ContentReader {
@@ -89,14 +92,20 @@ impl ContentReader {
     }
 
     pub fn url(&mut self, url: String, param: String) -> Result<ContentPart> {
-        self.media(MediaUrl::parse(&url), param)
+        self.media(MediaUrl::parse(&url, &self.timing), param)
     }
 
     fn media(&mut self, url: Result<MediaUrl, String>, param: String) -> Result<ContentPart> {
-        self.media_files += 1;
+        self.media_files += match &url {
+            Ok(MediaUrl::Frames(frames)) => {
+                self.has_frames = true;
+                frames.times().len()
+            }
+            _ => 1,
+        };
         if self.media_files > limits::MAX_MEDIA_FILES {
             return Err(ApiError::too_large(format_args!(
-                "the request exceeds the limit of {} pictures, videos and sounds; send fewer",
+                "the request exceeds the limit of {} pictures, frames, videos and sounds; send fewer",
                 limits::MAX_MEDIA_FILES
             )));
         }

@@ -110,6 +110,11 @@ impl Fields {
             .transpose()
     }
 
+    pub fn object_or_empty(&mut self, key: &str) -> Result<Self> {
+        let value = self.take(key).unwrap_or_else(|| Map::new().into());
+        Self::of(value, self.name(key))
+    }
+
     pub fn required_object(&mut self, key: &str) -> Result<Self> {
         self.object(key)?.ok_or_else(|| self.missing(key))
     }

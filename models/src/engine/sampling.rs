@@ -1,5 +1,6 @@
 //! Penalties, and the draw for each token.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use vlrig_kernels::{Penalty, SamplingParams};
@@ -59,6 +60,28 @@ impl Sampling {
         self.attempt(step, 1)
     }
 
+    /// Whether `min_p` can change a draw, which then needs the whole row.
+    pub(super) fn has_min_p(&self) -> bool {
+        self.min_p > 0.0 && self.temperature > 0.0
+    }
+
+    /// The logits, with minus infinity for the tokens that `min_p` leaves out.
+    pub(super) fn above_min_p<'a>(&self, logits: &'a [f32]) -> Cow<'a, [f32]> {
+        if !self.has_min_p() {
+            return logits.into();
+        }
+        let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let lowest = highest + self.temperature * self.min_p.ln();
+        let kept = |&logit: &f32| {
+            if logit < lowest {
+                f32::NEG_INFINITY
+            } else {
+                logit
+            }
+        };
+        logits.iter().map(kept).collect()
+    }
+
     fn attempt(&self, step: usize, attempt: usize) -> SamplingParams {
         let bits = Digest::of(self.seed.to_le_bytes())
             .and((step as u64).to_le_bytes())
@@ -98,6 +121,20 @@ mod tests {
         assert!(
             tenths.iter().all(|count| (900..1100).contains(count)),
             "{tenths:?}"
+        );
+    }
+
+    #[test]
+    fn min_p_compares_chances_after_temperature() {
+        let logits = [1.0f32, 0.3, 0.2].map(|share| 2.0 * share.ln() + 7.0);
+        let sampling = Sampling {
+            temperature: 2.0,
+            min_p: 0.25,
+            ..Sampling::default()
+        };
+        assert_eq!(
+            *sampling.above_min_p(&logits),
+            [logits[0], logits[1], f32::NEG_INFINITY]
         );
     }
 

@@ -23,7 +23,9 @@ impl Dialect {
         let text = |text: &str| json!({"type": "text", "text": text});
         let user = json!({"role": "user", "content": [text("sample_question")]});
         let render = |messages: Value, tools: &[Value], cue| {
-            template.render(&messages, tools, cue).unwrap_or_default()
+            template
+                .render(&messages, tools, cue, &Default::default())
+                .unwrap_or_default()
         };
 
         let tool = Tool {

@@ -172,6 +172,7 @@ impl PromptFormat {
         &self,
         messages: Vec<Message>,
         tools: &[Tool],
+        variables: &serde_json::Map<String, serde_json::Value>,
         context: usize,
     ) -> Result<Result<Prompt, Oversized>> {
         let Script {
@@ -180,7 +181,9 @@ impl PromptFormat {
             layouts,
             ..
         } = Script::new(self, messages, tools);
-        let mut rendered = self.template.render(&messages.into(), &tools, true)?;
+        let mut rendered = self
+            .template
+            .render(&messages.into(), &tools, true, variables)?;
         // Gemma 4's template moves what was said before a call to after its result, and then
         // closes the turn without opening another.
         if self.dialect.syntax == Syntax::Gemma && rendered.ends_with("<turn|>\n") {

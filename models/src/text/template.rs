@@ -89,17 +89,19 @@ impl ChatTemplate {
         Ok(Self { environment })
     }
 
-    /// With `cue`, the text ends by opening the assistant's turn.
+    /// With `cue`, the text ends by opening the assistant's turn. `variables` hide the globals.
     pub fn render(
         &self,
         messages: &serde_json::Value,
         tools: &[serde_json::Value],
         cue: bool,
+        variables: &serde_json::Map<String, serde_json::Value>,
     ) -> Result<String> {
         let context = context! {
             messages => Value::from(Serde(messages)),
             tools => Value::from(Serde((!tools.is_empty()).then_some(tools))),
             add_generation_prompt => cue,
+            ..Serde(variables)
         };
         let rendered = self
             .environment
@@ -196,6 +198,7 @@ mod tests {
             &json!([{"z": "<é>", "a": [1, 2]}, {"z": " x y "}]),
             &[],
             true,
+            &Default::default(),
         )
     }
 

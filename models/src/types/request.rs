@@ -43,6 +43,8 @@ pub struct Request {
     pub tool_choice: ToolChoice,
     /// Whether a reply may hold more than one call; it may by default.
     pub parallel_calls: bool,
+    /// For the chat template, such as `enable_thinking`. They beat the settings.
+    pub template_variables: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Request {
@@ -56,6 +58,7 @@ impl Request {
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_calls: true,
+            template_variables: Default::default(),
         }
     }
 
@@ -86,6 +89,9 @@ pub struct Sampling {
     pub schema: Option<serde_json::Value>,
     /// 0 always takes the likeliest token.
     pub temperature: f32,
+    /// Leaves out the tokens that have less than this share of the likeliest one's chance; 0 is off.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub min_p: f32,
     /// 0 is off.
     pub top_k: usize,
     /// 1 is off.
@@ -94,6 +100,9 @@ pub struct Sampling {
     pub seed: u64,
     /// The reply ends before the first of these.
     pub stop: Vec<String>,
+    /// Whether the reply goes on past the model's own end, unless it has a schema or tools.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_eos: bool,
     /// How many of the likeliest tokens to report at each step.
     pub top_logprobs: usize,
 }
@@ -110,10 +119,12 @@ impl Default for Sampling {
             frequency_penalty: 0.0,
             schema: None,
             temperature: 0.0,
+            min_p: 0.0,
             top_k: 0,
             top_p: 1.0,
             seed: 0,
             stop: Vec::new(),
+            ignore_eos: false,
             top_logprobs: 0,
         }
     }
@@ -124,6 +135,7 @@ impl Sampling {
         let numbers = [
             ("temperature", self.temperature, 0.0..=100.0),
             ("top_p", self.top_p, 0.0..=1.0),
+            ("min_p", self.min_p, 0.0..=1.0),
             ("repetition_penalty", self.repetition_penalty, 0.01..=100.0),
             ("presence_penalty", self.presence_penalty, -100.0..=100.0),
             ("frequency_penalty", self.frequency_penalty, -100.0..=100.0),

@@ -113,7 +113,9 @@ impl FixedFaults {
             logs.any(|log| log.starts_with("RequestError") && log.contains(SERVICE_REFUSED));
         // Only a hosted model gives no tokens.
         let is_lost = |call: &Value| {
-            call["finish_reason"] == "length" && call["reply"] == "" && call["token_ids"][0].is_null()
+            call["finish_reason"] == "length"
+                && call["reply"] == ""
+                && call["token_ids"][0].is_null()
         };
         if line["status"] != "failed" && calls(line).any(is_lost) {
             self.add("reasoning used up a reply's limit", place);

@@ -1,6 +1,7 @@
 //! From a URL in a request to an opened file. Nothing is fetched, and no file is read but those
 //! that clients sent and those under `--media-root`.
 
+mod frames;
 mod spool;
 mod store;
 pub mod thumbnail;
@@ -14,6 +15,7 @@ use vlrig_runtime::Outcome;
 
 use crate::limits;
 use crate::response::{ApiError, Result};
+pub use frames::Timing;
 pub use store::{MediaStore, OpenedFile, disk_error};
 pub use url::{MediaRef, MediaUrl, UPLOAD_SCHEME};
 

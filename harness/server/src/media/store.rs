@@ -56,6 +56,16 @@ impl MediaStore {
                 file.write_all(bytes)?;
                 Ok(file.into_temp_path())
             }),
+            MediaUrl::Frames(frames) => {
+                let file = self.spool.new_file().map_err(disk_error)?;
+                match file.reopen().and_then(|copy| frames.pack(copy)) {
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        let message = format!("{param}: its first frame is damaged: {error}");
+                        return Err(ApiError::invalid_media(param, message));
+                    }
+                    packed => packed.map(|()| file.into_temp_path()),
+                }
+            }
             MediaUrl::Local(name) => {
                 let path = under_root(self.root.as_deref(), name);
                 let path = path.map_err(|problem| ApiError::invalid(param, problem))?;

@@ -6,6 +6,9 @@ use base64::Engine as _;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use url::Url;
 
+use super::frames::{Frames, Timing};
+use crate::limits::MAX_MEDIA_FILES;
+
 pub const UPLOAD_SCHEME: &str = "upload:";
 /// Linux's `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
@@ -18,19 +21,26 @@ pub struct MediaRef {
 
 pub enum MediaUrl {
     Bytes(Vec<u8>),
+    Frames(Frames),
     Upload(String),
     /// A path or a `file:` URL.
     Local(String),
 }
 
 impl MediaUrl {
-    pub fn parse(url: &str) -> Result<Self, String> {
+    /// `timing` is for a video that comes as frames.
+    pub fn parse(url: &str, timing: &Timing) -> Result<Self, String> {
         let after = |scheme: &str| {
             let (start, rest) = url.trim_start().split_at_checked(scheme.len())?;
             start.eq_ignore_ascii_case(scheme).then_some(rest)
         };
         if let Some(rest) = after("data:") {
             match rest.split_once(',') {
+                Some((kind, data)) if kind.eq_ignore_ascii_case("video/jpeg;base64") => {
+                    // One more than a request may have is enough to refuse it.
+                    let jpegs = data.split(',').take(MAX_MEDIA_FILES + 1).map(decode);
+                    Frames::new(jpegs.collect::<Result<_, _>>()?, timing).map(Self::Frames)
+                }
                 Some((kind, data)) if kind.to_ascii_lowercase().ends_with(";base64") => {
                     Self::base64(data)
                 }
@@ -48,16 +58,17 @@ impl MediaUrl {
     }
 
     pub fn base64(text: &str) -> Result<Self, String> {
-        // The `base64` command, among others, breaks its output into lines.
-        let joined: String = text.split_ascii_whitespace().collect();
-        let digits = joined.trim_end_matches('=');
-        let bytes = BASE64_STANDARD_NO_PAD
-            .decode(digits)
-            .or_else(|error| BASE64_URL_SAFE_NO_PAD.decode(digits).map_err(|_| error));
-        bytes
-            .map(Self::Bytes)
-            .map_err(|error| format!("is not valid base64 ({error}); encode the file again"))
+        decode(text).map(Self::Bytes)
     }
+}
+
+fn decode(base64: &str) -> Result<Vec<u8>, String> {
+    // The `base64` command, among others, breaks its output into lines.
+    let joined: String = base64.split_ascii_whitespace().collect();
+    let digits = joined.trim_end_matches('=');
+    (BASE64_STANDARD_NO_PAD.decode(digits))
+        .or_else(|error| BASE64_URL_SAFE_NO_PAD.decode(digits).map_err(|_| error))
+        .map_err(|error| format!("is not valid base64 ({error}); encode the file again"))
 }
 
 /// The file that `name` leads to, once every link and `..` is followed, if that is within `root`.

@@ -78,14 +78,13 @@ impl SequenceTask {
             ..
         } = &mut **generating;
         let replied = reply.token_ids.len();
-        (constraint.as_ref().is_none_or(|it| it.optimistic) && sampling.top_logprobs == 0).then(
-            || {
-                (
-                    sampling.draw(replied),
-                    counts.penalties(sampling, tokens, replied),
-                )
-            },
-        )
+        let needs_row = sampling.top_logprobs > 0 || sampling.has_min_p();
+        (constraint.as_ref().is_none_or(|it| it.optimistic) && !needs_row).then(|| {
+            (
+                sampling.draw(replied),
+                counts.penalties(sampling, tokens, replied),
+            )
+        })
     }
 
     /// Whether the result of a plain draw can stand. If not, or in doubt, `step` gets the row.
@@ -141,7 +140,7 @@ impl Generating {
         let mut draw = self.sampling.draw(step);
         if let Some(constraint) = &mut self.constraint {
             if constraint.optimistic {
-                let token = draw.choose(logits);
+                let token = draw.choose(&self.sampling.above_min_p(logits));
                 if constraint.allows(token)? {
                     return Ok(token);
                 }
@@ -149,12 +148,13 @@ impl Generating {
             }
             constraint.mask(logits)?;
         }
-        Ok(draw.choose(logits))
+        Ok(draw.choose(&self.sampling.above_min_p(logits)))
     }
 
     fn take(&mut self, reply: &mut Reply, token: u32, logprob: Option<f32>) -> Result<()> {
         reply.push(token, logprob)?;
-        let stopped = self.format.stop_tokens.contains(&token)
+        let may_end = !self.sampling.ignore_eos || self.constraint.is_some();
+        let stopped = (may_end && self.format.stop_tokens.contains(&token))
             || self
                 .constraint
                 .as_mut()

@@ -70,7 +70,7 @@ impl<'a> Generator<'a> {
     /// `request` has passed its check.
     pub fn generate(&self, request: &Request) -> Result<Ticket<Generation>> {
         let (vlm, sampling, tools) = (self.vlm(), &request.sampling, &request.tools);
-        let prompt = self.prompt(&request.turns(), tools, 1)?;
+        let prompt = self.prompt(request, 1)?;
         let max_tokens = (vlm.family.decoder().context - prompt.ids.len()).min(request.max_tokens);
         let grammar = (!tools.is_empty())
             .then(|| vlm.format.calls.grammar(request, prompt.thinking))
@@ -139,8 +139,7 @@ impl<'a> Generator<'a> {
             ends.push(last);
         }
         let prompt = self.prompt(
-            &[Turn::User(parts.to_vec())],
-            &[],
+            &Request::conversation(vec![Turn::User(parts.to_vec())], 1),
             groups.keys().map(Vec::len).max().unwrap_or(0) + 1,
         )?;
         let groups: Vec<_> = groups.into_iter().collect();

@@ -3,7 +3,7 @@
 use super::Generator;
 use crate::engine::Vlm;
 use crate::text::{Message, Oversized, Piece, Prompt, Treatment};
-use crate::types::{Error, Image, Part, Request, Result, Tool, Turn};
+use crate::types::{Error, Image, Part, Request, Result, Turn};
 
 /// The length of a prompt, visual tokens included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(super) fn oversized(vlm: &Vlm, what: &str, estimated_tokens: usize) -> Error
 impl Generator<'_> {
     /// `request` has passed its check.
     pub fn count_tokens(&self, request: &Request) -> Result<TokenCount> {
-        let prompt = self.lay_out(&request.turns(), &request.tools)?;
+        let prompt = self.lay_out(request)?;
         Ok(TokenCount {
             exact: prompt.is_ok(),
             tokens: prompt.map_or_else(|it| it.estimated_tokens, |it| it.ids.len()),
@@ -34,9 +34,9 @@ impl Generator<'_> {
     }
 
     /// Tokenises a conversation, and refuses it unless `room` more tokens fit in the context.
-    pub(super) fn prompt(&self, turns: &[Turn], tools: &[Tool], room: usize) -> Result<Prompt> {
+    pub(super) fn prompt(&self, request: &Request, room: usize) -> Result<Prompt> {
         let vlm = self.vlm();
-        let prompt = (self.lay_out(turns, tools)?)
+        let prompt = (self.lay_out(request)?)
             .map_err(|it| oversized(vlm, "the prompt", it.estimated_tokens))?;
         let context = vlm.family.decoder().context;
         if prompt.ids.len() + room > context {
@@ -50,7 +50,7 @@ impl Generator<'_> {
         Ok(prompt)
     }
 
-    fn lay_out(&self, turns: &[Turn], tools: &[Tool]) -> Result<Result<Prompt, Oversized>> {
+    fn lay_out(&self, request: &Request) -> Result<Result<Prompt, Oversized>> {
         let vlm = self.vlm();
         let message = |turn: &Turn| {
             Ok(match turn {
@@ -73,10 +73,11 @@ impl Generator<'_> {
                 },
             })
         };
-        let messages = turns.iter().map(message).collect::<Result<_>>()?;
+        let messages = request.turns().iter().map(message).collect::<Result<_>>()?;
+        let (tools, variables) = (&request.tools, &request.template_variables);
         let prompt = vlm
             .format
-            .prompt(messages, tools, vlm.family.decoder().context)?;
+            .prompt(messages, tools, variables, vlm.family.decoder().context)?;
         if prompt.as_ref().is_ok_and(|prompt| prompt.ids.is_empty()) {
             return Err(vlm.checkpoint.error(
                 "the chat template gave an empty prompt; compare it with the published one",

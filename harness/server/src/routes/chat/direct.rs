@@ -2,15 +2,15 @@
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use vlrig_media::Media;
-use vlrig_models::{Delta, Engine, Error, Finish, Generation, Image, Part, Request, Turn};
+use vlrig_models::{Delta, Engine, Error, Finish, Generation, Part, Request, Turn};
 
+use super::images;
 use super::messages::Message;
 use super::progress::ProgressReporter;
 use super::request::ChatRequest;
 use super::response::{Answer, Choice, Update, Usage};
 use crate::content::ContentPart;
-use crate::media::RequestMedia;
+use crate::media::{MediaRef, RequestMedia};
 use crate::queue::ResponseSender;
 use crate::response::{ApiError, Result};
 use crate::state::AppState;
@@ -23,8 +23,10 @@ pub fn answer(
 ) -> Result<Answer> {
     let engine = &state.engine.with_cancellation(sender.cancellation.clone());
     let mut request = chat.settings.clone();
-    let shown;
-    (request.history, shown) = turns(state, &chat.messages, files)?;
+    let (media, mut warnings) = (media_of(&chat.messages), Vec::new());
+    let parts = images::parts(state, &media, &chat.media, files, &mut warnings)?;
+    let shown = Vec::from_iter(parts.iter().flat_map(Part::images).cloned());
+    request.history = turns(&chat.messages, parts);
     request.check()?;
     let reporter = ProgressReporter::new(chat, sender);
     reporter.showing(&shown, &[]);
@@ -70,7 +72,7 @@ pub fn answer(
         },
         completion: replies.iter().map(|reply| reply.token_ids.len()).sum(),
     };
-    let mut warnings = files.warnings();
+    warnings.extend(files.warnings());
     warnings.extend(replies.iter().filter_map(|reply| reply.malformed.clone()));
     let wants_logprobs = chat.logprobs && chat.stream.is_none();
     let choice = |reply: Generation| Choice {
@@ -97,48 +99,21 @@ fn refusal(engine: &Engine, request: &Request, error: Error) -> ApiError {
     }
 }
 
-/// The conversation as the engine takes it, and every image in it.
-fn turns(
-    state: &AppState,
-    messages: &[Message],
-    files: &mut RequestMedia,
-) -> Result<(Vec<Turn>, Vec<Image>)> {
-    let media = messages.iter().flat_map(|message| match message {
+fn media_of(messages: &[Message]) -> Vec<&MediaRef> {
+    let parts = messages.iter().flat_map(|message| match message {
         Message::User(content) | Message::Tool(_, content) => content.as_slice(),
         _ => &[],
     });
-    let mut sources = Vec::new();
-    for part in media {
-        let ContentPart::Media(reference) = part else {
-            continue;
-        };
-        let source = files.open(reference)?;
-        if let Media::Sound(_) = source.media() {
-            let problem = "the model takes no sound; use a harness that listens, such as emotion";
-            return Err(ApiError::invalid(&reference.param, problem));
-        }
-        sources.push(source);
-    }
+    let media = parts.filter_map(|part| match part {
+        ContentPart::Media(reference) => Some(reference),
+        ContentPart::Text(_) => None,
+    });
+    media.collect()
+}
 
-    // As in a harness, the videos share what the pictures leave of K; but each shows something.
-    let is_video = |source: &&vlrig_models::Source| matches!(source.media(), Media::Video(_));
-    let mut videos = sources.iter().filter(is_video).count();
-    let mut spare = state.max_frames.saturating_sub(sources.len() - videos);
-    let (mut parts, mut shown) = (Vec::new(), Vec::new());
-    for source in &sources {
-        if is_video(&source) {
-            let max = spare.div_ceil(videos).max(1);
-            let frames = state.engine.sample_frames(source, max)?;
-            (spare, videos) = (spare.saturating_sub(frames.len()), videos - 1);
-            shown.extend_from_slice(&frames);
-            parts.push(Part::Video(frames));
-        } else {
-            shown.extend(source.image(0));
-            parts.extend(source.image(0).map(Part::Image));
-        }
-    }
-
-    let mut media = parts.into_iter();
+/// The conversation as the engine takes it. `media` has a part for each of [`media_of`].
+fn turns(messages: &[Message], media: Vec<Part>) -> Vec<Turn> {
+    let mut media = media.into_iter();
     let mut parts = |content: &[ContentPart]| {
         let part = |part: &ContentPart| match part {
             ContentPart::Text(text) => Some(Part::Text(text.clone())),
@@ -159,7 +134,7 @@ fn turns(
             parts: parts(content),
         },
     };
-    Ok((messages.iter().map(turn).collect(), shown))
+    messages.iter().map(turn).collect()
 }
 
 fn logprobs(engine: &Engine, reply: &Generation) -> Vec<Value> {

@@ -2,6 +2,8 @@
 
 mod direct;
 mod harness;
+mod images;
+mod kwargs;
 mod messages;
 mod options;
 mod progress;

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use serde_json::{Value, json};
 use vlrig_models::{Request, Sampling, Tool, ToolChoice};
 
+use super::kwargs::{self, MediaOptions};
 use super::messages::{self, Message};
 use crate::catalog::Target;
 use crate::content::ContentReader;
@@ -27,10 +28,15 @@ const IGNORED_FIELDS: [&str; 10] = [
 ];
 
 /// A harness sets these for each of its own calls. Evaluation kits always send some.
-const SAMPLING_FIELDS: [&str; 9] = [
+const HARNESS_CHOOSES: [&str; 14] = [
+    kwargs::TEMPLATE,
     "frequency_penalty",
+    "ignore_eos",
     "max_completion_tokens",
     "max_tokens",
+    kwargs::MEDIA_IO,
+    "min_p",
+    kwargs::PROCESSOR,
     "presence_penalty",
     "repetition_penalty",
     "seed",
@@ -46,6 +52,7 @@ pub struct ChatRequest {
     pub messages: Vec<Message>,
     /// All that the engine needs but the conversation.
     pub settings: Request,
+    pub media: MediaOptions,
     pub choices: usize,
     pub logprobs: bool,
     pub stream: Option<Streaming>,
@@ -68,13 +75,17 @@ impl ChatRequest {
     ) -> Result<Self> {
         let model: String = fields.required("model")?;
         let target = find(&model)?;
-        let given = SAMPLING_FIELDS
+        let given = HARNESS_CHOOSES
             .iter()
             .filter(|key| fields.peek(key).is_some());
-        let ignored = given.map(|key| key.to_string()).collect();
+        let mut ignored = Vec::from_iter(given.map(|key| key.to_string()));
 
+        let is_direct = matches!(target, Target::Direct);
+        let media = kwargs::media_options(&mut fields, is_direct)?;
         let mut reader = ContentReader::default();
+        reader.timing = media.timing.clone();
         let messages = messages::read(&mut fields, &mut reader)?;
+        ignored.retain(|key| !(reader.has_frames && key == kwargs::MEDIA_IO));
         let max = max_tokens(&mut fields)?.unwrap_or(default_max_tokens);
         let mut settings = Request::conversation(Vec::new(), max);
         settings.sampling = sampling(&mut fields)?;
@@ -82,6 +93,15 @@ impl ChatRequest {
         settings.tool_choice = tool_choice(&mut fields)?;
         settings.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
         reader.count(&json!([settings.tools, settings.sampling.schema]).to_string())?;
+        match is_direct {
+            true => settings.template_variables = kwargs::template_variables(&mut fields)?,
+            false => fields.ignore(&[kwargs::TEMPLATE]),
+        }
+        let is_constrained = settings.sampling.schema.is_some() || !settings.tools.is_empty();
+        if is_direct && is_constrained && settings.sampling.ignore_eos {
+            let problem = "a reply ends where its schema or its tool call does; leave it out";
+            return Err(ApiError::unsupported("ignore_eos", problem));
+        }
 
         let logprobs = fields.optional("logprobs")?.unwrap_or(false);
         if settings.sampling.top_logprobs > 0 && !logprobs {
@@ -106,6 +126,7 @@ impl ChatRequest {
             target,
             messages,
             settings,
+            media,
             choices,
             logprobs,
             stream,
@@ -156,6 +177,7 @@ fn sampling(fields: &mut Fields) -> Result<Sampling> {
     for (key, setting, range) in [
         ("temperature", &mut sampling.temperature, 0.0..=2.0),
         ("top_p", &mut sampling.top_p, 0.0..=1.0),
+        ("min_p", &mut sampling.min_p, 0.0..=1.0),
         (
             "presence_penalty",
             &mut sampling.presence_penalty,
@@ -191,6 +213,7 @@ fn sampling(fields: &mut Fields) -> Result<Sampling> {
         _ => fields.optional("stop")?.unwrap_or_default(),
     };
     sampling.stop.retain(|stop| !stop.is_empty());
+    sampling.ignore_eos = fields.optional("ignore_eos")?.unwrap_or(false);
     sampling.top_logprobs = fields.optional("top_logprobs")?.unwrap_or(0);
     sampling.schema = fields.object("response_format")?.map_or(Ok(None), schema)?;
     Ok(sampling)
@@ -253,8 +276,7 @@ fn streaming(fields: &mut Fields) -> Result<Option<Streaming>> {
     if fields.optional("stream")? != Some(true) {
         return Ok(None);
     }
-    let given = fields.take("stream_options").unwrap_or(json!({}));
-    let mut options = Fields::of(given, "stream_options".into())?;
+    let mut options = fields.object_or_empty("stream_options")?;
     let streaming = Streaming {
         usage: options.optional("include_usage")?.unwrap_or(false),
         progress: options.optional("include_progress")?.unwrap_or(false),
