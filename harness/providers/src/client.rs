@@ -15,6 +15,9 @@ use crate::quirks::{Attempt, Quirks};
 use crate::rejection::{Cause, Rejection};
 use crate::wire::{ChatResponse, Completion, Ending, Message, Part, Prompt, estimate_tokens};
 
+/// Reasoning often takes this many tokens.
+const MAX_SMALL_LIMIT: u64 = 4096;
+
 /// One hosted model, at the address and with the key that the environment gives.
 pub struct Client {
     pub(crate) endpoint: Endpoint,
@@ -144,8 +147,8 @@ impl Client {
             refused.into_iter().for_each(on_refused);
 
             let (completion, limit) = (&reply.completion, attempt.limit());
-            let spent = completion.input_tokens + completion.output_tokens;
-            let left = attempt.ceiling.saturating_sub(spent as usize);
+            let spent = (completion.input_tokens as usize).saturating_add(limit);
+            let left = attempt.ceiling.saturating_sub(spent);
             if attempt.room > 0 || left <= limit || !lacked_room(&reply, attempt) {
                 return Ok(Outcome::Replied(reply, discarded));
             }
@@ -293,14 +296,15 @@ impl Client {
 /// Whether reasoning, seen or unseen, cost the reply some of its text.
 fn lacked_room(reply: &ChatResponse, attempt: &Attempt) -> bool {
     let (completion, has_reasoned) = (&reply.completion, reply.reasoning_tokens > 0);
+    let limit = attempt.limit() as u64;
     match completion.ending {
-        // A reply that ends far short of its limit has met the end of the context.
-        Ending::Truncated
-            if (1..attempt.limit() as u64 / 2).contains(&completion.output_tokens) =>
-        {
-            false
+        _ if reply.is_aborted => false,
+        // Far short of a small limit, the rest went on reasoning that the server does not count.
+        // Far short of a large one, the context ended.
+        Ending::Truncated if (1..limit / 2).contains(&completion.output_tokens) => {
+            limit <= MAX_SMALL_LIMIT
         }
-        Ending::Truncated => !reply.is_aborted && (has_reasoned || reply.is_empty()),
+        Ending::Truncated => has_reasoned || reply.is_empty(),
         // A stop string may have ended the reasoning.
         Ending::Complete => {
             has_reasoned && reply.is_empty() && attempt.prompt.sampling.contains_key("stop")

@@ -49,7 +49,10 @@ fn reasoning_that_uses_up_its_room_is_no_answer_and_no_caption() {
 fn a_reply_that_is_lost_without_a_count_of_reasoning_is_asked_for_again() {
     let spent =
         "Could not finish the message because max_tokens or model output limit was reached.";
+    let choice = json!({"message": {"content": "The"}, "finish_reason": "length"});
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10});
     for lost in [
+        respond(200, &[], json!({"choices": [choice], "usage": usage})),
         ending(Value::Null, "length"),
         ending("<think>Hm, so".into(), "length"),
         ending("Hm.\n</think>\n\nThe answer".into(), "length"),
