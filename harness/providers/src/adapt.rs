@@ -3,9 +3,11 @@
 use serde_json::Value;
 use vlrig_models::ToolChoice;
 
-use crate::quirks::{ADAPTIVE_THINKING, Attempt, FORCED_CALLS, NeedsResponses, OPTIONAL_FIELDS};
 use crate::rejection::{Cause, Rejection};
 use crate::wire::Api;
+use crate::wire::quirks::{
+    ADAPTIVE_THINKING, Attempt, FORCED_CALLS, NeedsResponses, OPTIONAL_FIELDS,
+};
 
 const IMAGES: &[&str] = &["image", "multimodal", "multi-modal"];
 /// Anthropic's signatures hold only while the turns before them are unchanged.

@@ -11,8 +11,8 @@ use crate::effort::Effort;
 use crate::endpoint::Endpoint;
 use crate::error::{Failure, Remedies};
 use crate::http::{MAX_BODY_BYTES, Response, Transport, TransportError, retry_after};
-use crate::quirks::{Attempt, Quirks};
 use crate::rejection::{Cause, Rejection};
+use crate::wire::quirks::{Attempt, Quirks};
 use crate::wire::{ChatResponse, Completion, Ending, Message, Part, Prompt, estimate_tokens};
 
 /// Reasoning often takes this many tokens.
@@ -118,7 +118,7 @@ impl Client {
     pub(crate) fn attempt<'a>(&self, prompt: &'a Prompt) -> Attempt<'a> {
         let quirks = self.quirks.lock().clone();
         Attempt {
-            protocol: self.endpoint.protocol,
+            first_api: self.endpoint.protocol.api(),
             prompt,
             fallback: None,
             room: usize::from(quirks.reasons) * Effort::room(self.endpoint.effort),

@@ -31,6 +31,13 @@ impl Protocol {
         }
     }
 
+    pub fn api(self) -> Api {
+        match self {
+            Self::OpenAi => Api::Chat,
+            Self::Anthropic => Api::Messages,
+        }
+    }
+
     /// The first that is set holds the key.
     fn key_variables(self) -> &'static [&'static str] {
         match self {

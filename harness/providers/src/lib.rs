@@ -19,7 +19,6 @@ mod endpoint;
 mod error;
 pub mod http;
 mod model;
-mod quirks;
 mod rejection;
 mod semaphore;
 mod signatures;

@@ -18,9 +18,9 @@ use crate::client::{Client, Outcome};
 use crate::conversation::{self, estimate_prompt, estimate_reply};
 use crate::error::{Failure, Refusal, Remedies};
 use crate::http::Secrets;
-use crate::quirks::Attempt;
 use crate::semaphore::Semaphore;
 use crate::signatures::Signatures;
+use crate::wire::quirks::Attempt;
 use crate::wire::{AssistantTurn, ChatResponse, Ending, Original, Prompt, read_calls};
 
 /// On a silence, and on a stream that goes on.

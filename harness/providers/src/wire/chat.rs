@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use vlrig_models::{Tool, ToolChoice};
 
 use super::calls::listed_call;
+use super::quirks::Attempt;
 use super::{
     AssistantTurn, ChatResponse, Completion, Ending, Part, Turn, append, count, estimate_tokens,
     items, list, prompt, text_of_blocks,
 };
 use crate::effort::Effort;
-use crate::quirks::Attempt;
 
 /// Where DeepSeek and vLLM put the text of a model's reasoning.
 const REASONING_TEXTS: [&str; 2] = ["reasoning_content", "reasoning"];

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use vlrig_models::{Tool, ToolChoice};
 
 use super::calls::listed_call;
+use super::quirks::{ADAPTIVE_THINKING, Attempt};
 use super::{
     AssistantTurn, ChatResponse, Completion, Ending, Part, Turn, append, count, list, prompt,
     schema, text_of_blocks,
 };
 use crate::effort::Effort;
-use crate::quirks::{ADAPTIVE_THINKING, Attempt};
 
 /// The `anthropic-version` that these bodies follow. It rejects sampling parameters.
 pub const VERSION: &str = "2026-10-21";

@@ -8,6 +8,7 @@ mod calls;
 mod chat;
 mod messages;
 mod prompt;
+pub mod quirks;
 mod responses;
 mod schema;
 
@@ -19,8 +20,8 @@ use serde_json::{Value, json};
 pub use self::calls::read_calls;
 pub use self::messages::VERSION as ANTHROPIC_VERSION;
 pub use self::prompt::{AssistantTurn, Message, Original, Part, Prompt, Turn};
+use self::quirks::Attempt;
 use crate::effort::Effort;
-use crate::quirks::Attempt;
 
 const CHARACTERS_PER_TOKEN: usize = 4;
 /// Ample for the tokens that frame a reply.

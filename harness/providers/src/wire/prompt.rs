@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use vlrig_models::{Tool, ToolCall, ToolChoice};
 
 use super::Api;
-use crate::quirks::{Attempt, FORCED_CALLS};
+use super::quirks::{Attempt, FORCED_CALLS};
 
 /// A request of one turn.
 pub struct Message {

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use vlrig_models::{Tool, ToolChoice};
 
 use super::calls::listed_call;
+use super::quirks::Attempt;
 use super::{
     AssistantTurn, ChatResponse, Completion, Ending, Part, Turn, count, items, list, prompt,
     text_of_blocks,
 };
 use crate::effort::Effort;
-use crate::quirks::Attempt;
 
 /// The service refuses a lower limit.
 const MIN_OUTPUT_TOKENS: usize = 16;

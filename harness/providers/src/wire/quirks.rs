@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::endpoint::Protocol;
-use crate::wire::{Api, Prompt};
+use super::{Api, Prompt};
 
 /// The fields that a server may refuse, as reasoning models refuse most of them.
 pub const OPTIONAL_FIELDS: [&str; 12] = [
@@ -65,7 +64,8 @@ impl Quirks {
 
 /// One request as it is next to be sent.
 pub struct Attempt<'a> {
-    pub protocol: Protocol,
+    /// The API that the server is asked in until it wants another.
+    pub first_api: Api,
     pub prompt: &'a Prompt,
     /// The prompt without its pictures, if it can do without. A proposer's can, and a harness's cannot.
     pub fallback: Option<&'a Prompt>,
@@ -80,11 +80,10 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub fn api(&self) -> Api {
-        match (self.protocol, self.quirks.responses) {
-            (Protocol::Anthropic, _) => Api::Messages,
-            (_, NeedsResponses::Always) => Api::Responses,
-            (_, NeedsResponses::WithTools) if !self.prompt.tools.is_empty() => Api::Responses,
-            _ => Api::Chat,
+        match self.quirks.responses {
+            NeedsResponses::Always => Api::Responses,
+            NeedsResponses::WithTools if !self.prompt.tools.is_empty() => Api::Responses,
+            _ => self.first_api,
         }
     }
 
