@@ -23,9 +23,25 @@ fn eval(scratch: &Scratch, out: &str, precision: &str) -> Run {
     Run::of(&mut scratch.with_tiny_models(&start, &[["--max-tokens", "2"]], &[]))
 }
 
-fn stored(scratch: &Scratch, out: &str) -> Value {
+fn setting(scratch: &Scratch, out: &str, name: &str) -> Value {
     let manifest = std::fs::read(scratch.path(&format!("{out}/run.json"))).unwrap();
-    serde_json::from_slice::<Value>(&manifest).unwrap()["settings"]["precision"].take()
+    serde_json::from_slice::<Value>(&manifest).unwrap()["settings"][name].take()
+}
+
+fn stored(scratch: &Scratch, out: &str) -> Value {
+    setting(scratch, out, "precision")
+}
+
+#[test]
+fn padding_is_thinned_unless_a_run_began_in_exact_f32() {
+    let scratch = Scratch::new();
+    eval(&scratch, "fast", "auto").json();
+    eval(&scratch, "fast", "auto").json();
+    assert_eq!(setting(&scratch, "fast", "thin_padding"), true);
+
+    eval(&scratch, "exact", "f32").json();
+    eval(&scratch, "exact", "auto").json();
+    assert_eq!(setting(&scratch, "exact", "thin_padding"), Value::Null);
 }
 
 #[test]

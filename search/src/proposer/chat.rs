@@ -159,7 +159,12 @@ impl Chat {
 /// The first object in `text` that has the wanted shape, whatever prose or fences surround it.
 fn embedded_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     const MAX_STARTS: usize = 200;
-    let (text, mut first_error) = (text.rsplit("</think>").next().unwrap_or(text), None);
+    // In a reply that opens with its object, the tag is part of the proposed code.
+    let text = match text.split_once("</think>") {
+        Some((thought, reply)) if !thought.trim_start().starts_with(['{', '`']) => reply,
+        _ => text,
+    };
+    let mut first_error = None;
     for (start, _) in text.match_indices('{').take(MAX_STARTS) {
         match T::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])) {
             Ok(value) => return Ok(value),
@@ -167,4 +172,18 @@ fn embedded_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         }
     }
     Err(first_error.unwrap_or("there is no object in it".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    #[test]
+    fn a_thinking_tag_ends_the_thought_but_not_the_proposed_code() {
+        let proposal = json!({"code": "reply.split('</think>')"});
+        for before in ["", "```json\n", r#"Perhaps {"code": "no"}.</think>"#] {
+            let found = super::embedded_json::<Value>(&format!("{before}{proposal}"));
+            assert_eq!(found.as_ref(), Ok(&proposal));
+        }
+    }
 }

@@ -59,6 +59,16 @@ fn real_whisper_times_speech_that_is_long_or_starts_late() {
 }
 
 #[test]
+fn real_whisper_says_the_same_with_thinned_padding() {
+    let mut thinning = settings("openai/whisper-tiny");
+    thinning.protocol.thin_padding = Some(true);
+    let [whole, thinned] = [engine(), Engine::new(thinning).unwrap()]
+        .map(|engine| transcribe(&engine, &recording("short.opus"), None));
+    assert_says(&thinned, "short.opus", 0.0);
+    assert_ne!(words(&whole)[0].probability, words(&thinned)[0].probability);
+}
+
+#[test]
 fn real_whisper_hears_speech_that_is_faint_or_amid_noise() {
     let (engine, speech) = (engine(), samples("short.opus"));
     let hear = |sound: &[f32]| transcribe(&engine, &save(sound), None);
