@@ -83,7 +83,10 @@ def long_video_bench(path: Path) -> Iterator[Row]:
         options = row.get("candidates") or [row[f"option{place}"] for place in range(5)]
         options, right = [text for text in options if text != "N/A"], row.get("correct_choice", -1)
         found = lettered(row["id"], row["question"], options, right, row["video_path"])
-        yield found | {"right": None if right < 0 else right, "clip": {"start": 0, "end": row["duration"]}}
+        yield found | {
+            "right": None if right < 0 else right,
+            "clip": {"start": 0, "end": row["duration"]},
+        }
 
 
 def next_qa(path: Path) -> Iterator[Row]:
@@ -162,9 +165,15 @@ def differences(wanted: Row, read: Row) -> Iterator[str]:
         return " ".join(text.split())
 
     answer = read["answer"] if isinstance(read["answer"], dict) else {}
-    right = ord(answer["choice"]) - 65 if "choice" in answer else -1 if "unlisted" in answer else None
+    right = (
+        ord(answer["choice"]) - 65 if "choice" in answer else -1 if "unlisted" in answer else None
+    )
     # An instruction follows a question that asks for a span.
-    text = read["question"].splitlines()[0] if read.get("scorer") in ("span", "grounded") else read["question"]
+    text = (
+        read["question"].splitlines()[0]
+        if read.get("scorer") in ("span", "grounded")
+        else read["question"]
+    )
     options = read.get("options", [])
     # A VLMEvalKit question that spells its options out is asked as it is.
     is_within = not options and all(option in text for option in wanted["options"])
@@ -199,8 +208,14 @@ def check_questions(vlrig: Path, path: Path, rows: list[Row]) -> tuple[str, list
 
 def lmms_verdicts(folder: Path) -> int:
     logs = [load(file) for file in folder.glob("*.json") if file.name != "results.json"]
-    metrics = [it for log in logs for row in log["logs"] for it in row.values() if isinstance(it, dict)]
-    return sum(it["pred_answer"] == it.get("gt_answer", it.get("answer")) for it in metrics if "pred_answer" in it)
+    metrics = [
+        it for log in logs for row in log["logs"] for it in row.values() if isinstance(it, dict)
+    ]
+    return sum(
+        it["pred_answer"] == it.get("gt_answer", it.get("answer"))
+        for it in metrics
+        if "pred_answer" in it
+    )
 
 
 def as_lvbench(logs: Path, scratch: Path) -> Path:
@@ -209,21 +224,29 @@ def as_lvbench(logs: Path, scratch: Path) -> Path:
     docs = [row["doc"] for file in logs.glob("lvbench_*.json") for row in load(file)["logs"]]
     for uid, doc in enumerate(docs):
         text = "\n".join([doc["question"], *doc["candidates"]])
-        videos.setdefault(doc["video"], []).append({"uid": uid, "question": text, "answer": doc["answer"][1]})
+        videos.setdefault(doc["video"], []).append(
+            {"uid": uid, "question": text, "answer": doc["answer"][1]}
+        )
     path = scratch / "video_info.meta.jsonl"
     path.write_text("\n".join(json.dumps({"key": key, "qa": qa}) for key, qa in videos.items()))
     return path
 
 
-def check_replies(vlrig: Path, files: list[Path], scratch: Path) -> Iterator[tuple[Path, str, list[str]]]:
+def check_replies(
+    vlrig: Path, files: list[Path], scratch: Path
+) -> Iterator[tuple[Path, str, list[str]]]:
     def named(pattern: str) -> list[Path]:
         return [file for file in files if re.search(f"({pattern})$", str(file))]
 
     official: dict[tuple[Path, Path], int] = {}
-    for dataset, log in zip(named(r"videomme/\S+.parquet"), named("videomme_long.json"), strict=False):
+    for dataset, log in zip(
+        named(r"videomme/\S+.parquet"), named("videomme_long.json"), strict=False
+    ):
         official[dataset, log.parent] = lmms_verdicts(log.parent)
     for dataset, file in zip(named("nextqa/val.csv"), named(r"HGA\S+val.json"), strict=False):
-        official[dataset, file] = sum(it["prediction"] == it["answer"] for it in load(file).values())
+        official[dataset, file] = sum(
+            it["prediction"] == it["answer"] for it in load(file).values()
+        )
     for log in named("lvbench_tv.json"):
         official[as_lvbench(log.parent, scratch), log.parent] = lmms_verdicts(log.parent)
     for (dataset, replies), right in official.items():
@@ -236,13 +259,19 @@ def check_replies(vlrig: Path, files: list[Path], scratch: Path) -> Iterator[tup
         apart = sum(row["if_right"] != (items[row["id"]]["score"] == 1) for row in load(file))
         right = sum(row["if_right"] for row in load(file))
         unread = summary["parse_failures"]
-        yield file, f"{summary['correct']} right, and officially {right}; {apart} differ, {unread} unread", []
+        yield (
+            file,
+            f"{summary['correct']} right, and officially {right}; {apart} differ, {unread} unread",
+            [],
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--vlrig", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/vlrig")
+    parser.add_argument(
+        "--vlrig", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/vlrig"
+    )
     args = parser.parse_args()
     files, is_sound = sorted(args.folder.resolve().rglob("*")), True
 
@@ -251,7 +280,12 @@ def main() -> None:
         print(f"{'/'.join(path.parts[-3:])}: {counts}: {verdict}", flush=True)
         return not faults
 
-    readable = [(file, read) for file in files for name, read in READERS.items() if re.search(f"({name})$", str(file))]
+    readable = [
+        (file, read)
+        for file in files
+        for name, read in READERS.items()
+        if re.search(f"({name})$", str(file))
+    ]
     for file, read in readable:
         try:
             is_sound &= report(file, *check_questions(args.vlrig, file, list(read(file))))

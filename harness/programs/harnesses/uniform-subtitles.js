@@ -23,5 +23,5 @@ export async function answer(item) {
     return frames;
   };
   const shown = stamped(await gather(item.media, choose));
-  return generate(plain(shown.flatMap((part) => [part, ...(lines.get(part) ?? [])]), item));
+  return generate(plain(shown.flatMap((part) => [part, lines.get(part) ?? []].flat()), item));
 }
