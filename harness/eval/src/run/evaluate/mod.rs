@@ -228,7 +228,11 @@ fn resume(
         }
         let mut then = earlier.subtitles();
         let now = subtitles_now(earlier, &then, folder, engine);
-        add_subtitles(&mut then, &now).map_err(|difference| lock.refusal(&[difference]))?;
+        if let Err(difference) = add_subtitles(&mut then, &now) {
+            // A flag such as --subtitles may be the cause.
+            let settings = earlier.manifest().differences(&manifest);
+            return Err(lock.refusal(&[settings, vec![difference]].concat()));
+        }
     }
     if let Some(warning) =
         lock.upgrade_results_version(plan, &manifest, Some((runner, folder)), is_whole)?
